@@ -1,9 +1,11 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # Shared by the scripts: where things are, and how packages get installed.
 
-# shellcheck disable=SC2034
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 export FASTNOTIFY_TOOLS=${FASTNOTIFY_TOOLS:-/opt/fastnotify-tools}
+
+# What scripts/stage needs besides a server and its headers.
+BUILD_PACKAGES=(gcc make libc6-dev libssl-dev libkrb5-dev rsync)
 
 die() {
 	echo "${0##*/}: $*" >&2
@@ -54,6 +56,15 @@ install_quietly() (
 	echo 'create_main_cluster = false' | as_root install -D -m 644 /dev/stdin "$clusters"
 	apt_get install -y --no-install-recommends --no-upgrade "$@"
 )
+
+# project_files PATTERN: the checkout's files whose paths match, committed or not.
+project_files() {
+	local file
+	git -C "$ROOT" -c safe.directory="$ROOT" ls-files --cached --others --exclude-standard |
+		while read -r file; do
+			[[ ! $file =~ $1 || ! -f $ROOT/$file ]] || echo "$file"
+		done
+}
 
 # pg_config_of PG: the pg_config for a major version, or PG itself if it is a path.
 pg_config_of() {

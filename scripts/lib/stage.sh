@@ -60,7 +60,7 @@ open_stage() {
 	cd "$STAGE/tree" || return
 	copy_server "$original"
 	rsync -rlp --checksum --delete --chmod=a+rX,u+w --owner --group --chown="$TESTER" \
-		--filter=':- .gitignore' "$ROOT/" .
+		--filter=':- .gitignore' "$ROOT/" . >&2
 	build_tree
 }
 
