@@ -1,0 +1,59 @@
+package Fastnotify::Stress;
+
+# Runs the stress checker of stress/ from a test.  FASTNOTIFY_STRESS holds more
+# options for it, which override a test's own:
+#
+#	FASTNOTIFY_STRESS='--seed=7 --deliveries=100000000 --bulk=20000' PROVE_FLAGS=-v \
+#		scripts/check 18 t/181_stress.pl
+
+use v5.36;
+
+use Exporter qw(import);
+use IPC::Run;
+use PostgreSQL::Test::Utils;
+use Test::More;
+
+our @EXPORT = qw(stress_conf stress_ok);
+
+# Little memory, so that backlog goes to disk; fsync, so that commit_delay works.
+sub stress_conf ()
+{
+	return <<~'CONF';
+		fastnotify.queue_memory = 1MB
+		fsync = on
+		log_min_error_statement = panic
+		CONF
+}
+
+# Senders connect to the first node, and readers to the second.
+sub stress_ok ($senders, $readers, @options)
+{
+	system_or_bail(qw(make -s -C stress));
+	my @command = (
+		'stress/fastnotify_stress',
+		"--timeout=$PostgreSQL::Test::Utils::timeout_default",
+		@options,
+		split(' ', $ENV{FASTNOTIFY_STRESS} // ''),
+		'--readers=' . $readers->connstr('postgres'),
+		$senders->connstr('postgres'));
+
+	my $report;
+	my $passed = ok(IPC::Run::run(\@command, '>', \$report), 'every guarantee holds');
+	return diag($report) unless $passed;
+	note($report);
+
+	my %counts = $report =~ /^([a-z ]+): (\d+)$/mg;
+	cmp_ok($counts{$_}, '>', 0, "the run had $_")
+	  for (
+		'deliveries to subscriptions',
+		'deliveries to worker groups',
+		'large payloads',
+		'savepoint rollbacks',
+		'serialization failures at commit',
+		'backends terminated',
+		'changes of channels',
+		'sightings of backlog on disk');
+	return;
+}
+
+1;
