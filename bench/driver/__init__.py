@@ -1,0 +1,1 @@
+"""Starts servers, runs the workloads and reports on them."""

@@ -1,0 +1,170 @@
+"""Turns samples into figures and Markdown."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from statistics import median
+
+from .model import Figure, Sample, Workload
+from .workloads import SUITES, WORKLOADS
+
+METRICS = {
+    "rate": "per second",
+    "seconds": "seconds",
+    "chore_rate": "per second, of listens, unlistens or connections",
+    "chore_ms": "ms to read",
+    "latency_p50_us": "median latency, µs",
+    "latency_p99_us": "99th percentile, µs",
+    "latency_max_us": "worst latency, µs",
+    "after_commit_p50_us": "median after COMMIT returned, µs",
+    "sender_memory_mb": "sender's memory, MB",
+    "wakeups_per_send": "wakeups per job",
+    "sender_syscalls": "sender's system calls",
+    "sender_lwlocks": "sender's LWLocks",
+    "listener_syscalls": "listener's system calls",
+    "listener_lwlocks": "listener's LWLocks",
+    "reader_cpu_percent": "% of a core",
+}
+
+
+@dataclass
+class Results:
+    """All that a run found; its JSON file holds exactly this."""
+
+    setup: dict[str, str]
+    major_version: int
+    samples: dict[str, dict[str, list[Sample]]] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Row:
+    """A figure with its values."""
+
+    workload: Workload
+    figure: Figure
+    medians: list[float]
+    value: float
+    low: float
+    high: float
+    limit: float | None
+
+    def meets(self, value: float) -> bool:
+        """Tell whether a value is on the right side of the limit."""
+        if self.limit is None:
+            return True
+        return value <= self.limit if self.figure.at_most is not None else value >= self.limit
+
+    @property
+    def verdict(self) -> str:
+        """Judge the medians, and say so if single rounds disagree with them."""
+        if self.limit is None:
+            return ""
+        word = "met" if self.meets(self.value) else "**missed**"
+        return word if self.meets(self.low) == self.meets(self.high) else f"{word}, within spread"
+
+    @property
+    def compared(self) -> str:
+        """Name the sides."""
+        return " / ".join(filter(None, (self.figure.side, self.figure.over)))
+
+    def show(self, value: float) -> str:
+        """Format the value, or a bound of it."""
+        return number(value) + ("x" if self.figure.over else "")
+
+
+def number(value: float) -> str:
+    """Format with three significant digits, or all before the point."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
+
+
+def divide(value: float, by: float) -> float:
+    """Divide counts, either of which may be zero."""
+    return value / by if by else (math.inf if value else 1)
+
+
+def rows(name: str, results: Results) -> list[Row]:
+    """Compute a workload's figures.  One that lacks its second side shows the first alone."""
+    workload, samples = WORKLOADS[name], results.samples[name]
+    figures = [f for f in workload.figures if f.side in samples and f.over in (None, *samples)]
+    metrics = dict.fromkeys(f.metric for f in workload.figures)
+    alone = [Figure(s, metric=m) for s in samples for m in metrics if m in samples[s][0]]
+    found = []
+    for figure in figures or alone:
+        series = [
+            [s[figure.metric] for s in samples[side]] for side in (figure.side, figure.over) if side
+        ]
+        medians = [median(values) for values in series]
+        each = list(map(divide, *series)) if figure.over else series[0]
+        value = divide(*medians) if figure.over else medians[0]
+        limit = figure.at_least if figure.at_most is None else figure.at_most
+        if figure.before_19 and results.major_version < 19:
+            limit = figure.before_19
+        found.append(Row(workload, figure, medians, value, min(each), max(each), limit))
+    return found
+
+
+def by_suite(results: Results) -> dict[str, list[Row]]:
+    """Group the figures.  A suite that has only another's workloads to show is left out."""
+    grouped = {}
+    shown: set[str] = set()
+    for suite, workloads in SUITES.items():
+        names = [w.name for w in workloads if w.name in results.samples]
+        if not shown.issuperset(names):
+            grouped[suite] = [row for name in names for row in rows(name, results)]
+            shown.update(names)
+    return grouped
+
+
+def table(header: list[str], lines: list[list[str]]) -> str:
+    """Format a Markdown table."""
+    return "\n".join(
+        f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *lines)
+    )
+
+
+def figure_table(found: list[Row]) -> str:
+    """Format figures, naming each workload once."""
+    lines = []
+    for index, row in enumerate(found):
+        repeated = index > 0 and found[index - 1].workload is row.workload
+        sign = "≥" if row.figure.at_most is None else "≤"
+        lines.append(
+            [
+                "" if repeated else f"{row.workload.title} (`{row.workload.name}`)",
+                row.compared,
+                f"{' / '.join(map(number, row.medians))} {METRICS[row.figure.metric]}",
+                f"**{row.show(row.value)}**",
+                f"{number(row.low)} to {number(row.high)}",
+                "" if row.limit is None else f"{sign} {row.show(row.limit)}",
+                row.verdict,
+            ]
+        )
+    return table(["Workload", "Sides", "Medians", "Result", "Rounds", "Target", "Verdict"], lines)
+
+
+def histogram(samples: dict[str, list[Sample]]) -> str:
+    """Format each side's latencies over all rounds."""
+    counts: dict[str, Counter[int]] = {side: Counter() for side in samples}
+    for side, taken in samples.items():
+        for sample in taken:
+            for key, count in sample.items():
+                if key.startswith("bucket_") and count:
+                    counts[side][int(key.removeprefix("bucket_"))] += int(count)
+    lines = [
+        [f"{bound:,}", *(f"{c[bound] / c.total():.2%}" for c in counts.values())]
+        for bound in sorted(set().union(*counts.values()))
+    ]
+    return table(["Latency up to, µs", *samples], lines)
+
+
+def markdown(results: Results) -> str:
+    """Format the whole report."""
+    parts = ["\n".join(f"- {name}: {value}" for name, value in results.setup.items())]
+    for suite, found in by_suite(results).items():
+        parts += [f"## {suite}", figure_table(found)]
+    if "paced" in results.samples:
+        parts += [f"## {WORKLOADS['paced'].title}", histogram(results.samples["paced"])]
+    if results.failures:
+        parts += ["## Failed", *(f"- `{name}`: {why}" for name, why in results.failures.items())]
+    return "\n\n".join(parts) + "\n"
