@@ -9,6 +9,8 @@ from pathlib import Path
 from .model import BenchError
 from .servers import output_of
 
+LINE_BYTES = 64
+PIECE_BYTES = 1 << 16
 LOCK_FUNCTIONS = ("LWLockAcquire", "LWLockConditionalAcquire", "LWLockAcquireOrWait")
 
 
@@ -29,6 +31,42 @@ def process_title(pid: int) -> str:
         return Path(f"/proc/{pid}/cmdline").read_text()
     except (FileNotFoundError, ProcessLookupError):
         return ""
+
+
+def shared_memory(pid: int) -> list[bytes]:
+    """Return a copy of a process's writable shared memory, in pieces."""
+    pieces = []
+    with Path(f"/proc/{pid}/mem").open("rb", buffering=0) as memory:
+        for mapping in re.findall(
+            r"^(\w+)-(\w+) rw-s", Path(f"/proc/{pid}/maps").read_text(), re.M
+        ):
+            start, end = (int(address, 16) for address in mapping)
+            for offset in range(start, end, PIECE_BYTES):
+                memory.seek(offset)
+                pieces.append(memory.read(min(PIECE_BYTES, end - offset)))
+    return pieces
+
+
+def count_changed_lines(pid: int, work: Callable[[], object]) -> int:
+    """Count the cache lines of shared memory that `work` leaves changed.
+
+    A lock that was taken and released leaves no change.  Background processes
+    add changes of their own, so this is the least of a few tries.
+    """
+    counts = []
+    after = shared_memory(pid)
+    for _ in range(3):
+        work()
+        before, after = after, shared_memory(pid)
+        counts.append(
+            sum(
+                old[i : i + LINE_BYTES] != new[i : i + LINE_BYTES]
+                for old, new in zip(before, after, strict=True)
+                if old != new
+                for i in range(0, len(old), LINE_BYTES)
+            )
+        )
+    return min(counts)
 
 
 def count_syscalls(pid: int, work: Callable[[], object]) -> int:

@@ -23,6 +23,7 @@ METRICS = {
     "sender_lwlocks": "sender's LWLocks",
     "listener_syscalls": "listener's system calls",
     "listener_lwlocks": "listener's LWLocks",
+    "changed_lines": "shared cache lines left changed, by both",
     "reader_cpu_percent": "% of a core",
 }
 

@@ -126,7 +126,11 @@ def traced(runner: Runner, _seconds: float) -> Sample:
     def send() -> None:
         runner.generator.ask("run", count=count)
 
-    sample = {}
+    sample: Sample = {
+        "changed_lines": probes.count_changed_lines(
+            runner.pids["sender"], lambda: runner.generator.ask("run", count=1)
+        )
+    }
     for role, pid in runner.pids.items():
         sample[f"{role}_syscalls"] = probes.count_syscalls(pid, send) / count
         sample[f"{role}_lwlocks"] = probes.count_lwlocks(pid, send) / count

@@ -23,17 +23,13 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "clients.h"
 #include "ledger.h"
-#include "wire.h"
 
 #define MAX_EVENTS 256
-#define NAME_SIZE 64
 
 /* A run fails after this long without a commit or an arrival. */
 #define PATIENCE_NS (60 * NS_PER_SECOND)
-
-/* LISTENs in one write: few enough for their replies to fit the socket. */
-#define LISTENS_PER_WRITE 50
 
 /* A prime, so that stepping by it visits every channel. */
 #define CHANNEL_STEP 7919
@@ -67,12 +63,6 @@ static struct
 
 static Mode mode;
 static int poll_fd;
-static Conn *conns; /* listeners, senders, chores, idle listeners */
-static int conn_count;
-static Conn *listeners;
-static Conn *senders;
-static Conn *chores;
-static char (*channel_names)[NAME_SIZE];
 static char *payload;
 static size_t payload_length;
 static int64_t now;
@@ -87,7 +77,7 @@ watch(Conn *conn)
 {
 	struct epoll_event event = {EPOLLIN, {.ptr = conn}};
 
-	if (epoll_ctl(poll_fd, EPOLL_CTL_ADD, conn->fd, &event) != 0)
+	if (epoll_ctl(poll_fd, EPOLL_CTL_ADD, conn->stream.fd, &event) != 0)
 		die("could not watch a descriptor: %s", strerror(errno));
 }
 
@@ -96,79 +86,7 @@ set_timer(const Conn *timer, int64_t when)
 {
 	struct itimerspec value = {.it_value = {when / NS_PER_SECOND, when % NS_PER_SECOND}};
 
-	timerfd_settime(timer->fd, TFD_TIMER_ABSTIME, &value, NULL);
-}
-
-static Conn *
-add_conns(int count, const char *address)
-{
-	Conn *first = &conns[conn_count];
-
-	for (int i = 0; i < count; i++)
-	{
-		Conn *conn = &conns[conn_count++];
-
-		conn->sender = conn->listener = -1;
-		wire_open(conn, address);
-		watch(conn);
-	}
-	return first;
-}
-
-static void
-execute(Conn *conn, const char *sql, const char *channel)
-{
-	wire_query(conn, sql, channel);
-	wire_finish(conn);
-}
-
-/* Listeners share out the channels; if they outnumber them, each takes one. */
-static void
-start_listening(Conn *conn, int index)
-{
-	conn->listener = index;
-	for (int i = index % options.channels; i < options.channels; i += options.listeners)
-	{
-		wire_query(conn, options.listen, channel_names[i]);
-		if (conn->replies_due == LISTENS_PER_WRITE)
-			wire_finish(conn);
-	}
-	if (options.fetch[0])
-		wire_prepare(conn, options.fetch);
-	wire_finish(conn);
-}
-
-static void
-connect_all(void)
-{
-	conns = allocate((size_t) options.listeners + options.senders + options.chores + options.idle,
-					 sizeof(Conn));
-	listeners = add_conns(options.listeners, options.listen_address);
-	for (int i = 0; i < options.listeners; i++)
-		start_listening(&listeners[i], i);
-
-	senders = mode == PINGPONG ? listeners : add_conns(options.senders, options.address);
-	for (int i = 0; i < options.senders; i++)
-	{
-		senders[i].sender = i;
-		wire_prepare(&senders[i], options.send);
-		wire_finish(&senders[i]);
-	}
-
-	chores = add_conns(options.chores, options.address);
-	for (int i = 0; i < options.chores; i++)
-	{
-		chores[i].chore = true;
-		execute(&chores[i], options.chore_setup, "");
-	}
-
-	for (int i = 0; i < options.idle; i++)
-	{
-		char channel[NAME_SIZE];
-
-		snprintf(channel, sizeof(channel), "idle%d", i);
-		execute(add_conns(1, options.listen_address), options.listen, channel);
-	}
+	timerfd_settime(timer->stream.fd, TFD_TIMER_ABSTIME, &value, NULL);
 }
 
 /* When the next statement should go out. */
@@ -302,7 +220,7 @@ serve_events(void)
 		else if (conn == &pace_timer || conn == &fetch_timer)
 		{
 			uint64_t expirations;
-			bool expired = read(conn->fd, &expirations, sizeof(expirations)) > 0;
+			bool expired = read(conn->stream.fd, &expirations, sizeof(expirations)) > 0;
 
 			if (expired && conn == &fetch_timer && run.active && listeners->replies_due == 0)
 				start_fetch();
@@ -336,7 +254,7 @@ connect_repeatedly(void)
 	do
 	{
 		wire_open(&conn, options.address);
-		execute(&conn, options.listen, channel_names[0]);
+		wire_execute(&conn, options.listen, channel_names[0]);
 		wire_close(&conn);
 		run.chores++;
 		run.chores_until = now = clock_ns();
@@ -366,7 +284,7 @@ serve_command(const char *command, double seconds, int64_t count)
 	clock_t cpu_start = clock();
 
 	for (int i = 0; hold && i < options.listeners; i++)
-		execute(&listeners[i], "BEGIN", "");
+		wire_execute(&listeners[i], "BEGIN", "");
 
 	memset(&run, 0, sizeof(run));
 	run.start = run.progress = run.chores_until = now = clock_ns();
@@ -412,16 +330,13 @@ initialize(void)
 	if (options.payload != 0 && options.payload < ID_DIGITS)
 		die("a payload must be empty or hold its number");
 
-	channel_names = allocate(options.channels, NAME_SIZE);
-	for (int i = 0; i < options.channels; i++)
-		snprintf(channel_names[i], NAME_SIZE, "%s%d", options.prefix, i);
 	payload_length = options.pad_in_sql ? ID_DIGITS : options.payload;
 	payload = memset(allocate(payload_length + ID_DIGITS, 1), 'x', payload_length);
 
 	poll_fd = epoll_create1(0);
-	command_input.fd = STDIN_FILENO;
-	pace_timer.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK);
-	fetch_timer.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK);
+	command_input.stream.fd = STDIN_FILENO;
+	pace_timer.stream.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK);
+	fetch_timer.stream.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK);
 	watch(&command_input);
 	watch(&pace_timer);
 	watch(&fetch_timer);
@@ -436,7 +351,9 @@ main(int argc, char **argv)
 
 	parse_options(argc, argv);
 	initialize();
-	connect_all();
+	clients_connect(mode == PINGPONG);
+	for (int i = 0; i < conn_count; i++)
+		watch(&conns[i]);
 	printf("{\"sender_pid\": %d, \"listener_pid\": %d}\n", options.senders ? senders->pid : 0,
 		   options.listeners ? listeners->pid : 0);
 
@@ -456,11 +373,7 @@ main(int argc, char **argv)
 		serve_command(command, seconds, count);
 	}
 
-	for (int i = 0; i < conn_count; i++)
-	{
-		wire_ping(&conns[i]);
-		wire_close(&conns[i]);
-	}
+	clients_disconnect();
 	ledger_reset();
 	return 0;
 }

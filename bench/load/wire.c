@@ -3,8 +3,7 @@
  *	  Just enough of PostgreSQL's and Redis's protocols to generate load.
  *
  * The generator shares the processors with the server, so a statement costs it
- * one write, one read and no allocation.  Sockets block: they are read only
- * when epoll says so, and no request is large enough to wait for its reply.
+ * one write, one read and no allocation.
  *
  * A row of three columns (cursor, channel, payload) counts as an arrival, just
  * as a NotificationResponse does.
@@ -12,14 +11,9 @@
 #include "wire.h"
 
 #include <arpa/inet.h>
-#include <errno.h>
-#include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <unistd.h>
 
 #include "ledger.h"
 
@@ -31,7 +25,6 @@
 #define PUT_LITERAL(text) put(text, sizeof(text) - 1)
 
 static Buffer out;
-static SSL_CTX *tls_context;
 static bool redis;
 static bool simple;
 
@@ -135,52 +128,6 @@ wire_init(void)
 {
 	redis = strcmp(options.protocol, "redis") == 0;
 	simple = strcmp(options.protocol, "simple") == 0;
-	if (options.tls && (tls_context = SSL_CTX_new(TLS_client_method())) == NULL)
-		die("could not set up TLS");
-}
-
-static int
-connect_socket(const char *address)
-{
-	bool local = address[0] == '/';
-	int fd = socket(local ? AF_UNIX : AF_INET, SOCK_STREAM, 0);
-	int result;
-
-	if (local)
-	{
-		struct sockaddr_un peer = {.sun_family = AF_UNIX};
-
-		snprintf(peer.sun_path, sizeof(peer.sun_path), "%s", address);
-		result = connect(fd, (struct sockaddr *) &peer, sizeof(peer));
-	}
-	else
-	{
-		struct sockaddr_in peer = {AF_INET, htons(atoi(address)), {htonl(INADDR_LOOPBACK)}, {0}};
-		int on = 1;
-
-		setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-		result = connect(fd, (struct sockaddr *) &peer, sizeof(peer));
-	}
-	if (result != 0)
-		die("could not connect to %s: %s", address, strerror(errno));
-	return fd;
-}
-
-static void
-start_tls(Conn *conn)
-{
-	char answer = 0;
-
-	put_int32(8);
-	put_int32(TLS_REQUEST);
-	wire_flush(conn);
-	if (read(conn->fd, &answer, 1) != 1 || answer != 'S')
-		die("the server refuses TLS");
-	conn->ssl = SSL_new(tls_context);
-	SSL_set_fd(conn->ssl, conn->fd);
-	SSL_set_read_ahead(conn->ssl, 1);
-	if (SSL_connect(conn->ssl) != 1)
-		die("the TLS handshake failed");
 }
 
 void
@@ -188,11 +135,16 @@ wire_open(Conn *conn, const char *address)
 {
 	size_t start;
 
-	conn->fd = connect_socket(address);
+	stream_open(&conn->stream, address);
 	if (redis)
 		return;
 	if (options.tls)
-		start_tls(conn);
+	{
+		put_int32(8);
+		put_int32(TLS_REQUEST);
+		wire_flush(conn);
+		stream_start_tls(&conn->stream);
+	}
 	start = begin_message(0);
 	put_int32(PROTOCOL_3_0);
 	PUT_LITERAL("user\0postgres\0options\0");
@@ -211,9 +163,7 @@ wire_close(Conn *conn)
 		end_message(begin_message('X'));
 		wire_flush(conn);
 	}
-	SSL_free(conn->ssl);
-	conn->ssl = NULL;
-	close(conn->fd);
+	stream_close(&conn->stream);
 }
 
 /* Prepares what wire_send() executes.  It has two text parameters, used or not. */
@@ -287,16 +237,7 @@ wire_send(Conn *conn, const char *first, const char *second, size_t second_lengt
 void
 wire_flush(Conn *conn)
 {
-	for (size_t done = 0; done < out.length;)
-	{
-		size_t left = out.length - done;
-		ssize_t count = conn->ssl ? SSL_write(conn->ssl, out.data + done, (int) left)
-								  : send(conn->fd, out.data + done, left, MSG_NOSIGNAL);
-
-		if (count <= 0)
-			die("could not write to the server: %s", strerror(errno));
-		done += count;
-	}
+	stream_write(&conn->stream, out.data, out.length);
 	out.length = 0;
 }
 
@@ -404,15 +345,9 @@ wire_receive(Conn *conn)
 
 	do
 	{
-		ssize_t count;
-
 		reserve(in, READ_SIZE);
-		count = conn->ssl ? SSL_read(conn->ssl, in->data + in->length, READ_SIZE)
-						  : recv(conn->fd, in->data + in->length, READ_SIZE, 0);
-		if (count <= 0)
-			die("the server closed a connection");
-		in->length += count;
-	} while (conn->ssl && SSL_has_pending(conn->ssl));
+		in->length += stream_read(&conn->stream, in->data + in->length, READ_SIZE);
+	} while (stream_has_more(&conn->stream));
 
 	now = clock_ns();
 	do
@@ -433,6 +368,13 @@ wire_finish(Conn *conn)
 	wire_flush(conn);
 	while (conn->replies_due > 0)
 		wire_receive(conn);
+}
+
+void
+wire_execute(Conn *conn, const char *sql, const char *channel)
+{
+	wire_query(conn, sql, channel);
+	wire_finish(conn);
 }
 
 void

@@ -5,9 +5,7 @@
 #ifndef BENCH_WIRE_H
 #define BENCH_WIRE_H
 
-#include <openssl/ssl.h>
-
-#include "common.h"
+#include "stream.h"
 
 typedef struct Buffer
 {
@@ -18,8 +16,7 @@ typedef struct Buffer
 
 typedef struct Conn
 {
-	int fd;
-	SSL *ssl;
+	Stream stream;
 	int pid;		 /* of the backend */
 	int sender;		 /* its index as a sender, or -1 */
 	int listener;	 /* its index as a listener, or -1 */
@@ -46,6 +43,9 @@ extern int64_t wire_receive(Conn *conn);
 
 /* Flushes, and reads until every request is answered. */
 extern void wire_finish(Conn *conn);
+
+/* Runs a query to its end. */
+extern void wire_execute(Conn *conn, const char *sql, const char *channel);
 
 /* Makes a round trip, so that whatever the server had written has been seen. */
 extern void wire_ping(Conn *conn);

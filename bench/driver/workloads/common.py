@@ -1,0 +1,44 @@
+"""Loads and shapes of workload that several suites use."""
+
+from dataclasses import replace
+
+from ..model import Figure, Load, Side, Workload
+from ..sides import (
+    CEILING,
+    CORE,
+    FAST,
+    FLOOD,
+    INSERT_AND_NOTIFY,
+    SIMPLE_SELECT,
+    Api,
+    sides,
+)
+
+EIGHT = replace(FLOOD, senders=8)
+INSERTS = replace(FLOOD, senders=64, send=INSERT_AND_NOTIFY)
+SIMPLE = replace(EIGHT, protocol="simple", send=SIMPLE_SELECT)
+PACED = replace(EIGHT, mode="paced", rate=5000, listeners=1000, channels=1000, latency=True)
+CHURN = replace(EIGHT, chores=4, chore="{listen}", chore_undo="{unlisten}")
+
+
+def versus(name: str, title: str, load: Load, floor: float | None, api: Api = FAST) -> Workload:
+    """Compare one API with core."""
+    return Workload(name, title, sides(load, api, CORE), [Figure(api.name, "core", floor)])
+
+
+def bounded(
+    name: str, title: str, load: Load, core: float | None, ceiling: float | None = None
+) -> Workload:
+    """Compare fastnotify with core, and with the same statements without a notification."""
+    figures = [Figure("fastnotify", "core", core), Figure("fastnotify", "ceiling", ceiling)]
+    return Workload(name, title, sides(load, FAST, CORE, CEILING), figures)
+
+
+def brief(workloads: list[Workload]) -> list[Workload]:
+    """Give half of the time to each round."""
+    return [replace(workload, time_share=0.5) for workload in workloads]
+
+
+def pgbench(api: Api, load: Load, *arguments: str) -> Side:
+    """Let pgbench send; the generator only listens."""
+    return replace(api.side(replace(load, senders=0)), method="pgbench", pgbench=arguments)

@@ -1,0 +1,226 @@
+"""Workloads that core can run too."""
+
+from dataclasses import replace
+
+from ..model import Figure, Load, Workload
+from ..sides import (
+    ACCELERATED,
+    CEILING,
+    CORE,
+    FAST,
+    FLOOD,
+    LOADED,
+    PINGPONG,
+    REDIS,
+    SIMPLE_NOTIFY,
+    TRIGGER,
+    batches,
+    fan_out,
+    sides,
+)
+from .common import CHURN, EIGHT, INSERTS, PACED, SIMPLE, bounded, brief, pgbench, versus
+
+# The main table
+
+PINGPONG_IDLE = Workload(
+    "pingpong-idle-1000",
+    "ping-pong beside 1,000 idle listeners",
+    [*sides(replace(PINGPONG, idle=1000), FAST, CORE), FAST.side(PINGPONG, "alone")],
+    [Figure("fastnotify", "core", 1.6, before_19=100), Figure("fastnotify", "alone", 0.9)],
+)
+SENDERS_64 = Workload(
+    "senders-64",
+    "64 senders",
+    sides(replace(FLOOD, senders=64), FAST, CORE, CEILING),
+    [Figure("fastnotify", "core", 3, before_19=2.5), Figure("fastnotify", "ceiling", 0.85)],
+)
+INSERT_64 = Workload(
+    "insert",
+    "64 clients, an INSERT and a notification",
+    sides(INSERTS, FAST, CORE, CEILING),
+    [Figure("fastnotify", "core"), Figure("fastnotify", "ceiling", 0.9, before_19=0.8)],
+)
+PINGPONG_ALONE = versus("pingpong", "ping-pong of two connections", PINGPONG, 1.4)
+
+TABLE = [
+    PINGPONG_ALONE,
+    PINGPONG_IDLE,
+    versus("senders-1", "1 sender, one listener", FLOOD, 1.3),
+    versus("senders-8", "8 senders", EIGHT, 2.3),
+    SENDERS_64,
+    bounded("senders-128", "128 senders", replace(FLOOD, senders=128), 3, 0.8),
+    bounded(
+        "channels-500",
+        "500 channels, each with a sender and a listener",
+        replace(FLOOD, senders=500, listeners=500, channels=500),
+        3.5,
+    ),
+    INSERT_64,
+    bounded(
+        "insert-slow-flush",
+        "the same with a 1 ms flush",
+        replace(INSERTS, settings="-c commit_delay=1000 -c commit_siblings=0"),
+        20,
+        0.9,
+    ),
+    versus("fanout-100", "fan-out to 100 listeners", fan_out(100), 2),
+    versus("fanout-1000", "fan-out to 1,000 listeners", fan_out(1000), 2),
+    versus(
+        "batch",
+        "100,000 notifications in one transaction",
+        replace(batches(100_000), mode="lockstep"),
+        2,
+    ),
+]
+
+# Unchanged applications
+
+NO_NOTIFICATIONS = Load(listeners=0)
+DROP_IN = [
+    *brief(
+        [
+            Workload(
+                "accelerated-pg-notify",
+                "accelerated pg_notify(), 8 senders",
+                sides(EIGHT, ACCELERATED, FAST, CORE),
+                [Figure("accelerated", "fastnotify", 0.95), Figure("accelerated", "core", 1)],
+            ),
+            Workload(
+                "accelerated-notify",
+                "accelerated NOTIFY, 8 senders, simple protocol",
+                [*sides(replace(SIMPLE, send=SIMPLE_NOTIFY), ACCELERATED, CORE), FAST.side(SIMPLE)],
+                [Figure("accelerated", "fastnotify", 0.95), Figure("accelerated", "core", 1)],
+            ),
+            versus(
+                "not-accelerated",
+                "core's path with the library loaded, 8 senders",
+                EIGHT,
+                0.9,
+                LOADED,
+            ),
+            versus("not-accelerated-pingpong", "the same in ping-pong", PINGPONG, 0.9, LOADED),
+        ]
+    ),
+    *(
+        Workload(
+            f"pgbench-{script}-{protocol}",
+            f"pgbench {script}, {protocol}, library loaded",
+            [
+                pgbench(api, NO_NOTIFICATIONS, "-b", script, "-M", protocol, "-c4")
+                for api in (LOADED, CORE)
+            ],
+            [Figure("loaded", "core", 0.98)],
+        )
+        for script in ("select-only", "tpcb-like")
+        for protocol in ("simple", "prepared")
+    ),
+]
+
+# Sweeps
+
+SWEEPS = [
+    PINGPONG_ALONE,
+    *brief(
+        [
+            versus(
+                f"pingpong-idle-{n}",
+                f"ping-pong beside {n} idle listeners",
+                replace(PINGPONG, idle=n),
+                1,
+            )
+            for n in (10, 100)
+        ]
+    ),
+    PINGPONG_IDLE,
+    *(
+        Workload(
+            f"pgbench-notify-{n}",
+            f"pgbench -c {n} sending NOTIFY, one listener",
+            [
+                pgbench(api, replace(FLOOD, send="NOTIFY c0", payload=0), f"-c{n}")
+                for api in (ACCELERATED, CORE)
+            ],
+            [Figure("accelerated", "core", 1)],
+            max_rounds=3,
+        )
+        for n in (1, 4, 16, 64, 128)
+    ),
+    Workload(
+        "paced",
+        "5,000 a second over 1,000 channels and listeners",
+        sides(PACED, FAST, CORE),
+        [Figure("fastnotify", "core", at_most=1, metric=f"latency_{p}_us") for p in ("p50", "p99")],
+    ),
+]
+
+# Inputs that the table does not have
+
+WIDE = brief(
+    [
+        versus("trigger", "a row trigger, 8 clients", replace(EIGHT, send=TRIGGER), 1, ACCELERATED),
+        versus("simple", "the simple protocol, 8 senders", SIMPLE, 1),
+        versus("tcp", "TCP, 8 senders", replace(EIGHT, transport="tcp"), 1),
+        versus("tls", "TLS, 8 senders", replace(EIGHT, transport="tls"), 1),
+        versus("tls-pingpong", "TLS, ping-pong", replace(PINGPONG, transport="tls"), 1),
+        *(
+            versus(
+                f"payload-{n}", f"payloads of {n:,} bytes, 8 senders", replace(EIGHT, payload=n), 1
+            )
+            for n in (0, 1000, 7999)
+        ),
+        versus(
+            "unheard",
+            "a channel with no listener, 8 senders",
+            replace(EIGHT, listeners=0, audience=0, idle=10),
+            1,
+        ),
+        Workload(
+            "churn",
+            "4 connections listen and unlisten beside 8 senders",
+            sides(CHURN, FAST, ACCELERATED, CORE),
+            [
+                Figure("fastnotify", "core", 1),
+                Figure("fastnotify", "core", 1, metric="chore_rate"),
+                Figure("accelerated", "core", 1),
+                Figure("accelerated", "core", 0.9, metric="chore_rate"),
+            ],
+        ),
+        Workload(
+            "listen",
+            "listen and unlisten with no other load",
+            sides(replace(CHURN, senders=0, chores=1), FAST, LOADED, CORE),
+            [
+                Figure("fastnotify", "core", 1, metric="chore_rate"),
+                Figure("loaded", "core", 0.9, metric="chore_rate"),
+            ],
+        ),
+        versus(
+            "channels-100000",
+            "100,000 channels on 100 listeners, 8 senders",
+            replace(EIGHT, listeners=100, channels=100_000),
+            1,
+        ),
+        Workload(
+            "connect",
+            "connect, listen and leave",
+            sides(replace(FLOOD, mode="connect", senders=0, listeners=0), FAST, LOADED, CORE),
+            [Figure(side, "core", 0.9, metric="chore_rate") for side in ("fastnotify", "loaded")],
+        ),
+    ]
+)
+
+BESIDE_REDIS = brief(
+    [
+        Workload(
+            f"redis-{name}",
+            f"{title}; Redis is not transactional",
+            sides(load, FAST, REDIS),
+            [Figure("fastnotify", "redis")],
+        )
+        for name, title, load in (
+            ("senders-64", "64 senders", replace(FLOOD, senders=64)),
+            ("fanout-100", "fan-out to 100 listeners", fan_out(100)),
+            ("fanout-1000", "fan-out to 1,000 listeners", fan_out(1000)),
+        )
+    ]
+)
