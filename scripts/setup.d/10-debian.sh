@@ -3,7 +3,8 @@
 
 apt_install "${BUILD_PACKAGES[@]}" git openssl procps \
 	postgresql-15 postgresql-server-dev-15 postgresql-15-pgtap \
-	libtap-parser-sourcehandler-pgtap-perl libipc-run-perl libio-socket-ssl-perl krb5-user
+	libtap-parser-sourcehandler-pgtap-perl libipc-run-perl libio-socket-ssl-perl \
+	libgssapi-perl krb5-user
 
 # The GSSAPI test starts a KDC of its own, so these must not become services.
 for package in krb5-kdc krb5-admin-server; do

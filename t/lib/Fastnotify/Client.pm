@@ -70,7 +70,7 @@ sub new ($class, %options)
 {
 	my $self = bless { options => \%options, input => '', notifications => [] }, $class;
 	$self->{socket} = $self->_open_socket;
-	$self->_start_tls if $options{tls};
+	$self->_negotiate;
 
 	my %startup = (
 		user => $options{user} // scalar getpwuid $>,
@@ -247,8 +247,13 @@ sub _receive ($self, $deadline)
 		last if select($readable, undef, undef, $remaining > 0 ? $remaining : 0) > 0;
 		return 0 if $remaining <= 0;
 	}
-	$self->{closed} = !sysread $socket, $self->{input}, 65_536, length $self->{input};
+	$self->{closed} = !$self->_read_input;
 	return !$self->{closed};
+}
+
+sub _read_input ($self)
+{
+	return sysread $self->{socket}, $self->{input}, 65_536, length $self->{input};
 }
 
 sub _open_socket ($self)
@@ -263,8 +268,10 @@ sub _open_socket ($self)
 	return $socket;
 }
 
-sub _start_tls ($self)
+# Starts encryption, if any.
+sub _negotiate ($self)
 {
+	return unless $self->{options}{tls};
 	require IO::Socket::SSL;
 	$self->send_bytes(message('', pack 'N', $TLS_REQUEST));
 	sysread $self->{socket}, my $answer, 1;
