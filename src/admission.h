@@ -1,0 +1,15 @@
+/*
+ * admission.h
+ *	  Enforces fastnotify.max_queue_size.
+ */
+#ifndef FASTNOTIFY_ADMISSION_H
+#define FASTNOTIFY_ADMISSION_H
+
+#include "route.h"
+
+extern void admission_shmem_request(void);
+extern void admission_shmem_init(void);
+extern void admit(const Routing *routing);
+extern double queue_usage(void);
+
+#endif

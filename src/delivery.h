@@ -1,0 +1,12 @@
+/*
+ * delivery.h
+ *	  Writes what is in this backend's inbox to its client.
+ */
+#ifndef FASTNOTIFY_DELIVERY_H
+#define FASTNOTIFY_DELIVERY_H
+
+extern void delivery_start(uint64 since);
+extern void delivery_run(void);
+extern bool delivery_is_running(void);
+
+#endif

@@ -1,0 +1,22 @@
+/*
+ * listener_info.h
+ *	  What a listening backend tells others about itself.
+ */
+#ifndef FASTNOTIFY_LISTENER_INFO_H
+#define FASTNOTIFY_LISTENER_INFO_H
+
+typedef struct ListenerInfo
+{
+	uint32 channels;
+	bool also_core;
+	bool needs_extension; /* would miss pg_notify() without it */
+	bool in_block;		  /* was in a transaction block at its last ReadyForQuery */
+} ListenerInfo;
+
+extern void listener_info_shmem_request(void);
+extern void listener_info_shmem_init(void);
+extern void listener_info_set_listens(uint32 channels, bool also_core, bool needs_extension);
+extern void listener_info_set_in_block(bool in_block);
+extern ListenerInfo listener_info(int backend);
+
+#endif

@@ -1,0 +1,430 @@
+/*
+ * listens.c
+ *	  What this backend listens on.
+ *
+ * Listens and unlistens are staged, and netted out before the commit.  What the
+ * backend gains is registered then, and what it loses is removed afterwards, so
+ * the registry always has at least what holds whichever way the transaction
+ * ends.  The inbox can therefore get too much.  listens_accept() weeds that out;
+ * it is needed only for senders that started before the last change.
+ */
+#include "postgres.h"
+
+#include "storage/ipc.h"
+#include "utils/hsearch.h"
+#include "utils/memutils.h"
+
+#include "client_comm.h"
+#include "delivery.h"
+#include "fastnotify.h"
+#include "inflight.h"
+#include "listener_info.h"
+#include "listens.h"
+#include "membership.h"
+#include "queue.h"
+#include "shmem_dir.h"
+#include "staged.h"
+#include "stand_ins.h"
+
+/* A table that has had more entries than this is freed when it is empty. */
+#define SMALL_TABLE 64
+
+typedef struct Listen
+{
+	ChannelKey key;
+	uint8 kinds;	  /* committed */
+	uint8 next_kinds; /* if the transaction commits */
+	bool touched;
+	struct Listen *next_touched;
+	uint64 since;		   /* the first epoch to accept */
+	uint64 via_core_since; /* the same, for what is sent through core */
+	Registration *registration;
+} Listen;
+
+typedef struct ListenAction
+{
+	SubTransactionId subid;
+	bool add;
+	bool all; /* there is no key */
+	uint8 kinds;
+	ChannelKey key;
+	char group[NAMEDATALEN]; /* empty if none */
+	Oid role;
+} ListenAction;
+
+static HTAB *table;
+static bool table_is_large;
+static int count_by_kinds[LISTEN_ANY + 1]; /* committed */
+static int prefix_count;				   /* committed */
+
+static bool inbox_is_open;
+static uint64 inbox_since;
+static uint64 last_change; /* an epoch */
+
+/* The current transaction's. */
+static List *actions;
+static Listen *touched;
+static bool prepared;
+
+static uint32
+hash_key(const void *key, Size size)
+{
+	return ((const ChannelKey *) key)->hash;
+}
+
+static int
+compare_keys(const void *a, const void *b, Size size)
+{
+	return !channel_keys_equal(a, b);
+}
+
+static Listen *
+find_listen(const ChannelKey *key)
+{
+	return table == NULL ? NULL : hash_search(table, key, HASH_FIND, NULL);
+}
+
+static Listen *
+find_by_name(Span name, bool is_prefix)
+{
+	ChannelKey key;
+
+	channel_key_init(&key, MyDatabaseId, name, is_prefix);
+	return find_listen(&key);
+}
+
+static Listen *
+enter_listen(const ChannelKey *key)
+{
+	Listen *listen;
+	bool found;
+
+	if (table == NULL)
+	{
+		HASHCTL control = {.keysize = sizeof(ChannelKey),
+						   .entrysize = sizeof(Listen),
+						   .hash = hash_key,
+						   .match = compare_keys};
+
+		table = hash_create("fastnotify listens", 16, &control,
+							HASH_ELEM | HASH_FUNCTION | HASH_COMPARE);
+	}
+	listen = hash_search(table, key, HASH_ENTER, &found);
+	if (!found)
+		*listen = (Listen){.key = *key};
+	table_is_large |= hash_get_num_entries(table) > SMALL_TABLE;
+	return listen;
+}
+
+/* Counts the committed listens that have one of "with" and none of "without". */
+static int
+count_listens(int with, int without)
+{
+	int count = 0;
+
+	for (int kinds = 1; kinds <= LISTEN_ANY; kinds++)
+		if ((kinds & with) && !(kinds & without))
+			count += count_by_kinds[kinds];
+	return count;
+}
+
+bool
+listens_exist(int kinds)
+{
+	return count_listens(kinds, 0) > 0;
+}
+
+void
+listens_stage_listen(const ChannelKey *key, int kind, const char *group)
+{
+	ListenAction *action = staged_add(&actions, sizeof(ListenAction));
+
+	action->add = true;
+	action->kinds = kind;
+	action->role = GetUserId();
+	action->key = *key;
+	if (group != NULL)
+		strlcpy(action->group, group, NAMEDATALEN);
+}
+
+/* Without a key, this is for all channels and prefixes.  Worker groups count as native. */
+void
+listens_stage_unlisten(const ChannelKey *key, int kinds)
+{
+	ListenAction *action;
+
+	if (!inbox_is_open && actions == NIL)
+		return;
+	action = staged_add(&actions, sizeof(ListenAction));
+	action->kinds = kinds;
+	action->all = key == NULL;
+	if (key != NULL)
+		action->key = *key;
+}
+
+bool
+listens_are_staged(void)
+{
+	return actions != NIL;
+}
+
+void
+listens_rollback(SubTransactionId subid)
+{
+	staged_discard(&actions, subid);
+}
+
+static void
+change_listen(Listen *listen, int add, int remove)
+{
+	if (!listen->touched)
+	{
+		listen->touched = true;
+		listen->next_touched = touched;
+		touched = listen;
+	}
+	listen->next_kinds = (listen->next_kinds | add) & ~remove;
+}
+
+static void
+change_all_listens(int remove)
+{
+	HASH_SEQ_STATUS scan;
+	Listen *listen;
+
+	if (table == NULL)
+		return;
+	hash_seq_init(&scan, table);
+	while ((listen = hash_seq_search(&scan)) != NULL)
+		change_listen(listen, 0, remove);
+}
+
+static void
+replay_action(const ListenAction *action)
+{
+	Listen *listen;
+
+	if (action->group[0] != '\0')
+		groups_plan_join(&action->key, action->group, action->role);
+	else if (action->add)
+		change_listen(enter_listen(&action->key), action->kinds, 0);
+	else
+	{
+		groups_plan_leave(action->all ? NULL : &action->key);
+		if (action->all)
+			change_all_listens(action->kinds);
+		else if ((listen = find_listen(&action->key)) != NULL)
+			change_listen(listen, 0, action->kinds);
+	}
+}
+
+static bool
+gains(const Listen *listen, int kinds)
+{
+	return (listen->next_kinds & kinds) && !(listen->kinds & kinds);
+}
+
+static void
+report_listens(bool gaining_fast)
+{
+	listener_info_set_listens(
+		count_listens(LISTEN_ANY, 0) + groups_count(), listens_exist(LISTEN_CORE),
+		gaining_fast || count_listens(LISTEN_FAST, LISTEN_CORE) > 0 || groups_count() > 0);
+}
+
+static void
+unlisten_at_exit(int code, Datum arg)
+{
+	reading_release();
+	prepared = true;
+	groups_plan_leave(NULL);
+	change_all_listens(LISTEN_ANY);
+	listens_finish(true);
+}
+
+static void
+open_inbox(void)
+{
+	delivery_start(inbox_since = inbox_open(my_backend_number(), GetSessionUserId()));
+	inbox_is_open = true;
+}
+
+/* Registers what the backend gains, and waits for the senders that may have missed it. */
+void
+listens_prepare(void)
+{
+	static bool exit_callback_set;
+	List *interests = NIL;
+	bool gaining_fast;
+	ListCell *cell;
+
+	if (actions == NIL)
+		return;
+	if (!exit_callback_set)
+		on_shmem_exit(unlisten_at_exit, 0);
+	exit_callback_set = true;
+
+	prepared = true;
+	foreach(cell, actions)
+		replay_action(lfirst(cell));
+
+	gaining_fast = groups_are_joining();
+	for (Listen *listen = touched; listen != NULL; listen = listen->next_touched)
+	{
+		gaining_fast |= (listen->next_kinds & LISTEN_FAST) && !(listen->next_kinds & LISTEN_CORE);
+		if (gains(listen, LISTEN_ANY) || gains(listen, LISTEN_FAST))
+			interests = interests_add(interests, &listen->key, gains(listen, LISTEN_FAST));
+	}
+	if (gaining_fast)
+		extension_lock();
+	report_listens(gaining_fast);
+	if (interests == NIL && !groups_are_joining())
+		return;
+	client_attach(extension_is_installed());
+
+	for (Listen *listen = touched; listen != NULL; listen = listen->next_touched)
+	{
+		if (gains(listen, LISTEN_ANY))
+			listen->registration =
+				registry_add(&listen->key, my_backend_number(), GetSessionUserId(),
+							 !(listen->next_kinds & LISTEN_FAST));
+		else if (gains(listen, LISTEN_FAST))
+			registry_set_core_only(listen->registration, false);
+	}
+	interests = groups_prepare(interests);
+
+	if (!inbox_is_open)
+		open_inbox();
+	last_change = inflight_next_epoch();
+	for (Listen *listen = touched; listen != NULL; listen = listen->next_touched)
+	{
+		if (gains(listen, LISTEN_ANY))
+			listen->since = last_change;
+		if (gains(listen, LISTEN_FAST))
+			listen->via_core_since = last_change;
+	}
+
+	test_step("listen-registered");
+	inflight_await(interests);
+	test_step("listen-waited");
+}
+
+/* Returns whether the inbox may hold something that is not wanted any more. */
+static bool
+settle_listen(Listen *listen, bool committed)
+{
+	int kinds = committed ? listen->next_kinds : listen->kinds;
+	int lost = (listen->kinds | listen->next_kinds) & ~kinds;
+
+	count_by_kinds[listen->kinds]--;
+	count_by_kinds[kinds]++;
+	if (listen->key.is_prefix)
+		prefix_count += (kinds != 0) - (listen->kinds != 0);
+	listen->kinds = listen->next_kinds = kinds;
+	listen->touched = false;
+
+	if (kinds != 0)
+		registry_set_core_only(listen->registration, !(kinds & LISTEN_FAST));
+	else
+	{
+		if (listen->registration != NULL)
+			registry_remove(listen->registration);
+		hash_search(table, &listen->key, HASH_REMOVE, NULL);
+	}
+	return lost != 0;
+}
+
+/* Cannot fail. */
+void
+listens_finish(bool committed)
+{
+	bool lost = false;
+
+	actions = NIL;
+	if (!prepared)
+		return;
+	prepared = false;
+
+	while (touched != NULL)
+	{
+		Listen *listen = touched;
+
+		touched = listen->next_touched;
+		lost |= settle_listen(listen, committed);
+	}
+	groups_finish(committed);
+	report_listens(false);
+
+	if (listens_exist(LISTEN_ANY) || groups_count() > 0)
+	{
+		if (lost)
+			last_change = inflight_next_epoch();
+		return;
+	}
+
+	client_detach();
+	if (inbox_is_open)
+		inbox_close(my_backend_number(), inbox_since);
+	inbox_is_open = false;
+	if (table_is_large)
+	{
+		hash_destroy(table);
+		table = NULL;
+		table_is_large = false;
+	}
+}
+
+int
+listens_kinds(Span channel)
+{
+	const Listen *listen = find_by_name(channel, false);
+
+	return listen == NULL ? 0 : listen->kinds;
+}
+
+/* The names of the channels that are listened on in one of these ways. */
+List *
+listens_channels(int kinds)
+{
+	List *names = NIL;
+	HASH_SEQ_STATUS scan;
+	Listen *listen;
+
+	if (table == NULL)
+		return NIL;
+	hash_seq_init(&scan, table);
+	while ((listen = hash_seq_search(&scan)) != NULL)
+		if ((listen->kinds & kinds) && !listen->key.is_prefix)
+			names = lappend(names, listen->key.name);
+	return names;
+}
+
+bool
+listens_changed_since(uint64 epoch)
+{
+	return counter_precedes(epoch, last_change);
+}
+
+static bool
+listen_accepts(const Listen *listen, const Message *message, uint64 epoch)
+{
+	if (listen == NULL)
+		return false;
+	if (message->via_core)
+		return (listen->kinds & LISTEN_FAST) && !counter_precedes(epoch, listen->via_core_since);
+	return !counter_precedes(epoch, listen->since);
+}
+
+/* Has the backend been listening for this message since before its sender's epoch? */
+bool
+listens_accept(const Message *message, uint64 epoch)
+{
+	Span name = message_channel(message);
+
+	if (listen_accepts(find_by_name(name, false), message, epoch))
+		return true;
+	for (; prefix_count > 0 && name.length > 0; name.length--)
+		if (listen_accepts(find_by_name(name, true), message, epoch))
+			return true;
+	return false;
+}

@@ -1,0 +1,136 @@
+/*
+ * message.h
+ *	  One notification, as it is staged and stored, and the names it goes by.
+ */
+#ifndef FASTNOTIFY_MESSAGE_H
+#define FASTNOTIFY_MESSAGE_H
+
+#include "common/hashfn.h"
+
+#define MAX_CHANNEL_LENGTH (NAMEDATALEN - 1)
+#define MAX_PAYLOAD_LENGTH (1024 * 1024)
+
+StaticAssertDecl(MAX_CHANNEL_LENGTH < 256, "a channel's length must fit in a byte");
+
+/* Text that need not end in a zero byte. */
+typedef struct Span
+{
+	const char *data;
+	size_t length;
+} Span;
+
+static inline Span
+cstring_span(const char *string)
+{
+	return (Span){string, strlen(string)};
+}
+
+static inline bool
+spans_equal(Span a, Span b)
+{
+	return a.length == b.length && memcmp(a.data, b.data, a.length) == 0;
+}
+
+/*
+ * Messages lie back to back, each padded to four bytes.  In a parcel, the part
+ * from "pid" on is the body of a NotificationResponse in the server's encoding.
+ */
+typedef struct Message
+{
+	uint32 payload_length : 23;
+	uint32 channel_length : 8;
+	uint32 via_core : 1; /* was also given to core, for its LISTEN clients */
+	union
+	{
+		uint32 pid;	 /* in a parcel: the sender, in network byte order */
+		int32 route; /* in the outbox: scratch space for route.c */
+	};
+	char text[FLEXIBLE_ARRAY_MEMBER]; /* channel, zero, payload, zero */
+} Message;
+
+/* The length that statistics count. */
+static inline size_t
+message_bytes(const Message *message)
+{
+	return (size_t) message->channel_length + message->payload_length;
+}
+
+static inline size_t
+message_size_for(size_t bytes)
+{
+	return INTALIGN(offsetof(Message, text) + bytes + 2);
+}
+
+static inline size_t
+message_size(const Message *message)
+{
+	return message_size_for(message_bytes(message));
+}
+
+static inline Span
+message_channel(const Message *message)
+{
+	return (Span){message->text, message->channel_length};
+}
+
+static inline Span
+message_payload(const Message *message)
+{
+	return (Span){message->text + message->channel_length + 1, message->payload_length};
+}
+
+static inline Message *
+message_after(const Message *message)
+{
+	return (Message *) ((const char *) message + message_size(message));
+}
+
+/* The notifications of one transaction, in order. */
+typedef struct Mailing
+{
+	Oid dbid;
+	int32 pid;
+	Message *first;
+	Message *end;
+} Mailing;
+
+#define foreach_message(message, mailing)                                                          \
+	for (Message *message = (mailing)->first; message < (mailing)->end;                            \
+		 message = message_after(message))
+
+/* A channel or a prefix in one database. */
+typedef struct ChannelKey
+{
+	uint32 hash;
+	Oid dbid;
+	bool is_prefix;
+	uint8 length;
+	char name[NAMEDATALEN]; /* undefined after the terminating zero */
+} ChannelKey;
+
+static inline uint32
+channel_hash(Oid dbid, Span name)
+{
+	return hash_bytes((const unsigned char *) name.data, name.length) ^ murmurhash32(dbid);
+}
+
+static inline void
+channel_key_init(ChannelKey *key, Oid dbid, Span name, bool is_prefix)
+{
+	Assert(name.length <= MAX_CHANNEL_LENGTH);
+	key->hash = channel_hash(dbid, name);
+	key->dbid = dbid;
+	key->is_prefix = is_prefix;
+	key->length = name.length;
+	memcpy(key->name, name.data, name.length);
+	key->name[name.length] = '\0';
+}
+
+static inline bool
+channel_keys_equal(const ChannelKey *a, const ChannelKey *b)
+{
+	return a->hash == b->hash && a->dbid == b->dbid && a->is_prefix == b->is_prefix &&
+		   spans_equal((Span){a->name, a->length}, (Span){b->name, b->length});
+}
+
+#endif

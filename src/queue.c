@@ -1,0 +1,439 @@
+/*
+ * queue.c
+ *	  Inboxes: for each listener, the parcels addressed to it, in order.
+ *
+ * A sender appends one entry, in doubt, to each of its inboxes while it holds
+ * all of their locks.  Two senders that share an inbox therefore exclude each
+ * other, and all inboxes agree on one order without a global lock or counter.
+ * When its transaction is over, the sender marks its entries as committed or
+ * takes them out.  Readers stop at the first entry that is in doubt.
+ *
+ * Reading takes two steps.  inbox_peek() takes references, so that the messages
+ * can be read with no lock held, and inbox_consume() removes them.  Messages are
+ * addressed by position, which a spill in between does not change.
+ */
+#include "postgres.h"
+
+#include "port/pg_bitutils.h"
+#include "storage/ipc.h"
+#include "storage/shmem.h"
+#include "utils/timestamp.h"
+
+#include "fastnotify.h"
+#include "inflight.h"
+#include "queue.h"
+
+/* A sender may hold them all, and keeps the set in one word. */
+#define INBOX_LOCKS 64
+
+typedef union PaddedInbox
+{
+	Inbox inbox;
+	char pad[CACHELINEALIGN(sizeof(Inbox))];
+} PaddedInbox;
+
+Reading reading;
+
+static PaddedInbox *inboxes;
+static LWLockPadded *locks;
+
+int
+inbox_number(InboxKind kind, int slot)
+{
+	if (kind == INBOX_BACKEND)
+		return slot;
+	return MaxBackends + (kind == INBOX_GROUP ? fastnotify_settings.max_subscriptions : 0) + slot;
+}
+
+int
+inbox_count(void)
+{
+	return inbox_number(INBOX_GROUP, fastnotify_settings.max_worker_groups);
+}
+
+InboxKind
+inbox_kind(int number)
+{
+	if (number < MaxBackends)
+		return INBOX_BACKEND;
+	return number < inbox_number(INBOX_GROUP, 0) ? INBOX_SUBSCRIPTION : INBOX_GROUP;
+}
+
+Inbox *
+inbox_at(int number)
+{
+	return &inboxes[number].inbox;
+}
+
+LWLock *
+inbox_lock(int number)
+{
+	return &locks[number % INBOX_LOCKS].lock;
+}
+
+void
+queue_shmem_request(void)
+{
+	RequestAddinShmemSpace(mul_size(inbox_count(), sizeof(PaddedInbox)));
+	RequestNamedLWLockTranche("FastnotifyInbox", INBOX_LOCKS);
+}
+
+void
+queue_shmem_init(void)
+{
+	bool found;
+
+	locks = GetNamedLWLockTranche("FastnotifyInbox");
+	inboxes = ShmemInitStruct("fastnotify inboxes", inbox_count() * sizeof(PaddedInbox), &found);
+	for (int number = 0; number < inbox_count() && !found; number++)
+	{
+		Inbox *inbox = inbox_at(number);
+
+		dlist_init(&inbox->entries);
+		pg_atomic_init_u64(&inbox->held, 0);
+		pg_atomic_init_u64(&inbox->loose, 0);
+		pg_atomic_init_flag(&inbox->spilling);
+		inbox->status = (InboxStatus){0};
+	}
+}
+
+static InboxEntry *
+first_entry(Inbox *inbox)
+{
+	return dlist_is_empty(&inbox->entries) ? NULL
+										   : dlist_head_element(InboxEntry, link, &inbox->entries);
+}
+
+static bool
+is_deliverable(Inbox *inbox)
+{
+	const InboxEntry *first = first_entry(inbox);
+
+	return first != NULL && first->state == ENTRY_COMMITTED;
+}
+
+static bool
+is_opening(const Inbox *inbox, uint64 since)
+{
+	return inbox->status.open && inbox->status.since == since;
+}
+
+static void
+mark_committed(Inbox *inbox, InboxEntry *entry)
+{
+	entry->state = ENTRY_COMMITTED;
+	inbox->status.pending += entry->count;
+	inbox->status.pending_bytes += entry->bytes;
+}
+
+/* The inbox takes a reference of its own. */
+void
+inbox_link(Inbox *inbox, dlist_node *before, InboxEntry *entry, EntryState state)
+{
+	parcel_retain(entry->parcel, 1);
+	dlist_insert_before(before, &entry->link);
+	single_writer_add(&inbox->held, entry->parcel->footprint);
+	single_writer_add(&inbox->loose, parcel_loose_size(entry->parcel));
+	entry->state = ENTRY_IN_DOUBT;
+	if (state == ENTRY_COMMITTED)
+		mark_committed(inbox, entry);
+}
+
+/* Moves the entry to a list for entries_release(), which must wait for the unlock. */
+void
+inbox_unlink(Inbox *inbox, InboxEntry *entry, dlist_head *garbage)
+{
+	if (entry->state == ENTRY_COMMITTED)
+	{
+		inbox->status.pending -= entry->count;
+		inbox->status.pending_bytes -= entry->bytes;
+	}
+	entry->state = ENTRY_UNLINKED;
+	single_writer_add(&inbox->held, -entry->parcel->footprint);
+	single_writer_add(&inbox->loose, -parcel_loose_size(entry->parcel));
+	dlist_delete(&entry->link);
+	dlist_push_tail(garbage, &entry->link);
+}
+
+void
+entries_release(dlist_head *garbage)
+{
+	dlist_mutable_iter iter;
+
+	dlist_foreach_modify(iter, garbage)
+	{
+		parcel_release(dlist_container(InboxEntry, link, iter.cur)->parcel);
+	}
+}
+
+/*
+ * Opens an inbox once its first registrations are made, and returns a new epoch.
+ * It refuses senders with an older one: they may have seen only some of those
+ * registrations, or those of the inbox's previous owner.
+ */
+uint64
+inbox_open(int number, Oid role)
+{
+	InboxStatus status = {.open = true, .dbid = MyDatabaseId, .role = role};
+
+	if (inbox_kind(number) == INBOX_BACKEND)
+	{
+		status.pid = MyProcPid;
+		status.proc = MyProc;
+	}
+	status.position = first_counter_value();
+
+	LWLockAcquire(inbox_lock(number), LW_EXCLUSIVE);
+	Assert(!inbox_at(number)->status.open);
+	status.since = inflight_next_epoch();
+	inbox_at(number)->status = status;
+	LWLockRelease(inbox_lock(number));
+	return status.since;
+}
+
+/* Discards all entries.  Returns false if someone else has closed it first. */
+bool
+inbox_close(int number, uint64 since)
+{
+	Inbox *inbox = inbox_at(number);
+	dlist_head garbage = DLIST_STATIC_INIT(garbage);
+	InboxEntry *entry;
+	bool was_open;
+
+	LWLockAcquire(inbox_lock(number), LW_EXCLUSIVE);
+	was_open = is_opening(inbox, since);
+	if (was_open)
+	{
+		inbox->status.open = false;
+		while ((entry = first_entry(inbox)) != NULL)
+			inbox_unlink(inbox, entry, &garbage);
+	}
+	LWLockRelease(inbox_lock(number));
+	entries_release(&garbage);
+	return was_open;
+}
+
+InboxStatus
+inbox_status(int number)
+{
+	Inbox *inbox = inbox_at(number);
+	InboxStatus status;
+	dlist_iter iter;
+
+	LWLockAcquire(inbox_lock(number), LW_SHARED);
+	status = inbox->status;
+	dlist_foreach(iter, &inbox->entries)
+	{
+		const InboxEntry *entry = dlist_container(InboxEntry, link, iter.cur);
+
+		if (entry->state == ENTRY_COMMITTED)
+		{
+			status.oldest = entry->time;
+			break;
+		}
+		if (status.blocked_by == 0)
+			status.blocked_by = entry->parcel->pid;
+	}
+	LWLockRelease(inbox_lock(number));
+	return status;
+}
+
+/* Zero if nothing can be read now, and otherwise an upper bound on what can. */
+uint64
+inbox_deliverable(int number)
+{
+	Inbox *inbox = inbox_at(number);
+	uint64 count;
+
+	LWLockAcquire(inbox_lock(number), LW_SHARED);
+	count = is_deliverable(inbox) ? inbox->status.pending : 0;
+	LWLockRelease(inbox_lock(number));
+	return count;
+}
+
+void
+inboxes_reset_stats(void)
+{
+	for (int number = 0; number < inbox_count(); number++)
+	{
+		LWLockAcquire(inbox_lock(number), LW_EXCLUSIVE);
+		inbox_at(number)->status.delivered = 0;
+		inbox_at(number)->status.last_delivery = 0;
+		LWLockRelease(inbox_lock(number));
+	}
+}
+
+/* Fixes a transaction's place in the order.  Cannot fail. */
+void
+inboxes_append(InboxEntry *const *entries, int count, uint64 epoch)
+{
+	uint64 needed = 0;
+
+	for (int i = 0; i < count; i++)
+		needed |= UINT64CONST(1) << (entries[i]->inbox % INBOX_LOCKS);
+
+	for (uint64 rest = needed; rest != 0; rest &= rest - 1)
+		LWLockAcquire(&locks[pg_rightmost_one_pos64(rest)].lock, LW_EXCLUSIVE);
+
+	for (int i = 0; i < count; i++)
+	{
+		Inbox *inbox = inbox_at(entries[i]->inbox);
+
+		if (inbox->status.open && !counter_precedes(epoch, inbox->status.since))
+			inbox_link(inbox, &inbox->entries.head, entries[i], ENTRY_IN_DOUBT);
+	}
+
+	/* LWLockRelease() finds the latest lock first. */
+	while (needed != 0)
+	{
+		int last = pg_leftmost_one_pos64(needed);
+
+		LWLockRelease(&locks[last].lock);
+		needed &= ~(UINT64CONST(1) << last);
+	}
+}
+
+/*
+ * Ends an entry's doubt.  The sender still has its reference to the parcel.
+ * Returns whether there is now something to wake the inbox's reader for; if an
+ * earlier entry is in doubt, its sender will do that.
+ */
+bool
+inbox_resolve(InboxEntry *entry, bool committed)
+{
+	int number = entry->inbox;
+	Inbox *inbox = inbox_at(number);
+	dlist_head garbage = DLIST_STATIC_INIT(garbage);
+	bool wake = false;
+
+	LWLockAcquire(inbox_lock(number), LW_EXCLUSIVE);
+	if (entry->state == ENTRY_IN_DOUBT)
+	{
+		entry->time = entry->parcel->stamp.time;
+		if (committed)
+			mark_committed(inbox, entry);
+		else
+			inbox_unlink(inbox, entry, &garbage);
+		wake = is_deliverable(inbox);
+	}
+	LWLockRelease(inbox_lock(number));
+	entries_release(&garbage);
+	return wake;
+}
+
+static PeekResult
+collect_slices(Inbox *inbox, const Peek *peek)
+{
+	uint64 skip = peek->position - inbox->status.position;
+	uint64 bytes = 0;
+	dlist_iter iter;
+
+	dlist_foreach(iter, &inbox->entries)
+	{
+		const InboxEntry *entry = dlist_container(InboxEntry, link, iter.cur);
+		uint64 average;
+		uint64 count;
+
+		if (entry->state != ENTRY_COMMITTED)
+			break;
+		if (skip >= entry->count)
+		{
+			skip -= entry->count;
+			continue;
+		}
+		if (reading.count == peek->max_count || bytes >= peek->max_bytes ||
+			reading.nslices == MAX_SLICES)
+			return PEEK_OK;
+
+		average = entry->bytes / entry->count + 1;
+		count = Min(entry->count - skip, peek->max_count - reading.count);
+		count = Min(count, (peek->max_bytes - bytes) / average + 1);
+
+		parcel_retain(entry->parcel, 1);
+		reading.slices[reading.nslices++] =
+			(Slice){entry->parcel, entry->parcel->count - entry->count + skip, count};
+		reading.count += count;
+		bytes += count * average;
+		if (skip + count < entry->count)
+			return PEEK_OK;
+		skip = 0;
+	}
+	return skip == 0 ? PEEK_OK : PEEK_BEYOND;
+}
+
+/* Fills "reading", which the caller then releases, also after an error. */
+PeekResult
+inbox_peek(int number, const Peek *peek)
+{
+	Inbox *inbox = inbox_at(number);
+	PeekResult result = PEEK_GONE;
+
+	Assert(reading.nslices == 0);
+	reading.count = 0;
+
+	LWLockAcquire(inbox_lock(number), LW_SHARED);
+	reading.pending = inbox->status.pending;
+	if (is_opening(inbox, peek->since) && !counter_precedes(peek->position, inbox->status.position))
+		result = collect_slices(inbox, peek);
+	LWLockRelease(inbox_lock(number));
+	return result;
+}
+
+void
+reading_release(void)
+{
+	while (reading.nslices > 0)
+		parcel_release(reading.slices[--reading.nslices].parcel);
+}
+
+/* The messages' own lengths are not at hand, so the bytes go in proportion. */
+static void
+trim_entry(Inbox *inbox, InboxEntry *entry, uint32 count, TimestampTz last_commit)
+{
+	uint64 bytes = (uint64) ((double) entry->bytes * count / entry->count);
+
+	entry->count -= count;
+	entry->bytes -= bytes;
+	entry->time = Max(entry->time, last_commit);
+	inbox->status.pending -= count;
+	inbox->status.pending_bytes -= bytes;
+}
+
+/*
+ * Removes the messages before a position that inbox_peek() has reached, and
+ * returns their number.  Cannot fail.
+ */
+uint64
+inbox_consume(int number, const Consumed *consumed)
+{
+	Inbox *inbox = inbox_at(number);
+	dlist_head garbage = DLIST_STATIC_INIT(garbage);
+	TimestampTz now = GetCurrentTimestamp();
+	uint64 position = consumed->position;
+	uint64 count = 0;
+
+	LWLockAcquire(inbox_lock(number), LW_EXCLUSIVE);
+	if (is_opening(inbox, consumed->since) && counter_precedes(inbox->status.position, position))
+	{
+		count = position - inbox->status.position;
+		for (uint64 rest = count; rest > 0;)
+		{
+			InboxEntry *entry = first_entry(inbox);
+
+			Assert(entry->state == ENTRY_COMMITTED);
+			if (entry->count > rest)
+			{
+				trim_entry(inbox, entry, rest, consumed->last_commit);
+				break;
+			}
+			rest -= entry->count;
+			inbox_unlink(inbox, entry, &garbage);
+		}
+		inbox->status.position = position;
+		inbox->status.delivered += count - consumed->discarded;
+		inbox->status.last_delivery = now;
+	}
+	LWLockRelease(inbox_lock(number));
+	entries_release(&garbage);
+	return count;
+}

@@ -1,0 +1,149 @@
+/*
+ * sql_api.c
+ *	  The SQL functions for listening and sending.
+ */
+#include "postgres.h"
+
+#include "access/parallel.h"
+#include "funcapi.h"
+#include "tcop/tcopprot.h"
+#include "utils/builtins.h"
+#include "utils/tuplestore.h"
+
+#include "arguments.h"
+#include "fastnotify.h"
+#include "listens.h"
+#include "membership.h"
+#include "outbox.h"
+
+PG_FUNCTION_INFO_V1(fastnotify_listen);
+PG_FUNCTION_INFO_V1(fastnotify_listen_prefix);
+PG_FUNCTION_INFO_V1(fastnotify_unlisten);
+PG_FUNCTION_INFO_V1(fastnotify_unlisten_prefix);
+PG_FUNCTION_INFO_V1(fastnotify_unlisten_all);
+PG_FUNCTION_INFO_V1(fastnotify_listening_channels);
+PG_FUNCTION_INFO_V1(fastnotify_notify);
+
+static ChannelKey
+key_argument(FunctionCallInfo fcinfo, bool is_prefix)
+{
+	ChannelKey key;
+
+	channel_key_init(&key, MyDatabaseId,
+					 name_span(fcinfo->args[0], is_prefix ? "prefix" : "channel name"), is_prefix);
+	return key;
+}
+
+static void
+require_client(const char *function)
+{
+	require_listening_allowed(function);
+	PreventCommandDuringRecovery(function);
+	if (MyBackendType != B_BACKEND || whereToSendOutput != DestRemote)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("cannot execute %s within a background process", function),
+						errhint("A subscription needs no client; see fastnotify_subscribe().")));
+}
+
+Datum
+fastnotify_listen(PG_FUNCTION_ARGS)
+{
+	ChannelKey key;
+	char *group = NULL;
+
+	require_client("fastnotify_listen()");
+	key = key_argument(fcinfo, false);
+	if (!PG_ARGISNULL(1))
+	{
+		Span name = name_span(fcinfo->args[1], "worker group name");
+
+		group = pnstrdup(name.data, name.length);
+	}
+	listens_stage_listen(&key, LISTEN_NATIVE, group);
+	PG_RETURN_VOID();
+}
+
+Datum
+fastnotify_listen_prefix(PG_FUNCTION_ARGS)
+{
+	ChannelKey key;
+
+	require_client("fastnotify_listen_prefix()");
+	key = key_argument(fcinfo, true);
+	listens_stage_listen(&key, LISTEN_NATIVE, NULL);
+	PG_RETURN_VOID();
+}
+
+Datum
+fastnotify_unlisten(PG_FUNCTION_ARGS)
+{
+	ChannelKey key;
+
+	require_listening_allowed("fastnotify_unlisten()");
+	key = key_argument(fcinfo, false);
+	listens_stage_unlisten(&key, LISTEN_NATIVE);
+	PG_RETURN_VOID();
+}
+
+Datum
+fastnotify_unlisten_prefix(PG_FUNCTION_ARGS)
+{
+	ChannelKey key;
+
+	require_listening_allowed("fastnotify_unlisten_prefix()");
+	key = key_argument(fcinfo, true);
+	listens_stage_unlisten(&key, LISTEN_NATIVE);
+	PG_RETURN_VOID();
+}
+
+Datum
+fastnotify_unlisten_all(PG_FUNCTION_ARGS)
+{
+	require_listening_allowed("fastnotify_unlisten_all()");
+	listens_stage_unlisten(NULL, LISTEN_NATIVE);
+	PG_RETURN_VOID();
+}
+
+Datum
+fastnotify_listening_channels(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	List *names;
+	ListCell *cell;
+
+	require_preload();
+	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
+	names = groups_channels(listens_channels(LISTEN_NATIVE));
+	foreach(cell, names)
+	{
+		Datum name = CStringGetTextDatum(lfirst(cell));
+		bool isnull = false;
+
+		tuplestore_putvalues(result->setResult, result->setDesc, &name, &isnull);
+	}
+	return (Datum) 0;
+}
+
+Datum
+fastnotify_notify(PG_FUNCTION_ARGS)
+{
+	Span channel;
+	Span payload;
+
+	require_preload();
+	PreventCommandDuringRecovery("fastnotify_notify()");
+	if (IsParallelWorker())
+		ereport(ERROR, (errcode(ERRCODE_INVALID_TRANSACTION_STATE),
+						errmsg("cannot send notifications from a parallel worker")));
+
+	channel = name_span(fcinfo->args[0], "channel name");
+	payload = datum_span(fcinfo->args[1]);
+	if (payload.length > MAX_PAYLOAD_LENGTH)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("payload string too long"),
+						errdetail("It has %zu bytes, and the limit is %d.", payload.length,
+								  MAX_PAYLOAD_LENGTH)));
+	require_argument(fcinfo->args[2], "deduplicate");
+
+	outbox_add(channel, payload, PG_GETARG_BOOL(2) ? 0 : SEND_KEEP_REPEAT);
+	PG_RETURN_VOID();
+}
