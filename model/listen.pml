@@ -1,5 +1,6 @@
 /*
  * The race between a listen and a sender that is already committing.
+ * See src/inflight.c, and listens_prepare() and listens_accept() in src/listens.c.
  *
  * Each session is one transaction.  A listening one listens to two channels,
  * and a sending one sends on both.  One session only sends; the other two
@@ -37,6 +38,13 @@ bool ended[SESSIONS];			/* its virtual transaction lock is free */
 #define ENTRY(listener, sender) entries[(listener) * SESSIONS + (sender)]
 byte entries[LISTENERS * SESSIONS];	/* the channels in it */
 byte sent_in[SESSIONS];			/* the epoch that a sender's entries carry */
+byte since[LISTENERS];			/* the first epoch that a listener accepts */
+
+#ifdef NO_DISCARD
+#define DELIVERED(l, s) ENTRY(l, s)
+#else
+#define DELIVERED(l, s) (sent_in[s] >= since[l] -> ENTRY(l, s) : 0)
+#endif
 
 /* What the properties need, and the protocol does not know. */
 byte committed;					/* senders */
@@ -51,17 +59,9 @@ inline wait_for(other)
 	fi
 }
 
-inline discard(other)
-{
-	if
-	:: sent_in[other] < my_epoch -> ENTRY(me, other) = 0
-	:: else
-	fi
-}
-
 inline bump_epoch()
 {
-	d_step { epoch++; my_epoch = epoch }
+	d_step { epoch++; since[me] = epoch }
 }
 
 inline listen()
@@ -81,9 +81,6 @@ inline listen()
 	wait_for(0);
 	wait_for(1);
 	wait_for(2);
-#endif
-#ifndef NO_DISCARD
-	d_step { discard(0); discard(1); discard(2); my_epoch = 0 }
 #endif
 }
 
@@ -118,7 +115,6 @@ inline send()
 
 proctype session(byte me)
 {
-	byte my_epoch;
 	byte found[2];
 	bool sends = true;
 
@@ -155,8 +151,8 @@ inline judge(listener, sender)
 {
 	if
 	:: (listening & BIT(listener)) && (committed & BIT(sender)) ->
-		complete = (snapshot[listener] & BIT(sender)) || ENTRY(listener, sender) != 0;
-		whole = ENTRY(listener, sender) == 0 || ENTRY(listener, sender) == BOTH_CHANNELS;
+		complete = (snapshot[listener] & BIT(sender)) || DELIVERED(listener, sender) != 0;
+		whole = DELIVERED(listener, sender) == 0 || DELIVERED(listener, sender) == BOTH_CHANNELS;
 		assert(complete);
 		assert(whole)
 	:: else

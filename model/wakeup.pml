@@ -1,11 +1,11 @@
 /*
  * A listener's state machine: nothing deliverable is left with a listener
- * that sleeps.
+ * that sleeps.  See src/latch_wakeup.c, src/client_comm.c and src/client_wait.c.
  *
  * Three senders append entries in doubt, and then commit or abort.  The listener
- * sleeps on its latch in the extension's idle loop.  Its client can make it run
- * a transaction, or leave it in core's idle loop, which only the catch-up
- * signal ends; any transaction swallows that signal.
+ * starts in the server's own read, which only the catch-up signal interrupts.
+ * After a ReadyForQuery it may instead wait in client_wait(), on its latch.
+ * Input that gets no ReadyForQuery takes it back to the server's read.
  *
  * Checked: when nothing more can happen, the inbox is empty.
  *
@@ -14,153 +14,152 @@
  * TRY_ONCE             violates no_lost_wakeup  a sender gives up on a failed swap
  * STORE_IDLE           violates no_lost_wakeup  goes IDLE without comparing
  * SILENT_ABORT         violates no_lost_wakeup  an abort does not wake who is behind it
- * RESET_LATCH_LATE     violates no_lost_wakeup  resets the latch after it has looked
+ * NO_CHECK_TO_SLEEP    violates no_lost_wakeup  sleeps on its latch while SIGNALLED
  * NO_CHECK_AFTER_FLAG  violates no_lost_wakeup  asks for signals, and does not look again
  * NO_CHECK_AFTER_XACT  violates no_lost_wakeup  does not make up for a swallowed signal
  */
 
 #define SENDERS 3
 
-mtype = { IDLE, SIGNALLED, PROCESSING };
+#define SIGNALLED 1
+#define PROCESSING 2
+#define BY_SIGNAL 4
 
-/* These two are one atomic word. */
-mtype state = IDLE;
-bool by_signal;
-
+byte state = BY_SIGNAL;
 bool latch;
 bool catch_up;					/* the signal is pending */
-bool quiet;						/* the client has made its last request */
+bool quiet;						/* the client has sent its last input */
 
 chan inbox = [SENDERS] of { byte };
 bool marked[SENDERS];
+byte pending;					/* marked entries, also behind one in doubt */
 
 #define HEAD_IS(s) (inbox?[s] && marked[s])
-#define HEAD_COMMITTED (HEAD_IS(0) || HEAD_IS(1) || HEAD_IS(2))
+#define DELIVERABLE (HEAD_IS(0) || HEAD_IS(1) || HEAD_IS(2))
 
-inline wake()
+inline wakeup_send()
 {
 #ifdef TRY_ONCE
-	was = state;
-	d_step {
+	before = state;
+	atomic {
 		if
-		:: state == was -> state = SIGNALLED
-		:: else -> was = SIGNALLED
-		fi;
-		flagged = by_signal
+		:: state == before -> state = state | SIGNALLED
+		:: else -> before = SIGNALLED
+		fi
 	}
 #else
-	d_step { was = state; flagged = by_signal; state = SIGNALLED }
+	d_step { before = state; state = state | SIGNALLED }
 #endif
-	if
-	:: was == IDLE && flagged -> catch_up = true
-	:: was == IDLE && !flagged -> latch = true
-	:: else
-	fi
+	atomic {
+		if
+		:: before == BY_SIGNAL -> catch_up = true; latch = true
+		:: before == 0 -> latch = true
+		:: else
+		fi;
+		before = 0
+	}
 }
 
 proctype sender(byte me)
 {
-	bool ready;
-	bool flagged;
-	mtype was;
+	bool wake;
+	byte before;
 
 	inbox!me;
 
 	/* Each choice is one step, because it holds the inbox's lock. */
 	if
-	:: d_step { marked[me] = true; ready = HEAD_COMMITTED }
+	:: d_step { marked[me] = true; pending++; wake = DELIVERABLE }
 	:: d_step {
 			inbox??eval(me);
 #ifndef SILENT_ABORT
-			ready = HEAD_COMMITTED
+			wake = DELIVERABLE
 #endif
 		}
 	fi;
 	if
-	:: ready -> wake()
+	:: wake -> wake = false; wakeup_send()
 	:: else
 	fi
 }
 
-inline deliver()
-{
-	do
-	:: state == SIGNALLED ->
-		state = PROCESSING;
-		do
-		:: d_step { HEAD_COMMITTED -> inbox?_ }
-		:: !HEAD_COMMITTED -> break
-		od;
-#ifdef STORE_IDLE
-		state = IDLE
-#else
-		atomic {
-			if
-			:: state == PROCESSING -> state = IDLE
-			:: else
-			fi
-		}
-#endif
-	:: else -> break
-	od
-}
-
-/* Called where the backend is about to sleep in core's loop. */
-inline signal_self_if_due()
+/* One turn of the state machine.  It delivers no more than was pending at its start. */
+inline delivery_run()
 {
 	if
-	:: state == SIGNALLED -> catch_up = true
+	:: state & SIGNALLED ->
+		state = PROCESSING | (state & BY_SIGNAL);
+		wanted = pending;
+		do
+		:: atomic { wanted > 0 && DELIVERABLE -> inbox?_; pending--; wanted-- }
+		:: atomic { wanted == 0 || !DELIVERABLE -> wanted = 0; break }
+		od;
+#ifdef STORE_IDLE
+		state = state & BY_SIGNAL
+#else
+		state = state & ~PROCESSING
+#endif
 	:: else
 	fi
 }
+
+inline rely_on_signal(look_again)
+{
+	state = state | BY_SIGNAL;
+	if
+	:: look_again && (state & SIGNALLED) -> catch_up = true
+	:: else
+	fi
+}
+
+#ifdef NO_CHECK_AFTER_FLAG
+#define AFTER_FLAG false
+#else
+#define AFTER_FLAG true
+#endif
+
+#ifdef NO_CHECK_AFTER_XACT
+#define AFTER_XACT false
+#else
+#define AFTER_XACT true
+#endif
 
 proctype listener()
 {
-	byte requests = 3;			/* that the client may still make */
+	byte wanted;
 
-own_loop:
-	by_signal = false;
+end_server_read:
 	do
-	::
-#ifdef RESET_LATCH_LATE
-		deliver();
-		latch = false;
-#else
-		latch = false;
-		deliver();
-#endif
-end_asleep:
-		if
-		:: latch
-		:: !quiet && requests > 0 -> requests--; break
-		fi
+	:: catch_up ->				/* an empty transaction, which delivers */
+		catch_up = false;
+		delivery_run();
+		rely_on_signal(AFTER_XACT)
+	:: !quiet ->				/* a transaction with no ReadyForQuery */
+		catch_up = false;
+		rely_on_signal(AFTER_XACT)
+	:: !quiet -> break
 	od;
 
-request:
-	/* Whatever the request is, its own waits can use up the latch. */
-	latch = false;
-	if
-	:: catch_up = false;		/* a transaction, and then ReadyForQuery */
-		goto own_loop
-	:: by_signal = true;		/* input that gets no ReadyForQuery */
-#ifndef NO_CHECK_AFTER_FLAG
-		signal_self_if_due();
-#endif
-	fi;
+query:
+	/* Any transaction swallows the signal, and any wait can use up the latch. */
+	d_step { catch_up = false; latch = false }
+	state = state & ~BY_SIGNAL;
 
-end_core_loop:
-	do
-	:: catch_up -> catch_up = false; deliver()
-	:: !quiet && requests > 0 ->
-		requests--;
-		if
-		:: goto request
-		:: catch_up = false;	/* a transaction with no ReadyForQuery */
-#ifndef NO_CHECK_AFTER_XACT
-			signal_self_if_due()
+client_wait:
+	delivery_run();
+	catch_up = false;
+#ifndef NO_CHECK_TO_SLEEP
+	if
+	:: state & SIGNALLED -> latch = false; goto client_wait
+	:: else
+	fi;
 #endif
-		fi
-	od
+end_latch_wait:
+	if
+	:: latch -> latch = false; goto client_wait
+	:: !quiet -> goto query
+	:: !quiet -> rely_on_signal(AFTER_FLAG); goto end_server_read
+	fi
 }
 
 init

@@ -58,7 +58,7 @@ whole_of(const Checker *checker, const Transaction *transaction, ChannelSet seen
 				 checker->stream->name, transaction->id, channel_names[channel]);
 		for (int other = 0; other < CHANNELS; other++)
 		{
-			if (checker->since[other] == listen)
+			if (checker->since[other] != NULL && checker->since[other] <= listen)
 				whole |= ONLY(other);
 		}
 	}
@@ -147,15 +147,12 @@ enter_phases(Checker *checker, size_t position)
 		checker->phase++;
 		for (int channel = 0; channel < CHANNELS; channel++)
 		{
-			bool listens = (checker->phase->channels & ONLY(channel)) != 0;
+			uint32_t number = checker->phase->since[channel];
+			const Phase *since = number == 0 ? NULL : &checker->stream->phases[number];
 
-			if (listens && checker->since[channel] == NULL)
-				checker->since[channel] = checker->phase;
-			else if (!listens && checker->since[channel] != NULL)
-			{
+			if (checker->since[channel] != NULL && checker->since[channel] != since)
 				check_complete(checker, channel);
-				checker->since[channel] = NULL;
-			}
+			checker->since[channel] = since;
 		}
 	}
 }
