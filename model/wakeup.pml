@@ -142,7 +142,7 @@ end_server_read:
 
 query:
 	/* Any transaction swallows the signal, and any wait can use up the latch. */
-	d_step { catch_up = false; latch = false }
+	atomic { catch_up = false; latch = false }
 	state = state & ~BY_SIGNAL;
 
 client_wait:

@@ -65,6 +65,16 @@ whole_of(const Checker *checker, const Transaction *transaction, ChannelSet seen
 	return whole;
 }
 
+/* Does the next phase begin at or before this position? */
+static bool
+phase_ends_by(const Checker *checker, size_t position)
+{
+	const Phase *next = checker->phase + 1;
+
+	return next < checker->stream->phases + checker->stream->phase_count &&
+		   next->position <= position;
+}
+
 /* Checks the deliveries of the transaction that starts here, and returns their end. */
 static size_t
 check_run(Checker *checker, size_t start)
@@ -103,9 +113,12 @@ check_run(Checker *checker, size_t start)
 			break;
 		}
 		if (position == end || stream->deliveries[position].key != key)
-			fail("torn", "%s got \"%u %u\" where \"%u %u\" on %s belongs", stream->name,
-				 stream->deliveries[position].transaction, stream->deliveries[position].key,
-				 transaction->id, key, channel_names[transaction->messages[key].channel]);
+			fail("torn",
+				 "%s got \"%u %u\" where \"%u %u\" on %s belongs, after %zu of that transaction%s",
+				 stream->name, stream->deliveries[position].transaction,
+				 stream->deliveries[position].key, transaction->id, key,
+				 channel_names[transaction->messages[key].channel], position - start,
+				 phase_ends_by(checker, position) ? " and a change of channels" : "");
 		position++;
 	}
 	if (position < end)
@@ -140,9 +153,7 @@ check_complete(const Checker *checker, int channel)
 static void
 enter_phases(Checker *checker, size_t position)
 {
-	const Phase *last = &checker->stream->phases[checker->stream->phase_count - 1];
-
-	while (checker->phase < last && checker->phase[1].position <= position)
+	while (phase_ends_by(checker, position))
 	{
 		checker->phase++;
 		for (int channel = 0; channel < CHANNELS; channel++)
