@@ -29,12 +29,6 @@ typedef struct Echo
 
 static HTAB *echoes;
 
-static bool
-inbox_is_empty(void)
-{
-	return pg_atomic_read_u64(&inbox_at(my_backend_number())->held) == 0;
-}
-
 /* Returns true if the other path was first.  "side" is 1 for the inbox and -1 for core. */
 static bool
 is_echo(Span body, int side, bool expect_other)
@@ -72,7 +66,7 @@ is_echo(Span body, int side, bool expect_other)
 bool
 echo_from_core(Span body)
 {
-	return is_echo(body, -1, listens_exist(LISTEN_FAST) && !inbox_is_empty());
+	return is_echo(body, -1, listens_exist(LISTEN_FAST) && !inbox_is_empty(my_backend_number()));
 }
 
 bool
@@ -89,7 +83,7 @@ echo_from_inbox(const Message *message, Span body)
 void
 echo_settle(void)
 {
-	if (echoes != NULL && !notifyInterruptPending && inbox_is_empty())
+	if (echoes != NULL && !notifyInterruptPending && inbox_is_empty(my_backend_number()))
 	{
 		hash_destroy(echoes);
 		echoes = NULL;

@@ -11,13 +11,12 @@
 #include "postgres.h"
 
 #include "storage/ipc.h"
-#include "utils/hsearch.h"
-#include "utils/memutils.h"
 
 #include "client_comm.h"
 #include "delivery.h"
 #include "fastnotify.h"
 #include "inflight.h"
+#include "listen_table.h"
 #include "listener_info.h"
 #include "listens.h"
 #include "membership.h"
@@ -25,21 +24,6 @@
 #include "shmem_dir.h"
 #include "staged.h"
 #include "stand_ins.h"
-
-/* A table that has had more entries than this is freed when it is empty. */
-#define SMALL_TABLE 64
-
-typedef struct Listen
-{
-	ChannelKey key;
-	uint8 kinds;	  /* committed */
-	uint8 next_kinds; /* if the transaction commits */
-	bool touched;
-	struct Listen *next_touched;
-	uint64 since;		   /* the first epoch to accept */
-	uint64 via_core_since; /* the same, for what is sent through core */
-	Registration *registration;
-} Listen;
 
 typedef struct ListenAction
 {
@@ -52,10 +36,9 @@ typedef struct ListenAction
 	Oid role;
 } ListenAction;
 
-static HTAB *table;
-static bool table_is_large;
+static ListenTable table;
+static ListenTable ended;				   /* see note_endings() */
 static int count_by_kinds[LISTEN_ANY + 1]; /* committed */
-static int prefix_count;				   /* committed */
 
 static bool inbox_is_open;
 static uint64 inbox_since;
@@ -65,56 +48,6 @@ static uint64 last_change; /* an epoch */
 static List *actions;
 static Listen *touched;
 static bool prepared;
-
-static uint32
-hash_key(const void *key, Size size)
-{
-	return ((const ChannelKey *) key)->hash;
-}
-
-static int
-compare_keys(const void *a, const void *b, Size size)
-{
-	return !channel_keys_equal(a, b);
-}
-
-static Listen *
-find_listen(const ChannelKey *key)
-{
-	return table == NULL ? NULL : hash_search(table, key, HASH_FIND, NULL);
-}
-
-static Listen *
-find_by_name(Span name, bool is_prefix)
-{
-	ChannelKey key;
-
-	channel_key_init(&key, MyDatabaseId, name, is_prefix);
-	return find_listen(&key);
-}
-
-static Listen *
-enter_listen(const ChannelKey *key)
-{
-	Listen *listen;
-	bool found;
-
-	if (table == NULL)
-	{
-		HASHCTL control = {.keysize = sizeof(ChannelKey),
-						   .entrysize = sizeof(Listen),
-						   .hash = hash_key,
-						   .match = compare_keys};
-
-		table = hash_create("fastnotify listens", 16, &control,
-							HASH_ELEM | HASH_FUNCTION | HASH_COMPARE);
-	}
-	listen = hash_search(table, key, HASH_ENTER, &found);
-	if (!found)
-		*listen = (Listen){.key = *key};
-	table_is_large |= hash_get_num_entries(table) > SMALL_TABLE;
-	return listen;
-}
 
 /* Counts the committed listens that have one of "with" and none of "without". */
 static int
@@ -192,9 +125,9 @@ change_all_listens(int remove)
 	HASH_SEQ_STATUS scan;
 	Listen *listen;
 
-	if (table == NULL)
+	if (table.hash == NULL)
 		return;
-	hash_seq_init(&scan, table);
+	hash_seq_init(&scan, table.hash);
 	while ((listen = hash_seq_search(&scan)) != NULL)
 		change_listen(listen, 0, remove);
 }
@@ -207,13 +140,13 @@ replay_action(const ListenAction *action)
 	if (action->group[0] != '\0')
 		groups_plan_join(&action->key, action->group, action->role);
 	else if (action->add)
-		change_listen(enter_listen(&action->key), action->kinds, 0);
+		change_listen(listen_table_enter(&table, &action->key), action->kinds, 0);
 	else
 	{
 		groups_plan_leave(action->all ? NULL : &action->key);
 		if (action->all)
 			change_all_listens(action->kinds);
-		else if ((listen = find_listen(&action->key)) != NULL)
+		else if ((listen = listen_table_find(&table, &action->key)) != NULL)
 			change_listen(listen, 0, action->kinds);
 	}
 }
@@ -250,25 +183,12 @@ open_inbox(void)
 }
 
 /* Registers what the backend gains, and waits for the senders that may have missed it. */
-void
-listens_prepare(void)
+static void
+register_gains(void)
 {
-	static bool exit_callback_set;
 	List *interests = NIL;
-	bool gaining_fast;
-	ListCell *cell;
+	bool gaining_fast = groups_are_joining();
 
-	if (actions == NIL)
-		return;
-	if (!exit_callback_set)
-		on_shmem_exit(unlisten_at_exit, 0);
-	exit_callback_set = true;
-
-	prepared = true;
-	foreach(cell, actions)
-		replay_action(lfirst(cell));
-
-	gaining_fast = groups_are_joining();
 	for (Listen *listen = touched; listen != NULL; listen = listen->next_touched)
 	{
 		gaining_fast |= (listen->next_kinds & LISTEN_FAST) && !(listen->next_kinds & LISTEN_CORE);
@@ -309,6 +229,45 @@ listens_prepare(void)
 	test_step("listen-waited");
 }
 
+/*
+ * A prefix can take over from a channel, or the other way round.  What is pending
+ * for the listen that ends is then still wanted, though it is too old for the one
+ * that remains.  So ended listens are kept until the inbox has been empty.
+ */
+static void
+note_endings(void)
+{
+	if (inbox_is_empty(my_backend_number()))
+	{
+		listen_table_clear(&ended);
+		return;
+	}
+	for (Listen *listen = touched; listen != NULL && table.prefixes > 0;
+		 listen = listen->next_touched)
+		if ((listen->kinds & ~listen->next_kinds) &&
+			listen_table_find(&ended, &listen->key) == NULL)
+			*listen_table_enter(&ended, &listen->key) = *listen;
+}
+
+void
+listens_prepare(void)
+{
+	static bool exit_callback_set;
+	ListCell *cell;
+
+	if (actions == NIL)
+		return;
+	if (!exit_callback_set)
+		on_shmem_exit(unlisten_at_exit, 0);
+	exit_callback_set = true;
+
+	prepared = true;
+	foreach(cell, actions)
+		replay_action(lfirst(cell));
+	register_gains();
+	note_endings();
+}
+
 /* Returns whether the inbox may hold something that is not wanted any more. */
 static bool
 settle_listen(Listen *listen, bool committed)
@@ -318,8 +277,6 @@ settle_listen(Listen *listen, bool committed)
 
 	count_by_kinds[listen->kinds]--;
 	count_by_kinds[kinds]++;
-	if (listen->key.is_prefix)
-		prefix_count += (kinds != 0) - (listen->kinds != 0);
 	listen->kinds = listen->next_kinds = kinds;
 	listen->touched = false;
 
@@ -329,7 +286,7 @@ settle_listen(Listen *listen, bool committed)
 	{
 		if (listen->registration != NULL)
 			registry_remove(listen->registration);
-		hash_search(table, &listen->key, HASH_REMOVE, NULL);
+		listen_table_remove(&table, listen);
 	}
 	return lost != 0;
 }
@@ -366,18 +323,13 @@ listens_finish(bool committed)
 	if (inbox_is_open)
 		inbox_close(my_backend_number(), inbox_since);
 	inbox_is_open = false;
-	if (table_is_large)
-	{
-		hash_destroy(table);
-		table = NULL;
-		table_is_large = false;
-	}
+	listen_table_clear(&ended);
 }
 
 int
 listens_kinds(Span channel)
 {
-	const Listen *listen = find_by_name(channel, false);
+	const Listen *listen = listen_table_find_name(&table, channel, false);
 
 	return listen == NULL ? 0 : listen->kinds;
 }
@@ -390,9 +342,9 @@ listens_channels(int kinds)
 	HASH_SEQ_STATUS scan;
 	Listen *listen;
 
-	if (table == NULL)
+	if (table.hash == NULL)
 		return NIL;
-	hash_seq_init(&scan, table);
+	hash_seq_init(&scan, table.hash);
 	while ((listen = hash_seq_search(&scan)) != NULL)
 		if ((listen->kinds & kinds) && !listen->key.is_prefix)
 			names = lappend(names, listen->key.name);
@@ -405,26 +357,11 @@ listens_changed_since(uint64 epoch)
 	return counter_precedes(epoch, last_change);
 }
 
-static bool
-listen_accepts(const Listen *listen, const Message *message, uint64 epoch)
-{
-	if (listen == NULL)
-		return false;
-	if (message->via_core)
-		return (listen->kinds & LISTEN_FAST) && !counter_precedes(epoch, listen->via_core_since);
-	return !counter_precedes(epoch, listen->since);
-}
-
-/* Has the backend been listening for this message since before its sender's epoch? */
+/* Is the backend listening for this message, and was it at its sender's epoch? */
 bool
 listens_accept(const Message *message, uint64 epoch)
 {
-	Span name = message_channel(message);
-
-	if (listen_accepts(find_by_name(name, false), message, epoch))
-		return true;
-	for (; prefix_count > 0 && name.length > 0; name.length--)
-		if (listen_accepts(find_by_name(name, true), message, epoch))
-			return true;
-	return false;
+	return listen_table_hears(&table, message, &epoch) ||
+		   (listen_table_hears(&ended, message, &epoch) &&
+			listen_table_hears(&table, message, NULL));
 }

@@ -251,6 +251,13 @@ inbox_deliverable(int number)
 	return count;
 }
 
+/* Entries in doubt count.  Takes no lock. */
+bool
+inbox_is_empty(int number)
+{
+	return pg_atomic_read_u64(&inbox_at(number)->held) == 0;
+}
+
 void
 inboxes_reset_stats(void)
 {

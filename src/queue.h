@@ -111,6 +111,7 @@ extern uint64 inbox_open(int number, Oid role);
 extern bool inbox_close(int number, uint64 since);
 extern InboxStatus inbox_status(int number);
 extern uint64 inbox_deliverable(int number);
+extern bool inbox_is_empty(int number);
 extern void inboxes_reset_stats(void);
 
 extern void inboxes_append(InboxEntry *const *entries, int count, uint64 epoch);
