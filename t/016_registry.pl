@@ -1,0 +1,140 @@
+# The registry's capacity, its limit, and fairness between roles.
+
+use v5.36;
+
+use List::Util qw(min);
+use Test::More;
+
+use Fastnotify::Observe;
+use Fastnotify::Test;
+
+my $node = new_node();
+my $admin = connect_to($node);
+$admin->query('CREATE ROLE greedy LOGIN; CREATE ROLE modest LOGIN');
+
+my $USAGE = 'SELECT registry_bytes FROM pg_stat_fastnotify';
+
+# Names are as long as they can be.
+sub name ($number) { return sprintf '%063d', $number; }
+
+sub listen_range ($first, $last)
+{
+	return "SELECT count(fastnotify_listen(lpad(g::text, 63, '0')))"
+	  . " FROM generate_series($first, $last) g";
+}
+
+sub channel_count ($client)
+{
+	return $client->query('SELECT count(*) FROM fastnotify_listening_channels()');
+}
+
+# The least CPU time that a backend needs for 300 listens and unlistens.
+sub churn_cost ($client)
+{
+	my @costs;
+	for (1 .. 3)
+	{
+		my $before = cpu_seconds($client);
+		$client->query(<<~'SQL');
+			DO $$ BEGIN FOR i IN 1..300 LOOP
+				PERFORM fastnotify_listen('churn' || i); COMMIT;
+				PERFORM fastnotify_unlisten('churn' || i); COMMIT;
+			END LOOP; END $$
+			SQL
+		wait_asleep($client);
+		push @costs, cpu_seconds($client) - $before;
+	}
+	return min @costs;
+}
+
+my $empty = $admin->query($USAGE);
+
+subtest '100,000 channels on one connection' => sub {
+	my $client = connect_to($node, user => 'greedy');
+	$client->query(listen_range(1, 10));
+	my $cost_at_ten = churn_cost($client);
+
+	$client->query(listen_range(11, 100_000));
+	is(channel_count($client), 100_000, 'fit by default');
+	$admin->query(join ';', map { notify(name($_)) } 1, 100_000, 100_001);
+	is(texts($client->drain), name(1) . ': ' . name(100_000) . ':', 'and are heard');
+
+	# Any work for each channel would cost a hundred times as much.
+	cmp_ok(churn_cost($client), '<', 10 * $cost_at_ten, 'listening costs what it did at ten');
+
+	$client->query('SELECT fastnotify_unlisten_all()');
+	is($admin->query($USAGE), $empty, 'all memory is given back');
+};
+
+subtest '100,000 channels across connections' => sub {
+	my @clients = map { connect_to($node, user => 'greedy') } 0 .. 19;
+	$clients[$_]->query(listen_range($_ * 5000, $_ * 5000 + 4999)) for keys @clients;
+	$admin->query(join ';', map { notify(name($_ * 5000)) } keys @clients);
+	is_deeply(
+		[ map { texts($_->drain) } @clients ],
+		[ map { name($_ * 5000) . ':' } keys @clients ],
+		'each hears its own');
+
+	$_->disconnect for @clients;
+	wait_for_exit($_) for @clients;
+	is($admin->query($USAGE), $empty, 'all memory is given back');
+};
+
+subtest 'an entry goes with its last listener' => sub {
+	my @clients = map { listener_on($node, 'shared') } 1 .. 3;
+	my @counts;
+	for my $client (@clients)
+	{
+		$client->query("SELECT fastnotify_unlisten('shared')");
+		push @counts, $admin->query('SELECT listeners FROM pg_stat_fastnotify_channels');
+	}
+	is_deeply(\@counts, [ 2, 1, '' ], 'and not before');
+};
+
+$node->append_conf('postgresql.conf', 'fastnotify.max_registry_memory = 256kB');
+$node->restart;
+$admin = connect_to($node);
+
+# Listens on one channel after another until that fails, and returns the error.
+sub fill ($client, $first)
+{
+	for my $number ($first .. $first + 20_000)
+	{
+		my $error = $client->error(listen_range($number, $number));
+		return $error if $error;
+	}
+	return { sqlstate => 'none', hint => '' };
+}
+
+subtest 'a full registry' => sub {
+	my $client = connect_to($node, user => 'greedy');
+	$client->query("SELECT fastnotify_listen('kept')");
+	my $before = $admin->query($USAGE);
+
+	my $error = $client->error(
+		"SELECT fastnotify_unlisten('kept');" . notify(kept => 1) . ';' . listen_range(1, 20_000));
+	is($error->{sqlstate}, '54000', 'is an error');
+	like($error->{hint}, qr/fastnotify\.max_registry_memory/, 'whose hint names the setting');
+	is($client->query('SELECT fastnotify_listening_channels()'), 'kept', 'nothing is half done');
+	is($admin->query($USAGE), $before, 'nothing is leaked');
+	$admin->query(notify(name(1)) . ';' . notify(kept => 2));
+	is(texts($client->drain), 'kept:2', 'and the old listen works');
+};
+
+subtest 'one role cannot lock the others out' => sub {
+	my @greedy = map { connect_to($node, user => 'greedy') } 0 .. 3;
+	is(fill($greedy[$_], $_ * 100_000)->{sqlstate}, '54000', "its connection $_ is stopped")
+	  for keys @greedy;
+	cmp_ok(channel_count($greedy[0]), '>', 100, 'after a fair number of channels');
+	cmp_ok($admin->query($USAGE), '<=', 256 * 1024, 'within the limit');
+
+	my $modest = connect_to($node, user => 'modest');
+	is($modest->sqlstate(listen_range(900_001, 900_050)), '00000', 'another role can listen');
+	$greedy[0]->query(notify(name(900_050)));
+	is(texts($modest->wait_notifications(1)), name(900_050) . ':', 'and is heard');
+
+	$greedy[0]->query('SELECT fastnotify_unlisten_all()');
+	is($greedy[1]->sqlstate(listen_range(1, 50)), '00000', 'what is given up can be used again');
+};
+
+done_testing();

@@ -1,0 +1,5 @@
+MODULES = fastnotify_caller
+
+PG_CONFIG ?= pg_config
+PGXS := $(shell $(PG_CONFIG) --pgxs)
+include $(PGXS)
