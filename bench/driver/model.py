@@ -60,6 +60,7 @@ class Side:
     method: Method = "timed"
     count: int = 0  # statements in a round, for the methods that are not timed
     pgbench: tuple[str, ...] = ()  # its arguments; its script is load.send, if that is set
+    teardown: str = ""  # removes what would outlive its connections
     stuck: "Side | None" = None  # its backlog waits on the same server during all rounds
 
 

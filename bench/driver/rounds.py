@@ -75,6 +75,10 @@ class Runner:
             self.stuck.ask("drain")
             self.stuck.finish()
         self.generator.finish()
+        if self.side.teardown:
+            self.server.sql(self.side.teardown)
+        if self.side.server != "redis":
+            self.server.wait_for_clients_to_leave()
 
     def run_pgbench(self, duration: str) -> Sample:
         """Run pgbench, and add the time until its last notification has arrived."""

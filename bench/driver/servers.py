@@ -20,7 +20,6 @@ from .sides import SCHEMA
 CONFIGURATION = """
 listen_addresses = '127.0.0.1'
 max_connections = 1100
-shared_buffers = 256MB
 autovacuum = off
 checkpoint_timeout = 1h
 max_wal_size = 8GB
@@ -104,6 +103,11 @@ class Server:
             flushed = self.sql("SELECT pg_current_wal_flush_lsn()")
             query = f"SELECT pg_last_wal_replay_lsn() >= '{flushed}'"
             wait_until(lambda: standby.sql(query) == "t", "the standby")
+
+    def wait_for_clients_to_leave(self) -> None:
+        """Wait until the backends of closed connections have ended."""
+        query = "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'"
+        wait_until(lambda: self.sql(query) == "1", "backends to end")
 
     def children(self) -> list[int]:
         """Return the pids of the server's other processes."""

@@ -77,10 +77,14 @@ clients_connect(bool senders_listen)
 
 	for (int i = 0; i < options.idle; i++)
 	{
+		Conn *conn = add_conns(1, options.listen_address);
 		char channel[NAME_SIZE];
 
 		snprintf(channel, sizeof(channel), "idle%d", i);
-		wire_execute(add_conns(1, options.listen_address), options.listen, channel);
+		wire_query(conn, options.listen, channel);
+
+		/* Or its backend would wake ten seconds from now, in some round, to do this. */
+		wire_execute(conn, "SELECT pg_stat_force_next_flush()", "");
 	}
 }
 

@@ -58,7 +58,7 @@ TABLE = [
     INSERT_64,
     bounded(
         "insert-slow-flush",
-        "the same with a 1 ms flush",
+        "64 clients, an INSERT and a notification, 1 ms flush",
         replace(INSERTS, settings="-c commit_delay=1000 -c commit_siblings=0"),
         20,
         0.9,
@@ -98,7 +98,13 @@ DROP_IN = [
                 0.9,
                 LOADED,
             ),
-            versus("not-accelerated-pingpong", "the same in ping-pong", PINGPONG, 0.9, LOADED),
+            versus(
+                "not-accelerated-pingpong",
+                "core's path with the library loaded, ping-pong",
+                PINGPONG,
+                0.9,
+                LOADED,
+            ),
         ]
     ),
     *(

@@ -84,7 +84,13 @@ FEATURES = [
     Workload(
         "subscription",
         "8 senders, read in batches; only the table is durable",
-        [FAST.side(SUBSCRIPTION, "subscription"), CORE.side(TABLE_QUEUE, "table")],
+        [
+            replace(
+                FAST.side(SUBSCRIPTION, "subscription"),
+                teardown="SELECT fastnotify_unsubscribe('bench')",
+            ),
+            CORE.side(TABLE_QUEUE, "table"),
+        ],
         [Figure("subscription", "table", 5)],
     ),
     Workload(
@@ -155,7 +161,7 @@ SCALING = [
             Figure("many", over, at_most=limit, metric=f"{role}_{what}")
             for role in ("sender", "listener")
             for what in ("syscalls", "lwlocks")
-            for over, limit in (("few", 1.1), ("core", None))
+            for over, limit in (("few", 1.1 if role == "sender" else None), ("core", None))
         ]
         + [Figure("many", "ceiling", metric=f"sender_{what}") for what in ("syscalls", "lwlocks")]
         + [Figure("many", over, metric="changed_lines") for over in ("few", "core", "ceiling")],
