@@ -97,6 +97,9 @@ check_run(Checker *checker, size_t start)
 			break;
 		channels |= ONLY(transaction->messages[stream->deliveries[end].key].channel);
 	}
+	if (phase_ends_by(checker, end - 1) && checker->phase[1].in_block)
+		fail("torn", "%s ran a transaction block in the middle of getting transaction %u",
+			 stream->name, transaction->id);
 	*received = channels = whole_of(checker, transaction, channels);
 	if (transaction->commit_begin > checker->horizon)
 		checker->horizon = transaction->commit_begin;

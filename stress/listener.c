@@ -165,7 +165,9 @@ static void
 commit_changes(Listener *listener, const Interests *interests, Transaction *sent, Script *script)
 {
 	Stream *stream = listener->connection->stream;
-	Phase phase = {.position = stream->count, .begin = tick()};
+	Phase phase = {.position = stream->count,
+				   .in_block = PQtransactionStatus(listener->connection->conn) == PQTRANS_INTRANS,
+				   .begin = tick()};
 	Status status = sent != NULL ? commit(listener->actor, sent, script)
 								 : run_script(listener->connection, script);
 	ChannelSet channels;

@@ -107,7 +107,7 @@ parse_options(int argc, char **argv)
 }
 
 static void
-create_tables(Connection *primary, Connection *readers)
+set_up(Connection *primary, Connection *readers)
 {
 	char position[32];
 
@@ -132,6 +132,10 @@ create_tables(Connection *primary, Connection *readers)
 			break;
 		usleep(10000);
 	}
+
+	/* A run that failed has left its subscriptions behind. */
+	insist(readers, "SELECT fastnotify_unsubscribe(name) FROM pg_stat_fastnotify_subscriptions "
+					"WHERE datname = current_database() AND name ^@ 'stress_'");
 }
 
 /* A standby may yet have to replay what nobody waited for in the last round. */
@@ -293,7 +297,7 @@ main(int argc, char **argv)
 	alarm((unsigned) options.timeout);
 	servers[0].connection.conninfo = options.conninfo;
 	servers[1].connection.conninfo = options.reader_conninfo;
-	create_tables(&servers[0].connection, &servers[1].connection);
+	set_up(&servers[0].connection, &servers[1].connection);
 	for (int i = 0; i < 2; i++)
 		snprintf(servers[i].baseline, sizeof(servers[i].baseline), "%s", holdings(&servers[i]));
 	reset_groups();

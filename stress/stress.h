@@ -157,6 +157,7 @@ typedef struct Phase
 {
 	uint32_t since[CHANNELS]; /* the phase of each channel's oldest listen, or 0 */
 	size_t position;		  /* deliveries before it */
+	bool in_block;			  /* was the reader in a transaction block at that position? */
 	Tick begin;				  /* of the commit that opened it */
 	Tick end;
 	uint32_t transaction; /* what that commit also sent, or 0 */
