@@ -8,6 +8,9 @@
  * (except on a standby, which may not have replayed it yet).  Those in between
  * it may get or not, but not in part.
  *
+ * Overlapping listens, such as a channel and a prefix, count as one for as long
+ * as any of them covers the channel.
+ *
  * What is pending is dropped at an unlisten or a disconnection.  So something
  * owed is lost for certain only if a later transaction arrived in its stead.
  * The rest is "due", for as long as the reader still listens.
@@ -161,12 +164,15 @@ enter_phases(Checker *checker, size_t position)
 		checker->phase++;
 		for (int channel = 0; channel < CHANNELS; channel++)
 		{
-			uint32_t number = checker->phase->since[channel];
-			const Phase *since = number == 0 ? NULL : &checker->stream->phases[number];
+			bool listens = (checker->phase->channels & ONLY(channel)) != 0;
 
-			if (checker->since[channel] != NULL && checker->since[channel] != since)
+			if (listens && checker->since[channel] == NULL)
+				checker->since[channel] = checker->phase;
+			else if (!listens && checker->since[channel] != NULL)
+			{
 				check_complete(checker, channel);
-			checker->since[channel] = since;
+				checker->since[channel] = NULL;
+			}
 		}
 	}
 }

@@ -23,52 +23,22 @@ typedef struct Listener
 	Actor *actor;
 	Connection *connection;
 	Interests interests;
-	uint32_t channel_since[CHANNELS]; /* the phase in which each listen began, or 0 */
-	uint32_t prefix_since[PREFIXES];
 	bool uses_functions;
 	bool uses_statements;
 	bool steady; /* listens to much, and seldom changes */
 } Listener;
 
-static void
-date_listen(uint32_t *since, bool listens, uint32_t phase)
-{
-	if (!listens)
-		*since = 0;
-	else if (*since == 0)
-		*since = phase;
-}
-
-static uint32_t
-older(uint32_t a, uint32_t b)
-{
-	return a == 0 || (b != 0 && b < a) ? b : a;
-}
-
-/*
- * Adopts committed interests, and returns the channels that they cover.  An
- * unlisten drops what was pending, even if a younger prefix covers the channel
- * too; so a channel is owed only what its oldest remaining listen is.
- */
 static ChannelSet
-adopt(Listener *listener, const Interests *interests, Phase *phase, uint32_t number)
+channels_of(const Interests *interests)
 {
-	ChannelSet named = interests->by_function | interests->by_statement;
-	ChannelSet covered = 0;
+	ChannelSet channels = interests->by_function | interests->by_statement;
 
-	listener->interests = *interests;
-	for (int prefix = 0; prefix < PREFIXES; prefix++)
-		date_listen(&listener->prefix_since[prefix], interests->prefixes & ONLY(prefix), number);
-	for (int channel = 0; channel < CHANNELS; channel++)
+	for (int family = 0; family < FAMILIES; family++)
 	{
-		date_listen(&listener->channel_since[channel], named & ONLY(channel), number);
-		phase->since[channel] = older(
-			listener->channel_since[channel],
-			older(listener->prefix_since[channel / FAMILY_SIZE], listener->prefix_since[FAMILIES]));
-		if (phase->since[channel] != 0)
-			covered |= ONLY(channel);
+		if (interests->prefixes & (ONLY(family) | ONLY(FAMILIES)))
+			channels |= (ONLY(FAMILY_SIZE) - 1) << (family * FAMILY_SIZE);
 	}
-	return covered;
+	return channels;
 }
 
 static void
@@ -165,24 +135,24 @@ static void
 commit_changes(Listener *listener, const Interests *interests, Transaction *sent, Script *script)
 {
 	Stream *stream = listener->connection->stream;
-	Phase phase = {.position = stream->count,
+	Phase phase = {.channels = channels_of(interests),
+				   .position = stream->count,
 				   .in_block = PQtransactionStatus(listener->connection->conn) == PQTRANS_INTRANS,
 				   .begin = tick()};
 	Status status = sent != NULL ? commit(listener->actor, sent, script)
 								 : run_script(listener->connection, script);
-	ChannelSet channels;
 
 	if (status != DONE)
 		return;
 	phase.end = tick();
-	channels = adopt(listener, interests, &phase, (uint32_t) stream->phase_count);
 	if (sent != NULL)
 	{
 		phase.transaction = sent->id;
-		note_own_delivery(stream, phase.position, channels, sent);
+		note_own_delivery(stream, phase.position, phase.channels, sent);
 	}
 	phase.has_snapshot = probe_visibility(listener->connection, stream, &phase.snapshot) == DONE;
 	APPEND(stream->phases, stream->phase_count, phase);
+	listener->interests = *interests;
 	counters[COUNT_LISTEN_CHANGES]++;
 }
 

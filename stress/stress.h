@@ -155,10 +155,10 @@ typedef struct Progress
 /* The time between two commits that change what a reader listens to. */
 typedef struct Phase
 {
-	uint32_t since[CHANNELS]; /* the phase of each channel's oldest listen, or 0 */
-	size_t position;		  /* deliveries before it */
-	bool in_block;			  /* was the reader in a transaction block at that position? */
-	Tick begin;				  /* of the commit that opened it */
+	ChannelSet channels;
+	size_t position; /* deliveries before it */
+	bool in_block;	 /* was the reader in a transaction block at that position? */
+	Tick begin;		 /* of the commit that opened it */
 	Tick end;
 	uint32_t transaction; /* what that commit also sent, or 0 */
 	bool has_snapshot;

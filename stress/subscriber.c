@@ -22,16 +22,14 @@ static void
 subscribe(Subscriber *subscriber)
 {
 	Actor *actor = subscriber->actor;
-	ChannelSet channels = 1 + random_below(actor, ALL_CHANNELS);
-	Phase phase = {.begin = tick()};
+	Phase phase = {.channels = 1 + random_below(actor, ALL_CHANNELS), .begin = tick()};
 	size_t size = CHANNELS * (strlen(channel_names[0]) + 1) + 1;
 	size_t length = 0;
 
 	subscriber->channels = allocate(size, 1);
 	for (int channel = 0; channel < CHANNELS; channel++)
 	{
-		phase.since[channel] = (channels & ONLY(channel)) != 0;
-		if (phase.since[channel] != 0)
+		if (phase.channels & ONLY(channel))
 			length += (size_t) snprintf(subscriber->channels + length, size - length, "%s%s",
 										length > 0 ? "," : "", channel_names[channel]);
 	}
