@@ -88,27 +88,29 @@ put_message(const Message *message, bool convert, bool may_be_echo)
 
 /*
  * Puts the current reading into the send buffer, and adds what it did to "done".
- * A worker group's reading is already consumed, and must be put whole.
+ * Returns how many messages remain in the parcel where it stopped.  A worker
+ * group's reading is already consumed, and must be put whole.
  */
-static void
+static uint32
 put_reading(bool own_inbox, Consumed *done)
 {
 	bool convert = pg_get_client_encoding() != GetDatabaseEncoding();
 	size_t bytes = 0;
+	uint32 unread = 0;
+	bool full = false;
 
 	test_step("deliver-peeked");
-	for (int i = 0; i < reading.nslices; i++)
+	for (int i = 0; i < reading.nslices && !full; i++)
 	{
 		const Slice *slice = &reading.slices[i];
 		FrameReader reader;
 		uint64 pushed = 0;
 
 		frames_begin_read(&reader, slice->parcel, slice->first);
-		for (uint32 rest = slice->count; rest > 0; rest--)
+		for (uint32 rest = slice->count; rest > 0 && !full; rest--)
 		{
 			const Message *message = frames_next_message(&reader);
 			uint64 epoch = reader.frame.epoch;
-			bool full;
 
 			if ((!own_inbox || !listens_changed_since(epoch) || listens_accept(message, epoch)) &&
 				put_message(message, convert, own_inbox && message->via_core))
@@ -125,10 +127,10 @@ put_reading(bool own_inbox, Consumed *done)
 				counters_add_pushed(pushed, done->last_commit);
 				pushed = 0;
 			}
-			if (full)
-				return;
 		}
+		unread = slice->parcel->count - reader.index + reader.remaining;
 	}
+	return unread;
 }
 
 /*
@@ -144,6 +146,7 @@ drain_inbox(void)
 	{
 		Peek peek = {inbox_since, inbox_position, wanted, ROUND_SIZE};
 		Consumed done = {inbox_since, inbox_position};
+		uint32 unread;
 
 		inbox_peek(my_backend_number(), &peek);
 		if (reading.count == 0)
@@ -152,13 +155,16 @@ drain_inbox(void)
 		/* The client may be slow to take this; let other members have the jobs. */
 		groups_set_idle(false);
 
-		put_reading(true, &done);
+		unread = put_reading(true, &done);
 		test_step("deliver-written");
 		inbox_consume(my_backend_number(), &done);
 		reading_release();
 
 		wanted = Min(wanted, reading.pending) - (done.position - inbox_position);
 		inbox_position = done.position;
+
+		/* If some doubt has ended meanwhile, the count can run out inside a transaction. */
+		wanted = Max(wanted, unread);
 		if (wanted == 0)
 			return;
 		pq_flush();
