@@ -116,6 +116,7 @@ deliver_before_ready(void)
 	delivery_run();
 	if (notifyInterruptPending)
 		ProcessNotifyInterrupt(false);
+	echo_settle();
 	end_serving();
 	if (pause_timer)
 		enable_timeout_after(IDLE_SESSION_TIMEOUT, IdleSessionTimeout);

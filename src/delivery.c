@@ -67,7 +67,7 @@ convert_body(StringInfo body, const Message *message)
 
 /* Returns false if the client has had it already. */
 static bool
-put_message(const Message *message, bool convert, bool may_be_echo)
+put_message(const Message *message, uint64 epoch, bool convert, bool own_inbox)
 {
 	Span body = {(const char *) &message->pid, sizeof(message->pid) + message_bytes(message) + 2};
 	StringInfoData converted;
@@ -78,7 +78,7 @@ put_message(const Message *message, bool convert, bool may_be_echo)
 		convert_body(&converted, message);
 		body = (Span){converted.data, converted.len};
 	}
-	put = !(may_be_echo && echo_from_inbox(message, body));
+	put = !(own_inbox && echo_from_inbox(message, body, epoch));
 	if (put)
 		pq_putmessage_noblock('A', body.data, body.length);
 	if (convert)
@@ -113,7 +113,7 @@ put_reading(bool own_inbox, Consumed *done)
 			uint64 epoch = reader.frame.epoch;
 
 			if ((!own_inbox || !listens_changed_since(epoch) || listens_accept(message, epoch)) &&
-				put_message(message, convert, own_inbox && message->via_core))
+				put_message(message, epoch, convert, own_inbox))
 				pushed++;
 			else
 				done->discarded++;

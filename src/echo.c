@@ -8,84 +8,166 @@
  * a listen is added or ended.  So the first copy is passed on and remembered, and
  * the second is dropped.
  *
- * Some have no second copy.  They are forgotten once neither path can still hold
- * one: when the inbox is empty, and core has read its queue to the end.
+ * Some have no second copy, and must be forgotten before a later notification
+ * with the same sender and text could be taken for one:
+ *
+ * - A copy from the inbox is committed, so core's turns up in core's next read of
+ *   its queue, or never.  That read comes before the client's next command.
+ * - When core has a copy, the other is in the inbox already, though maybe behind a
+ *   commit in doubt.  We start a new epoch then.  A sender from that epoch on
+ *   appended later, so once we reach its messages, the other copy cannot come.
  */
 #include "postgres.h"
 
 #include "commands/async.h"
+#include "lib/ilist.h"
 #include "utils/hsearch.h"
+#include "utils/memutils.h"
 
 #include "echo.h"
 #include "fastnotify.h"
+#include "inflight.h"
 #include "listens.h"
 #include "queue.h"
 
-typedef struct Echo
+/* The remembered copies of equal notifications. */
+typedef struct Twins
 {
 	uint64 digest;
-	int64 balance; /* copies from the inbox, less those from core */
-} Echo;
+	uint64 copies;
+	uint64 unmatched; /* the oldest are matched first */
+} Twins;
 
-static HTAB *echoes;
-
-/* Returns true if the other path was first.  "side" is 1 for the inbox and -1 for core. */
-static bool
-is_echo(Span body, int side, bool expect_other)
+typedef struct Copy
 {
-	uint64 digest;
-	Echo *echo;
-	bool found;
-	bool second;
+	dlist_node link;
+	Twins *twins;
+	uint64 expiry; /* an epoch; only for copies from core */
+} Copy;
 
-	if (echoes == NULL)
-	{
-		HASHCTL control = {.keysize = sizeof(uint64), .entrysize = sizeof(Echo)};
+/* What one path has passed on.  All zero if that is nothing. */
+typedef struct Path
+{
+	MemoryContext context;
+	HTAB *by_digest;
+	dlist_head copies; /* oldest first */
+} Path;
 
-		if (!expect_other)
-			return false;
-		echoes = hash_create("fastnotify echoes", 16, &control, HASH_ELEM | HASH_BLOBS);
-	}
+static Path from_core;
+static Path from_inbox;
 
-	digest = hash_bytes_extended((const unsigned char *) body.data, body.length, 0);
-	echo = hash_search(echoes, &digest, expect_other ? HASH_ENTER : HASH_FIND, &found);
-	if (echo == NULL)
-		return false;
-	if (!found)
-		echo->balance = 0;
-
-	second = echo->balance * side < 0;
-	if (second || expect_other)
-		echo->balance += side;
-	if (echo->balance == 0)
-		hash_search(echoes, &digest, HASH_REMOVE, NULL);
-	return second;
+static uint64
+digest_of(Span body)
+{
+	return hash_bytes_extended((const unsigned char *) body.data, body.length, 0);
 }
 
-/* A sender appends to inboxes before core has its copy, so the other one is there by now. */
+static Copy *
+remember(Path *path, Span body)
+{
+	uint64 digest = digest_of(body);
+	Copy *copy;
+	bool found;
+
+	if (path->context == NULL)
+		path->context =
+			AllocSetContextCreate(TopMemoryContext, "fastnotify echoes", ALLOCSET_DEFAULT_SIZES);
+	if (path->by_digest == NULL)
+	{
+		HASHCTL control = {
+			.keysize = sizeof(uint64), .entrysize = sizeof(Twins), .hcxt = path->context};
+
+		path->by_digest =
+			hash_create("fastnotify echoes", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	}
+
+	copy = MemoryContextAllocZero(path->context, sizeof(Copy));
+	copy->twins = hash_search(path->by_digest, &digest, HASH_ENTER, &found);
+	if (!found)
+		*copy->twins = (Twins){.digest = digest};
+	copy->twins->copies++;
+	copy->twins->unmatched++;
+	dlist_push_tail(&path->copies, &copy->link);
+	return copy;
+}
+
+/* Returns true if this path has passed on a copy that was still without its twin. */
+static bool
+match(const Path *path, Span body)
+{
+	uint64 digest;
+	Twins *twins;
+
+	if (path->by_digest == NULL)
+		return false;
+	digest = digest_of(body);
+	twins = hash_search(path->by_digest, &digest, HASH_FIND, NULL);
+	if (twins == NULL || twins->unmatched == 0)
+		return false;
+	twins->unmatched--;
+	return true;
+}
+
+static void
+forget_expired(Path *path, uint64 epoch)
+{
+	while (!dlist_is_empty(&path->copies))
+	{
+		Copy *copy = dlist_head_element(Copy, link, &path->copies);
+		Twins *twins = copy->twins;
+
+		if (counter_precedes(epoch, copy->expiry))
+			return;
+		twins->copies--;
+		twins->unmatched = Min(twins->unmatched, twins->copies);
+		if (twins->copies == 0)
+			hash_search(path->by_digest, &twins->digest, HASH_REMOVE, NULL);
+		dlist_delete(&copy->link);
+		pfree(copy);
+	}
+}
+
+static void
+forget_all(Path *path)
+{
+	MemoryContextDelete(path->context);
+	*path = (Path){0};
+}
+
 bool
 echo_from_core(Span body)
 {
-	return is_echo(body, -1, listens_exist(LISTEN_FAST) && !inbox_is_empty(my_backend_number()));
+	if (match(&from_inbox, body))
+		return true;
+	if (listens_exist(LISTEN_FAST) && !inbox_is_empty(my_backend_number()))
+		remember(&from_core, body)->expiry = inflight_next_epoch();
+	return false;
 }
 
 bool
-echo_from_inbox(const Message *message, Span body)
+echo_from_inbox(const Message *message, Span body, uint64 epoch)
 {
-	if (!listens_exist(LISTEN_CORE))
-		return is_echo(body, 1, false);
+	forget_expired(&from_core, epoch);
+	if (!message->via_core)
+		return false;
+	if (match(&from_core, body))
+		return true;
 
-	/* Core must get past its copy now, or a later LISTEN would bring that up. */
-	notifyInterruptPending = true;
-	return is_echo(body, 1, listens_kinds(message_channel(message)) & LISTEN_CORE);
+	if (listens_exist(LISTEN_CORE))
+	{
+		/* Core must get past its copy now, or a later LISTEN would bring that up. */
+		notifyInterruptPending = true;
+		if (listens_kinds(message_channel(message)) & LISTEN_CORE)
+			remember(&from_inbox, body);
+	}
+	return false;
 }
 
 void
 echo_settle(void)
 {
-	if (echoes != NULL && !notifyInterruptPending && inbox_is_empty(my_backend_number()))
-	{
-		hash_destroy(echoes);
-		echoes = NULL;
-	}
+	if (from_inbox.context != NULL && !notifyInterruptPending)
+		forget_all(&from_inbox);
+	if (from_core.context != NULL && inbox_is_empty(my_backend_number()))
+		forget_all(&from_core);
 }
