@@ -1,10 +1,10 @@
-EXTENSION = fastnotify
-DATA = fastnotify--1.0.sql
-PGFILEDESC = "fastnotify - LISTEN/NOTIFY that scales"
-
 # With "make -f", the sources are beside the Makefile.
 SOURCE_DIR := $(dir $(firstword $(MAKEFILE_LIST)))
 sources = $(sort $(patsubst $(SOURCE_DIR)%,%,$(wildcard $(SOURCE_DIR)$(1))))
+
+EXTENSION = fastnotify
+DATA = $(call sources,fastnotify--*.sql) fastnotify_backout.sql
+PGFILEDESC = "fastnotify - LISTEN/NOTIFY that scales"
 
 MODULE_big = fastnotify
 OBJS = $(patsubst %.c,%.o,$(call sources,src/*.c))
@@ -12,12 +12,38 @@ SHLIB_LINK = $(filter -lssl -lcrypto,$(LIBS))
 
 REGRESS = $(basename $(notdir $(call sources,sql/*.sql)))
 ISOLATION = $(basename $(notdir $(call sources,specs/*.spec)))
+REGRESS_PREP = require-preload
 
 PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs)
+ifeq ($(wildcard $(PGXS)),)
+$(error "$(PG_CONFIG)" leads to no PGXS; install the server's development package, or set PG_CONFIG)
+endif
 include $(PGXS)
 
-$(OBJS): $(call sources,src/*.h) | src/
+# The compiler would say so too, but among many other errors.
+ifeq ($(filter 15 16 17 18 19,$(MAJORVERSION)),)
+$(error fastnotify supports PostgreSQL 15 to 19, not $(MAJORVERSION); set PG_CONFIG to choose a server)
+endif
 
-src/:
-	$(MKDIR_P) $@
+$(OBJS) $(OBJS:.o=.bc): $(call sources,src/*.h) | object-directory
+
+object-directory:
+	@$(MKDIR_P) src
+
+# Without the library, every test would fail for the same reason.
+require-preload:
+	@loaded=$$('$(bindir)/psql' -XAt -d postgres \
+		-c "SELECT 1 FROM pg_settings WHERE name = 'fastnotify.accelerate'") && \
+	if [ -z "$$loaded" ]; then \
+		echo 'The tests need a server with fastnotify in shared_preload_libraries.' >&2; \
+		exit 1; \
+	fi
+
+# The archive for PGXN, made from the last commit.
+DIST = $(EXTENSION)-$(shell sed -n 's/^  "version": "\(.*\)",$$/\1/p' $(SOURCE_DIR)META.json)
+
+dist:
+	git -C $(SOURCE_DIR) archive --format=zip --prefix=$(DIST)/ -o '$(CURDIR)/$(DIST).zip' HEAD
+
+.PHONY: object-directory require-preload dist

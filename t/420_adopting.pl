@@ -1,0 +1,108 @@
+# Runs the commands of docs/adopting.md, section by section.
+
+use v5.36;
+use PostgreSQL::Test::Utils;
+use Test::More;
+
+use Fastnotify::Install;
+use Fastnotify::Test;
+
+my (undef, %sections) = split /^## (.*)\n/m, slurp_file('docs/adopting.md');
+my %not_run = map { $_ => 1 } grep { $sections{$_} =~ /^```/m } keys %sections;
+
+my $node =
+  new_node('main', preload => 'pg_stat_statements, "$libdir/auto_explain"', extension => 0);
+local @ENV{qw(PGHOST PGPORT PGDATABASE PSQLRC)} =
+  ($node->host, $node->port, 'postgres', '/dev/null');
+
+# Runs one block of a section, or all.  Returns what they print.
+sub follow ($heading, @numbers)
+{
+	my @blocks = $sections{$heading} =~ /^```(\w+\n.*?)^```/msg;
+	my $output = '';
+	for (@numbers ? @blocks[@numbers] : @blocks)
+	{
+		my ($language, $text) = split /\n/, $_, 2;
+		$output .=
+		  $language eq 'sh' ? must('sh', '-ec', $text) : $node->safe_psql('postgres', $text);
+	}
+	delete $not_run{$heading};
+	return $output;
+}
+
+sub restart_and_show ()
+{
+	$node->restart;
+	return connect_to($node)->query('SHOW shared_preload_libraries');
+}
+
+follow('Load the library');
+is(restart_and_show(), 'fastnotify, pg_stat_statements, "$libdir/auto_explain"',
+	'the list is kept');
+
+my $admin = connect_to($node);
+$admin->query('CREATE ROLE app LOGIN');
+my $listener = connect_to($node, user => 'app');
+$listener->query('LISTEN orders');
+
+# Sends on a connection, and returns the way that the notification took.
+sub way_from ($sender)
+{
+	state $number = 0;
+	my $count = 'SELECT sent_through_core FROM pg_stat_fastnotify';
+	my $before = $admin->query($count);
+	$sender->execute("SELECT pg_notify('orders', \$1)", ++$number);
+	is(texts($listener->wait_notifications, $listener->drain), "orders:$number", 'it arrives once');
+	return $admin->query($count) > $before ? 'core' : 'fast';
+}
+
+follow('Create the extension');
+is(way_from($admin), 'core', 'nothing is accelerated at first');
+
+my $views = follow('Watch the views');
+my $pid = $listener->pid;
+like($views, qr/^orders\|1\|1\n$pid\|app\|1\|0\|.*\n1\|1\|/, 'the views show the application');
+
+follow('Switch acceleration on', 0);
+is(way_from(connect_to($node, user => 'app')), 'fast', 'one role is accelerated');
+is(way_from($admin), 'core', 'and no other');
+
+follow('Switch acceleration on', 1);
+wait_for_query($admin, 'SHOW fastnotify.accelerate', 'on');
+is(way_from($admin), 'fast', 'then an open connection is too');
+
+follow('Switch acceleration off');
+wait_for_query($admin, 'SHOW fastnotify.accelerate', 'off');
+is(way_from($_), 'core', 'it is off again') for $admin, connect_to($node, user => 'app');
+
+my $installed = "SELECT count(*) FROM pg_extension WHERE extname = 'fastnotify'";
+follow('Drop the extension');
+is($admin->query($installed), 0, 'the extension is gone');
+$admin->query("SELECT fastnotify_notify('orders', 'backed out')");
+is(texts($listener->wait_notifications), 'orders:backed out', 'and its functions go on');
+
+follow('Unload the library');
+is(restart_and_show(), 'pg_stat_statements, "$libdir/auto_explain"', 'the list is as it was');
+
+# Once more, on a server that has no other library.
+connect_to($node)->query('ALTER SYSTEM RESET ALL');
+$node->append_conf('postgresql.conf', "shared_preload_libraries = ''");
+$node->restart;
+for (1, 2)
+{
+	follow('Load the library');
+	is(restart_and_show(), 'fastnotify', 'an empty list gets one entry');
+}
+
+follow('Return after backing out');
+$listener = listener_on($node, 'orders');
+is($listener->query('SELECT also_core FROM pg_stat_fastnotify_listeners'),
+	'f', 'the extension is back');
+
+follow('Unload the library');
+is(restart_and_show(), '', 'and the list is empty again');
+
+is_deeply([ keys %not_run ], [], 'no section with commands was left out');
+
+$node->stop;
+done_testing();
