@@ -3,15 +3,16 @@
  *	  Enforces fastnotify.max_queue_size.
  *
  * The end of the queue is headroom for listeners that keep up.  Once a
- * transaction reaches into it, none of its inboxes may end up holding more than
- * half of what is still free.  However many listeners get stuck, they therefore
- * leave room for one whose inbox is empty.
+ * transaction reaches into it, it may take no more than half of what is still
+ * free, and none of its inboxes may end up holding more than that.  However many
+ * listeners get stuck, they therefore leave room for one whose inbox is empty.
  */
 #include "postgres.h"
 
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 #include "utils/timestamp.h"
+#include "utils/wait_event.h"
 
 #include "admission.h"
 #include "counters.h"
@@ -27,6 +28,12 @@
 #define WARNING_INTERVAL (5 * USECS_PER_SEC)
 
 #define NOBODY (-1)
+
+typedef struct Survey
+{
+	int largest;	/* the inbox with most backlog, or NOBODY */
+	uint64 backlog; /* of all inboxes, counting what they share for each */
+} Survey;
 
 static pg_atomic_uint64 *last_warning;
 
@@ -58,15 +65,24 @@ held_by(int inbox)
 	return inbox == NOBODY ? 0 : pg_atomic_read_u64(&inbox_at(inbox)->held);
 }
 
-static int
-largest_holder(void)
+static Survey
+survey_inboxes(void)
 {
-	int largest = NOBODY;
+	Survey survey = {NOBODY, 0};
+	uint64 most = 0;
 
 	for (int inbox = 0; inbox < inbox_count(); inbox++)
-		if (held_by(inbox) > held_by(largest))
-			largest = inbox;
-	return largest;
+	{
+		uint64 backlog = pg_atomic_read_u64(&inbox_at(inbox)->backlog);
+
+		survey.backlog += backlog;
+		if (backlog > most)
+		{
+			survey.largest = inbox;
+			most = backlog;
+		}
+	}
+	return survey;
 }
 
 static int
@@ -95,42 +111,72 @@ warn_of_backlog(void)
 	if (now - (TimestampTz) last < WARNING_INTERVAL ||
 		!pg_atomic_compare_exchange_u64(last_warning, &last, now))
 		return;
-	holder = largest_holder();
+	holder = survey_inboxes().largest;
 	ereport(WARNING, (errmsg("fastnotify queue is %.0f%% full", 100 * queue_usage()),
 					  errdetail_holder(holder),
 					  errhint("pg_stat_fastnotify_listeners shows why a listener is behind.")));
 }
 
-/* Returns the recipient that would hold most, if that is more than "allowance". */
-static const Recipient *
-find_laggard(const Routing *routing, uint64 allowance)
+static uint64
+headroom(void)
 {
-	const Recipient *laggard = NULL;
-
-	for (int i = 0; i < routing->nrecipients; i++)
-	{
-		const Recipient *recipient = &routing->recipients[i];
-		uint64 size = held_by(recipient->inbox) + audience_footprint(recipient->audience);
-
-		if (size > allowance)
-		{
-			laggard = recipient;
-			allowance = size;
-		}
-	}
-	return laggard;
+	return Min(SETTING_BYTES(max_queue_size) / 4, MAX_HEADROOM);
 }
 
-/* Returns whose backlog may be thrown away so that the sender can go on. */
-static int
-choose_victim(const Recipient *laggard, int largest)
+static uint64
+would_hold(const Recipient *recipient)
 {
-	if (largest != NOBODY && (inbox_kind(largest) == INBOX_SUBSCRIPTION ||
-							  fastnotify_settings.on_queue_full == QUEUE_FULL_DISCONNECT))
-		return largest;
-	if (laggard != NULL && inbox_kind(laggard->inbox) == INBOX_SUBSCRIPTION &&
-		held_by(laggard->inbox) >= audience_footprint(laggard->audience))
-		return laggard->inbox;
+	return held_by(recipient->inbox) + audience_footprint(recipient->audience);
+}
+
+static const Recipient *
+fullest_recipient(const Routing *routing)
+{
+	const Recipient *fullest = &routing->recipients[0];
+
+	for (int i = 1; i < routing->nrecipients; i++)
+		if (would_hold(&routing->recipients[i]) > would_hold(fullest))
+			fullest = &routing->recipients[i];
+	return fullest;
+}
+
+static bool
+try_to_reserve(const Routing *routing, uint64 needed)
+{
+	uint64 room = parcels_room();
+
+	if (room < needed + headroom() &&
+		Max(needed, would_hold(fullest_recipient(routing))) > room / 2)
+		return false;
+	return parcel_reserve(needed);
+}
+
+/* Returns a recipient whose backlog is more in the way than the transaction's size. */
+static int
+find_laggard(const Routing *routing)
+{
+	const Recipient *fullest = fullest_recipient(routing);
+
+	return would_hold(fullest) > parcels_room() / 2 &&
+				   held_by(fullest->inbox) >= audience_footprint(fullest->audience)
+			   ? fullest->inbox
+			   : NOBODY;
+}
+
+/*
+ * Returns whose backlog may be thrown away so that the sender can go on.  That is
+ * no use if the queue is full of transactions that are still committing.
+ */
+static int
+choose_victim(int laggard, Survey survey)
+{
+	if (survey.backlog < headroom() / 2)
+		return NOBODY;
+	if (inbox_kind(survey.largest) == INBOX_SUBSCRIPTION ||
+		fastnotify_settings.on_queue_full == QUEUE_FULL_DISCONNECT)
+		return survey.largest;
+	if (laggard != NOBODY && inbox_kind(laggard) == INBOX_SUBSCRIPTION)
+		return laggard;
 	return NOBODY;
 }
 
@@ -150,40 +196,49 @@ refuse(int holder, uint64 needed)
 								  "fastnotify.max_queue_size")));
 }
 
+/* Nobody announces the end of it, but it is rare and soon over. */
+static void
+wait_for_closing(void)
+{
+	static uint32 wait_event;
+
+	if (wait_event == 0)
+		wait_event = named_wait_event("FastnotifyQueueRoom");
+	pgstat_report_wait_start(wait_event);
+	pg_usleep(1000);
+	pgstat_report_wait_end();
+}
+
 /* Reserves room for the transaction's parcels, or raises an error. */
 void
 admit(const Routing *routing)
 {
 	uint64 limit = SETTING_BYTES(max_queue_size);
-	uint64 open_to_all = limit - Min(limit / 4, MAX_HEADROOM);
 	uint64 needed = 0;
 	ListCell *cell;
 
 	foreach(cell, routing->audiences)
 		needed += audience_footprint(lfirst(cell));
-	if (needed > open_to_all)
+	if (needed > limit - headroom())
 		refuse(NOBODY, needed);
+	if (parcels_total_size() >= limit / 2)
+		warn_of_backlog();
 
-	for (;;)
+	while (!try_to_reserve(routing, needed))
 	{
-		uint64 total = Min(parcels_total_size(), limit);
-		const Recipient *laggard = NULL;
-		int largest;
-		int victim;
+		Survey survey = survey_inboxes();
+		int laggard = find_laggard(routing);
+		int victim = choose_victim(laggard, survey);
 
-		if (total >= limit / 2)
-			warn_of_backlog();
-		if (total + needed > open_to_all)
-			laggard = find_laggard(routing, (limit - total) / 2);
-		if (laggard == NULL && parcel_reserve(needed))
+		/* If the real culprit has just gone, the survey blames the next in line. */
+		if (inboxes_are_closing())
+			wait_for_closing();
+		else if (try_to_reserve(routing, needed))
 			return;
-
-		largest = largest_holder();
-		victim = choose_victim(laggard, largest);
-		if (victim == NOBODY)
-			refuse(laggard != NULL && held_by(laggard->inbox) > 0 ? laggard->inbox : largest,
-				   needed);
-		evict(victim, EVICT_QUEUE_FULL);
+		else if (victim != NOBODY)
+			evict(victim, EVICT_QUEUE_FULL);
+		else
+			refuse(laggard != NOBODY ? laggard : survey.largest, needed);
 		CHECK_FOR_INTERRUPTS();
 	}
 }

@@ -229,6 +229,16 @@ parcels_total_size(void)
 	return pg_atomic_read_u64(&shared->total);
 }
 
+/* What is left below the queue's limit, which may have been lowered. */
+uint64
+parcels_room(void)
+{
+	uint64 limit = SETTING_BYTES(max_queue_size);
+	uint64 total = parcels_total_size();
+
+	return total < limit ? limit - total : 0;
+}
+
 uint64
 parcels_memory_size(void)
 {

@@ -103,6 +103,7 @@ extern bool parcel_is_small_file(const Parcel *parcel);
 extern uint64 parcel_loose_size(const Parcel *parcel);
 
 extern uint64 parcels_total_size(void);
+extern uint64 parcels_room(void);
 extern uint64 parcels_memory_size(void);
 extern uint64 parcels_disk_size(void);
 

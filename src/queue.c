@@ -37,6 +37,9 @@ Reading reading;
 static PaddedInbox *inboxes;
 static LWLockPadded *locks;
 
+/* How many closed inboxes have backlog that is not yet freed. */
+static pg_atomic_uint32 *closing;
+
 int
 inbox_number(InboxKind kind, int slot)
 {
@@ -75,6 +78,7 @@ void
 queue_shmem_request(void)
 {
 	RequestAddinShmemSpace(mul_size(inbox_count(), sizeof(PaddedInbox)));
+	RequestAddinShmemSpace(sizeof(pg_atomic_uint32));
 	RequestNamedLWLockTranche("FastnotifyInbox", INBOX_LOCKS);
 }
 
@@ -84,6 +88,9 @@ queue_shmem_init(void)
 	bool found;
 
 	locks = GetNamedLWLockTranche("FastnotifyInbox");
+	closing = ShmemInitStruct("fastnotify closing inboxes", sizeof(pg_atomic_uint32), &found);
+	if (!found)
+		pg_atomic_init_u32(closing, 0);
 	inboxes = ShmemInitStruct("fastnotify inboxes", inbox_count() * sizeof(PaddedInbox), &found);
 	for (int number = 0; number < inbox_count() && !found; number++)
 	{
@@ -91,6 +98,7 @@ queue_shmem_init(void)
 
 		dlist_init(&inbox->entries);
 		pg_atomic_init_u64(&inbox->held, 0);
+		pg_atomic_init_u64(&inbox->backlog, 0);
 		pg_atomic_init_u64(&inbox->loose, 0);
 		pg_atomic_init_flag(&inbox->spilling);
 		inbox->status = (InboxStatus){0};
@@ -122,6 +130,7 @@ static void
 mark_committed(Inbox *inbox, InboxEntry *entry)
 {
 	entry->state = ENTRY_COMMITTED;
+	single_writer_add(&inbox->backlog, entry->parcel->footprint);
 	inbox->status.pending += entry->count;
 	inbox->status.pending_bytes += entry->bytes;
 }
@@ -145,6 +154,7 @@ inbox_unlink(Inbox *inbox, InboxEntry *entry, dlist_head *garbage)
 {
 	if (entry->state == ENTRY_COMMITTED)
 	{
+		single_writer_add(&inbox->backlog, -entry->parcel->footprint);
 		inbox->status.pending -= entry->count;
 		inbox->status.pending_bytes -= entry->bytes;
 	}
@@ -205,12 +215,32 @@ inbox_close(int number, uint64 since)
 	if (was_open)
 	{
 		inbox->status.open = false;
+		if (!dlist_is_empty(&inbox->entries))
+			pg_atomic_add_fetch_u32(closing, 1);
 		while ((entry = first_entry(inbox)) != NULL)
 			inbox_unlink(inbox, entry, &garbage);
 	}
 	LWLockRelease(inbox_lock(number));
-	entries_release(&garbage);
+
+	if (!dlist_is_empty(&garbage))
+	{
+		test_step("inbox-closed");
+		entries_release(&garbage);
+		pg_atomic_sub_fetch_u32(closing, 1);
+	}
 	return was_open;
+}
+
+/* If not, all is freed that the caller has seen vanish from an inbox by its closing. */
+bool
+inboxes_are_closing(void)
+{
+	bool any;
+
+	pg_read_barrier();
+	any = pg_atomic_read_u32(closing) > 0;
+	pg_read_barrier();
+	return any;
 }
 
 InboxStatus

@@ -44,8 +44,9 @@ typedef struct InboxStatus
 typedef struct Inbox
 {
 	dlist_head entries;
-	pg_atomic_uint64 held;	/* the footprint of the entries' parcels */
-	pg_atomic_uint64 loose; /* their parcel_loose_size() */
+	pg_atomic_uint64 held;	  /* the footprint of the entries' parcels */
+	pg_atomic_uint64 backlog; /* the part of that which is committed */
+	pg_atomic_uint64 loose;	  /* the parcels' parcel_loose_size() */
 	InboxStatus status;
 	pg_atomic_flag spilling;
 } Inbox;
@@ -109,6 +110,7 @@ extern LWLock *inbox_lock(int number);
 
 extern uint64 inbox_open(int number, Oid role);
 extern bool inbox_close(int number, uint64 since);
+extern bool inboxes_are_closing(void);
 extern InboxStatus inbox_status(int number);
 extern uint64 inbox_deliverable(int number);
 extern bool inbox_is_empty(int number);

@@ -22,6 +22,9 @@
 /* Bounds how long the inbox's lock is held, and how long the sender is delayed. */
 #define MAX_RUN 8192
 
+/* A copy counts towards the queue's limit, so it takes only a part of what is left. */
+#define ROOM_PER_RUN 8
+
 /* The spill in progress.  All parcels here are referenced. */
 static struct
 {
@@ -39,9 +42,16 @@ entry_at(Inbox *inbox, dlist_node *node)
 }
 
 static bool
-is_loose(const InboxEntry *entry)
+can_join_run(const InboxEntry *entry, uint64 max_size)
 {
-	return entry != NULL && entry->state == ENTRY_COMMITTED && parcel_loose_size(entry->parcel) > 0;
+	return entry != NULL && entry->state == ENTRY_COMMITTED &&
+		   spill.size + entry->parcel->size <= max_size;
+}
+
+static bool
+is_loose(const InboxEntry *entry, uint64 max_size)
+{
+	return can_join_run(entry, max_size) && parcel_loose_size(entry->parcel) > 0;
 }
 
 /*
@@ -54,22 +64,23 @@ collect_run(Inbox *inbox)
 {
 	InboxEntry *first = entry_at(inbox, inbox->entries.head.next);
 	InboxEntry *entry;
+	uint64 max_size = parcels_room() / ROOM_PER_RUN;
 	int length = 0;
 
-	while (first != NULL && !is_loose(first))
+	spill.size = 0;
+	while (first != NULL && !is_loose(first, max_size))
 		first = entry_at(inbox, first->link.next);
 	if (first == NULL)
 		return;
 
-	spill.size = 0;
-	for (entry = first; is_loose(entry) && length < MAX_RUN - 64;
+	for (entry = first; is_loose(entry, max_size) && length < MAX_RUN - 64;
 		 entry = entry_at(inbox, entry->link.next))
 	{
 		spill.size += entry->parcel->size;
 		length++;
 	}
 	while ((entry = entry_at(inbox, first->link.prev)) != NULL && length < MAX_RUN &&
-		   entry->state == ENTRY_COMMITTED && parcel_is_small_file(entry->parcel) &&
+		   can_join_run(entry, max_size) && parcel_is_small_file(entry->parcel) &&
 		   entry->parcel->size <= spill.size + spill.size / 2)
 	{
 		spill.size += entry->parcel->size;
@@ -160,14 +171,16 @@ write_run(int number)
 	}
 	Assert(own != NULL);
 
-	/* Near the limit there is no room for the copy; admission.c takes over. */
 	if (!parcel_reserve(spill.size))
 		return;
 	spill.file = parcel_create(spill.size, nentries, true);
 
 	frames_begin_write(&writer, spill.file, 0);
 	for (int i = 0; i < spill.length; i++)
+	{
+		CHECK_FOR_INTERRUPTS();
 		frames_add_parcel(&writer, spill.run[i]);
+	}
 	frames_end_write(&writer);
 	test_step("spill-written");
 

@@ -14,10 +14,15 @@ use v5.36;
 
 use Carp qw(croak);
 use Exporter qw(import);
+use PostgreSQL::Test::Utils qw(slurp_file);
 
 use Fastnotify::Test;
 
-our @EXPORT = qw(faulty_node arm wait_paused resume);
+our @EXPORT = qw(faulty_node arm wait_paused resume freeze thaw);
+
+# A backend left stopped by a test that dies would hold up the server's shutdown.
+my %frozen;
+END { kill CONT => keys %frozen; }
 
 # Like new_node(), with the library loaded.
 sub faulty_node ($name = 'main', %options)
@@ -41,6 +46,22 @@ sub resume ($node, $client)
 {
 	unlink _flag($node, $client) or croak "the backend has not paused: $!";
 	return $client;
+}
+
+# Stops a backend with SIGSTOP.  This needs no library.
+sub freeze ($client)
+{
+	my $pid = $client->pid;
+	$frozen{$pid} = kill STOP => $pid;
+	return wait_until("backend $pid has stopped",
+		sub { slurp_file("/proc/$pid/status") =~ /^State:\s+T/m });
+}
+
+sub thaw ($client)
+{
+	kill CONT => $client->pid;
+	delete $frozen{ $client->pid };
+	return;
 }
 
 sub _flag ($node, $client) { return $node->data_dir . '/paused.' . $client->pid; }
