@@ -1,0 +1,116 @@
+# Stock drivers listen and send, with plain SQL and with fastnotify's functions.
+# long
+
+use v5.36;
+
+use IPC::Run;
+use Test::More;
+
+use Fastnotify::Routes;
+use Fastnotify::Test;
+
+my $tools = "$ENV{FASTNOTIFY_TOOLS}/drivers";
+local $ENV{NODE_PATH} = "$tools/node_modules";
+local $ENV{PYTHONUTF8} = 1;
+
+# Each program holds one connection, and answers each line of tab-separated words with a line:
+#
+#	listen CHANNEL     uses the driver's way to LISTEN
+#	run SQL VALUE...   runs a statement, with a value for each "?"
+#	wait               sends nothing, and answers with the next notification
+my %programs = (
+	psycopg => [ "$tools/bin/python", 't/drivers/with_psycopg.py' ],
+	asyncpg => [ "$tools/bin/python", 't/drivers/with_asyncpg.py' ],
+	'node-postgres' => [qw(node t/drivers/with_node_postgres.js)],
+	pgjdbc => [qw(java -cp /usr/share/java/postgresql.jar t/drivers/WithPgjdbc.java)],);
+
+my $node = new_node('main', tcp => 1);
+my $url = sprintf 'postgresql://127.0.0.1:%d/postgres?user=%s', $node->port, scalar getpwuid $>;
+
+my $CHANNEL = '12+"34:#.';
+my $QUOTED = '"12+""34:#."';
+my $TEXT = "gr\xc3\xbc\xc3\x9fe";
+my $LARGE = substr join(',', 1 .. 200_000), 0, 1024 * 1024;
+
+my ($process, $input, $output);
+my $peer = connect_to($node);
+
+sub ask (@words)
+{
+	($input, $output) = (join("\t", @words) . "\n", '');
+	$process->pump until substr($output, -1) eq "\n";
+	return $output =~ s/\n\z//r;
+}
+
+sub hears_every_sender ($how)
+{
+	for my $setting (qw(off on))
+	{
+		$peer->query("SET fastnotify.accelerate = $setting");
+		for my $sql (
+			"NOTIFY $QUOTED, '%s'",
+			"SELECT pg_notify('$CHANNEL', '%s')",
+			"SELECT fastnotify_notify('$CHANNEL', '%s')")
+		{
+			# A copy of an earlier one would come in its place.
+			my $payload = "$TEXT " . Test::More->builder->current_test;
+			$peer->query(sprintf $sql, $payload);
+			is(ask('wait'), join("\t", $peer->pid, $CHANNEL, $payload), "$how, $setting: $sql");
+		}
+	}
+	$peer->execute('SELECT fastnotify_notify($1, $2)', $CHANNEL, $LARGE);
+	ok(ask('wait') eq join("\t", $peer->pid, $CHANNEL, $LARGE), "$how: 1 MB");
+	return;
+}
+
+# Sends often enough for the drivers to prepare the statement on the server.
+sub sends ($setting, $route, $payload, @statement)
+{
+	my @listeners = (core_listener_on($node, 'out'), listener_on($node, 'out'));
+	ask('run', "SET fastnotify.accelerate = $setting");
+	my $counts = sent_counts($peer, sub { ask('run', @statement) for 1 .. 12 });
+	is($counts, $route eq 'fast' ? '12 fast, 0 core' : '0 fast, 12 core',
+		"$setting: $statement[0]");
+	for my $listener (@listeners)
+	{
+		ok(
+			texts($listener->wait_notifications(12), $listener->drain) eq
+			  join(' ', ("out:$payload") x 12),
+			'each is heard once');
+		$listener->disconnect;
+	}
+	return;
+}
+
+for my $driver (sort keys %programs)
+{
+	subtest $driver => sub {
+		$input = '';
+		$process = IPC::Run::start([ @{ $programs{$driver} }, $url ],
+			\$input, \$output, IPC::Run::timeout(Fastnotify::Client::default_timeout()));
+
+		ask('listen', $CHANNEL);
+		hears_every_sender('LISTEN');
+
+		# asyncpg reports only channels for which it has run LISTEN, so this one comes second.
+		ask('run', 'SELECT fastnotify_listen(?)', $CHANNEL);
+		hears_every_sender('both ways');
+		ask('run', "UNLISTEN $QUOTED");
+		ask('run', 'SELECT fastnotify_listen(?)', $CHANNEL);
+		hears_every_sender('fastnotify_listen');
+
+		for my $setting (qw(off on))
+		{
+			my $route = $setting eq 'on' ? 'fast' : 'core';
+			sends($setting, $route, 'x', "NOTIFY out, 'x'");
+			sends($setting, $route, $TEXT, 'SELECT pg_notify(?, ?)', 'out', $TEXT);
+			sends($setting, 'fast', $TEXT, 'SELECT fastnotify_notify(?, ?)', 'out', $TEXT);
+		}
+
+		ask('run', 'SELECT fastnotify_notify(?, ?)', $CHANNEL, $LARGE);
+		ok((split /\t/, ask('wait'))[2] eq $LARGE, 'it sends 1 MB, and hears itself');
+		ok($process->finish, 'it ends without an error');
+	};
+}
+
+done_testing();

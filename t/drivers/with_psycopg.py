@@ -1,0 +1,19 @@
+"""One connection of psycopg 3, steered by t/210_drivers.pl."""
+
+import sys
+
+import psycopg
+from psycopg import sql
+
+with psycopg.connect(sys.argv[1], autocommit=True) as connection:
+    for line in sys.stdin:
+        command, *arguments = line.rstrip("\n").split("\t")
+        answer = "ok"
+        if command == "listen":
+            connection.execute(sql.SQL("LISTEN {}").format(sql.Identifier(arguments[0])))
+        elif command == "run":
+            connection.execute(arguments[0].replace("?", "%s"), arguments[1:] or None)
+        elif command == "wait":
+            [heard] = connection.notifies(stop_after=1)
+            answer = f"{heard.pid}\t{heard.channel}\t{heard.payload}"
+        print(answer, flush=True)
