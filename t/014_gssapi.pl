@@ -55,7 +55,7 @@ my $kdc = IPC::Run::start([qw(/usr/sbin/krb5kdc -n)]);
 
 END
 {
-	local $? = $?;
+	local $? = 0;
 	$kdc->kill_kill if $kdc;
 }
 wait_until('the KDC gives a ticket',

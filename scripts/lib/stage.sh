@@ -72,7 +72,7 @@ copy_server() {
 
 	rm -rf "$STAGE"/{copied,flags,server,template}
 	tester_directory "$STAGE/server" "$STAGE/template"
-	for option in bindir pkglibdir sharedir pkgincludedir includedir-server; do
+	for option in bindir pkglibdir sharedir includedir includedir-server; do
 		directory=$("$original" "--$option")
 		rsync -rlptR --copy-unsafe-links --chmod=a+rX,u+w --owner --group --chown="$TESTER" \
 			--exclude=bitcode/ --exclude=man/ --exclude=terminfo/ --exclude='*fastnotify*.*' \
