@@ -26,7 +26,9 @@ package_installed() {
 }
 
 apt_get() {
-	as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0 "$@" >&2
+	local output
+	output=$(as_root env DEBIAN_FRONTEND=noninteractive \
+		apt-get -qq -o DPkg::Lock::Timeout=300 "$@" 2>&1) || die "apt-get $* failed:"$'\n'"$output"
 }
 
 # apt_install PACKAGE...: install those that are missing.
