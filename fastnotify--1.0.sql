@@ -98,6 +98,14 @@ RETURNS SETOF record AS 'MODULE_PATHNAME' LANGUAGE C PARALLEL RESTRICTED ROWS 32
 
 CREATE VIEW pg_stat_fastnotify_latency AS SELECT * FROM fastnotify_stat_latency();
 
+CREATE FUNCTION fastnotify_stat_standby(
+    OUT pid integer, OUT state text, OUT replicate_channels text,
+    OUT read_lsn pg_lsn, OUT replay_lsn pg_lsn, OUT lag_bytes bigint, OUT lag interval,
+    OUT transactions bigint)
+RETURNS SETOF record AS 'MODULE_PATHNAME' LANGUAGE C PARALLEL RESTRICTED ROWS 1;
+
+CREATE VIEW pg_stat_fastnotify_standby AS SELECT * FROM fastnotify_stat_standby();
+
 CREATE FUNCTION fastnotify_stats_reset()
 RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C;
 
@@ -121,12 +129,14 @@ GRANT EXECUTE ON FUNCTION
     pg_catalog.fastnotify_pg_notify, pg_catalog.fastnotify_pg_listening_channels,
     pg_catalog.fastnotify_pg_notification_queue_usage,
     fastnotify_stat_server, fastnotify_stat_listeners, fastnotify_stat_channels,
-    fastnotify_stat_subscriptions, fastnotify_stat_groups, fastnotify_stat_latency
+    fastnotify_stat_subscriptions, fastnotify_stat_groups, fastnotify_stat_latency,
+    fastnotify_stat_standby
 TO PUBLIC;
 
 GRANT SELECT ON
     pg_stat_fastnotify, pg_stat_fastnotify_listeners, pg_stat_fastnotify_channels,
-    pg_stat_fastnotify_subscriptions, pg_stat_fastnotify_groups, pg_stat_fastnotify_latency
+    pg_stat_fastnotify_subscriptions, pg_stat_fastnotify_groups, pg_stat_fastnotify_latency,
+    pg_stat_fastnotify_standby
 TO PUBLIC;
 
 REVOKE ALL ON FUNCTION fastnotify_listen_prefix, fastnotify_stats_reset FROM PUBLIC;

@@ -1,8 +1,13 @@
 /*
  * arguments.c
- *	  Checks that the SQL functions share.
+ *	  What the SQL functions share: checks of their calls, and results.
  */
 #include "postgres.h"
+
+#include "funcapi.h"
+#include "tcop/tcopprot.h"
+#include "utils/builtins.h"
+#include "utils/tuplestore.h"
 
 #include "arguments.h"
 #include "fastnotify.h"
@@ -53,4 +58,32 @@ require_listening_allowed(const char *function)
 		ereport(ERROR,
 				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				 errmsg("cannot execute %s within security-restricted operation", function)));
+}
+
+void
+require_client(const char *function)
+{
+	require_listening_allowed(function);
+	if (MyBackendType != B_BACKEND || whereToSendOutput != DestRemote)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("cannot execute %s within a background process", function),
+						errhint("A subscription needs no client; see fastnotify_subscribe().")));
+}
+
+/* Returns a list of strings from a function that returns a set of text. */
+Datum
+return_names(FunctionCallInfo fcinfo, const List *names)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	ListCell *cell;
+
+	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
+	foreach(cell, names)
+	{
+		Datum name = CStringGetTextDatum(lfirst(cell));
+		bool isnull = false;
+
+		tuplestore_putvalues(result->setResult, result->setDesc, &name, &isnull);
+	}
+	return (Datum) 0;
 }

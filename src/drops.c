@@ -22,8 +22,7 @@
 typedef struct Drop
 {
 	SubTransactionId subid;
-	Oid classid; /* that of functions stands for the extension */
-	Oid objectid;
+	Dropped dropped;
 } Drop;
 
 static List *drops;
@@ -36,8 +35,8 @@ drops_note(Oid classid, Oid objectid)
 	{
 		Drop *drop = staged_add(&drops, sizeof(Drop));
 
-		drop->classid = classid;
-		drop->objectid = objectid;
+		drop->dropped.classid = classid;
+		drop->dropped.objectid = classid == ProcedureRelationId ? MyDatabaseId : objectid;
 	}
 }
 
@@ -47,7 +46,7 @@ drops_include_extension(void)
 	ListCell *cell;
 
 	foreach(cell, drops)
-		if (((Drop *) lfirst(cell))->classid == ProcedureRelationId)
+		if (((Drop *) lfirst(cell))->dropped.classid == ProcedureRelationId)
 			return true;
 	return false;
 }
@@ -59,7 +58,7 @@ drops_rollback(SubTransactionId subid)
 }
 
 static bool
-is_affected(int inbox, const Drop *drop)
+is_affected(int inbox, const Dropped *drop)
 {
 	InboxStatus status = inbox_status(inbox);
 	InboxKind kind = inbox_kind(inbox);
@@ -67,22 +66,37 @@ is_affected(int inbox, const Drop *drop)
 	if (!status.open)
 		return false;
 	if (drop->classid == ProcedureRelationId)
-		return status.dbid == MyDatabaseId &&
+		return status.dbid == drop->objectid &&
 			   (kind == INBOX_SUBSCRIPTION ||
 				(kind == INBOX_BACKEND && listener_info(inbox).needs_extension));
 	return kind == INBOX_SUBSCRIPTION &&
 		   drop->objectid == (drop->classid == DatabaseRelationId ? status.dbid : status.role);
 }
 
-/* Runs while the dropped objects are still locked.  Cannot fail. */
+/* Visits what the current transaction has dropped. */
 void
-drops_finish(bool committed)
+drops_visit(void (*visit)(const Dropped *dropped))
 {
 	ListCell *cell;
 
 	foreach(cell, drops)
-		for (int inbox = 0; committed && inbox < inbox_count(); inbox++)
-			if (is_affected(inbox, lfirst(cell)))
-				evict(inbox, EVICT_EXTENSION_DROPPED);
+		visit(&((Drop *) lfirst(cell))->dropped);
+}
+
+/* Cannot fail. */
+void
+drops_apply(const Dropped *dropped)
+{
+	for (int inbox = 0; inbox < inbox_count(); inbox++)
+		if (is_affected(inbox, dropped))
+			evict(inbox, EVICT_EXTENSION_DROPPED);
+}
+
+/* Runs while the dropped objects are still locked.  Cannot fail. */
+void
+drops_finish(bool committed)
+{
+	if (committed)
+		drops_visit(drops_apply);
 	drops = NIL;
 }

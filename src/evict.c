@@ -37,6 +37,18 @@ static const Explanation explanations[] = {
 								 "terminating connection because extension \"fastnotify\" was "
 								 "dropped",
 								 "Reconnect and use LISTEN, or create the extension again."},
+	[EVICT_NOT_REPLICATED] =
+		{ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+		 "terminating connection because the primary no longer replicates a channel that it listens on",
+		 "Check that the primary loads fastnotify, and its \"fastnotify.replicate_channels\"."},
+	[EVICT_NOT_STORED] =
+		{ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+		 "terminating connection because its notifications could not be stored in the fastnotify queue",
+		 "Notifications were discarded. The standby's log has the reason."},
+	[EVICT_WAL_LOST] =
+		{ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+		 "terminating connection because WAL with its notifications could not be read",
+		 "Reconnect and resynchronize. If the WAL was removed too soon, increase \"wal_keep_size\" on the standby."},
 };
 
 /* For each backend number: the victim's pid in the upper half, and the reason. */

@@ -9,7 +9,10 @@ typedef enum EvictReason
 {
 	EVICT_NONE,
 	EVICT_QUEUE_FULL,
-	EVICT_EXTENSION_DROPPED
+	EVICT_EXTENSION_DROPPED,
+	EVICT_NOT_REPLICATED,
+	EVICT_NOT_STORED,
+	EVICT_WAL_LOST
 } EvictReason;
 
 extern void evict_shmem_request(void);

@@ -10,6 +10,7 @@
 #include "utils/guc.h"
 
 #include "admission.h"
+#include "channel_list.h"
 #include "counters.h"
 #include "evict.h"
 #include "fastnotify.h"
@@ -18,9 +19,13 @@
 #include "latch_wakeup.h"
 #include "listener_info.h"
 #include "queue.h"
+#include "replay_watch.h"
+#include "replicate.h"
 #include "shmem_dir.h"
+#include "standby.h"
 #include "subscription.h"
 #include "transaction.h"
+#include "worker.h"
 #include "worker_group.h"
 
 PG_MODULE_MAGIC;
@@ -52,8 +57,12 @@ static const SharedModule shared_modules[] = {
 	{parcel_shmem_request, parcel_shmem_init},
 	{queue_shmem_request, queue_shmem_init},
 	{registry_shmem_request, registry_shmem_init},
+	{replay_watch_shmem_request, replay_watch_shmem_init},
+	{replicate_shmem_request, replicate_shmem_init},
+	{standby_shmem_request, standby_shmem_init},
 	{subscriptions_shmem_request, subscriptions_shmem_init},
 	{wakeup_shmem_request, wakeup_shmem_init},
+	{worker_shmem_request, worker_shmem_init},
 };
 
 static const struct config_enum_entry queue_full_actions[] = {
@@ -126,6 +135,10 @@ define_settings(void)
 			   PGC_SIGHUP, GUC_UNIT_S);
 	DEFINE_INT(max_worker_groups, "Sets the maximum number of worker groups.", 4096, 1, 1 << 20,
 			   PGC_POSTMASTER, 0);
+	DefineCustomStringVariable("fastnotify.replicate_channels",
+							   "Lists the channels and prefixes that standbys can listen on.", NULL,
+							   &fastnotify_settings.replicate_channels, "", PGC_SIGHUP, 0,
+							   channel_list_check_setting, worker_note_setting, NULL);
 	DefineCustomBoolVariable("fastnotify.debug_wraparound",
 							 "Starts all counters just below their wraparound, for tests.", NULL,
 							 &fastnotify_settings.debug_wraparound, false, PGC_POSTMASTER,
@@ -151,5 +164,7 @@ _PG_init(void)
 
 	evict_install_hook();
 	intercept_install_hooks();
+	replay_watch_install();
 	transaction_install_callbacks();
+	worker_register();
 }

@@ -31,6 +31,7 @@ typedef struct Settings
 	int max_subscription_backlog;
 	int subscription_idle_timeout;
 	int max_worker_groups;
+	char *replicate_channels;
 	bool debug_wraparound;
 } Settings;
 

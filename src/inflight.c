@@ -211,12 +211,8 @@ is_interesting(const Announcement *announcement, const List *interests)
 	return false;
 }
 
-/*
- * Waits for the transactions that have announced one of these interests.  The
- * caller has announced nothing yet, so two listeners never wait for each other.
- */
-void
-inflight_await(const List *interests)
+static void
+await_senders(const List *interests, bool all)
 {
 	for (int word = 0; word < sender_words(); word++)
 	{
@@ -230,11 +226,27 @@ inflight_await(const List *interests)
 			if (!LocalTransactionIdIsValid(vxid.localTransactionId))
 				continue;
 			pg_read_barrier();
-			if (is_interesting(announcement, interests))
+			if (all || is_interesting(announcement, interests))
 				VirtualXactLock(vxid, true);
 		}
 	}
 
 	/* The next snapshot is taken after all of the reads above. */
 	pg_read_barrier();
+}
+
+/*
+ * Waits for the transactions that have announced one of these interests.  The
+ * caller has announced nothing yet, so two listeners never wait for each other.
+ */
+void
+inflight_await(const List *interests)
+{
+	await_senders(interests, false);
+}
+
+void
+inflight_await_all(void)
+{
+	await_senders(NIL, true);
 }

@@ -35,5 +35,6 @@ extern void inflight_withdraw(void);
 extern uint64 inflight_next_epoch(void);
 extern List *interests_add(List *interests, const ChannelKey *key, bool via_core);
 extern void inflight_await(const List *interests);
+extern void inflight_await_all(void);
 
 #endif

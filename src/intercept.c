@@ -8,12 +8,14 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "catalog/objectaccess.h"
 #include "executor/executor.h"
 #include "optimizer/planner.h"
 #include "tcop/utility.h"
 #include "utils/resowner.h"
 
+#include "arguments.h"
 #include "drops.h"
 #include "fastnotify.h"
 #include "intercept.h"
@@ -105,14 +107,35 @@ run_notify(const UtilityCall *call, const NotifyStmt *notify)
 	outbox_add(channel, payload, skip_core ? 0 : SEND_VIA_CORE);
 }
 
+/*
+ * Core refuses LISTEN during recovery.  It allows UNLISTEN, which has nothing to
+ * end there, so the hooks further in get that, with LISTEN's text and query id.
+ */
+static void
+pass_on_as_unlisten(const UtilityCall *call, const char *channel)
+{
+	UtilityCall substitute = *call;
+	UnlistenStmt *unlisten = makeNode(UnlistenStmt);
+
+	require_client("LISTEN");
+	unlisten->conditionname = pstrdup(channel);
+	substitute.statement = copyObject(call->statement);
+	substitute.statement->utilityStmt = (Node *) unlisten;
+	pass_on(&substitute);
+}
+
 static void
 run_listen(const UtilityCall *call, const char *channel)
 {
+	bool in_recovery = RecoveryInProgress();
 	ChannelKey key;
 
-	pass_on(call);
+	if (in_recovery)
+		pass_on_as_unlisten(call, channel);
+	else
+		pass_on(call);
 	channel_key_init(&key, MyDatabaseId, cstring_span(channel), false);
-	listens_stage_listen(&key, LISTEN_CORE, NULL);
+	listens_stage_listen(&key, in_recovery ? LISTEN_RECOVERY : LISTEN_CORE, NULL);
 }
 
 /* Without a channel, this ends all listens. */

@@ -24,6 +24,7 @@
 #include "shmem_dir.h"
 #include "staged.h"
 #include "stand_ins.h"
+#include "standby.h"
 
 typedef struct ListenAction
 {
@@ -70,8 +71,10 @@ listens_exist(int kinds)
 void
 listens_stage_listen(const ChannelKey *key, int kind, const char *group)
 {
-	ListenAction *action = staged_add(&actions, sizeof(ListenAction));
+	ListenAction *action;
 
+	standby_check_listen(key);
+	action = staged_add(&actions, sizeof(ListenAction));
 	action->add = true;
 	action->kinds = kind;
 	action->role = GetUserId();
@@ -225,6 +228,7 @@ register_gains(void)
 	}
 
 	test_step("listen-registered");
+	standby_confirm_listens(interests);
 	inflight_await(interests);
 	test_step("listen-waited");
 }

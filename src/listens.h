@@ -10,12 +10,13 @@
 #include "message.h"
 
 /* The ways of listening on a channel, which can be combined. */
-#define LISTEN_NATIVE 0x1 /* fastnotify_listen() or fastnotify_listen_prefix() */
-#define LISTEN_CORE 0x2	  /* LISTEN, which core also serves */
-#define LISTEN_ANY (LISTEN_NATIVE | LISTEN_CORE)
+#define LISTEN_NATIVE 0x1	/* fastnotify_listen() or fastnotify_listen_prefix() */
+#define LISTEN_CORE 0x2		/* LISTEN, which core also serves */
+#define LISTEN_RECOVERY 0x4 /* LISTEN during recovery, which core refuses */
+#define LISTEN_ANY (LISTEN_NATIVE | LISTEN_CORE | LISTEN_RECOVERY)
 
 /* Those that get by the fast path even what is sent through core. */
-#define LISTEN_FAST LISTEN_NATIVE
+#define LISTEN_FAST (LISTEN_NATIVE | LISTEN_RECOVERY)
 
 extern void listens_stage_listen(const ChannelKey *key, int kind, const char *group);
 extern void listens_stage_unlisten(const ChannelKey *key, int kinds);

@@ -5,10 +5,6 @@
 #include "postgres.h"
 
 #include "access/parallel.h"
-#include "funcapi.h"
-#include "tcop/tcopprot.h"
-#include "utils/builtins.h"
-#include "utils/tuplestore.h"
 
 #include "arguments.h"
 #include "fastnotify.h"
@@ -32,17 +28,6 @@ key_argument(FunctionCallInfo fcinfo, bool is_prefix)
 	channel_key_init(&key, MyDatabaseId,
 					 name_span(fcinfo->args[0], is_prefix ? "prefix" : "channel name"), is_prefix);
 	return key;
-}
-
-static void
-require_client(const char *function)
-{
-	require_listening_allowed(function);
-	PreventCommandDuringRecovery(function);
-	if (MyBackendType != B_BACKEND || whereToSendOutput != DestRemote)
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("cannot execute %s within a background process", function),
-						errhint("A subscription needs no client; see fastnotify_subscribe().")));
 }
 
 Datum
@@ -107,21 +92,8 @@ fastnotify_unlisten_all(PG_FUNCTION_ARGS)
 Datum
 fastnotify_listening_channels(PG_FUNCTION_ARGS)
 {
-	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
-	List *names;
-	ListCell *cell;
-
 	require_preload();
-	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
-	names = groups_channels(listens_channels(LISTEN_NATIVE));
-	foreach(cell, names)
-	{
-		Datum name = CStringGetTextDatum(lfirst(cell));
-		bool isnull = false;
-
-		tuplestore_putvalues(result->setResult, result->setDesc, &name, &isnull);
-	}
-	return (Datum) 0;
+	return return_names(fcinfo, groups_channels(listens_channels(LISTEN_NATIVE)));
 }
 
 Datum

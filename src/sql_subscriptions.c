@@ -104,7 +104,6 @@ fastnotify_subscribe(PG_FUNCTION_ARGS)
 	List *channels;
 
 	require_listening_allowed("fastnotify_subscribe()");
-	PreventCommandDuringRecovery("fastnotify_subscribe()");
 	name = name_string(fcinfo->args[0], "subscription name");
 	channels = channel_list(fcinfo->args[1]);
 	require_argument(fcinfo->args[2], "resume");

@@ -23,6 +23,7 @@
 #include "admission.h"
 #include "arguments.h"
 #include "fastnotify.h"
+#include "listens.h"
 #include "outbox.h"
 #include "stand_ins.h"
 
@@ -199,6 +200,8 @@ Datum
 fastnotify_pg_listening_channels(PG_FUNCTION_ARGS)
 {
 	require_preload();
+	if (listens_exist(LISTEN_RECOVERY))
+		return return_names(fcinfo, listens_channels(LISTEN_CORE | LISTEN_RECOVERY));
 	return pg_listening_channels(fcinfo);
 }
 

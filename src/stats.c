@@ -7,8 +7,10 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
 #include "mb/pg_wchar.h"
 #include "utils/builtins.h"
+#include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
 
 #include "admission.h"
@@ -17,7 +19,9 @@
 #include "latch_wakeup.h"
 #include "listener_info.h"
 #include "queue.h"
+#include "replay_watch.h"
 #include "shmem_dir.h"
+#include "standby.h"
 #include "subscription.h"
 #include "view_rows.h"
 #include "worker_group.h"
@@ -28,6 +32,7 @@ PG_FUNCTION_INFO_V1(fastnotify_stat_listeners);
 PG_FUNCTION_INFO_V1(fastnotify_stat_subscriptions);
 PG_FUNCTION_INFO_V1(fastnotify_stat_groups);
 PG_FUNCTION_INFO_V1(fastnotify_stat_channels);
+PG_FUNCTION_INFO_V1(fastnotify_stat_standby);
 PG_FUNCTION_INFO_V1(fastnotify_stats_reset);
 
 Datum
@@ -279,6 +284,45 @@ fastnotify_stat_channels(PG_FUNCTION_ARGS)
 		columns_channel(&view, channel, backend_pids);
 		view_end_row(&view);
 	}
+	return view_end(&view);
+}
+
+static const char *
+reader_state_name(const ReaderStatus *status)
+{
+	if (status->pid == 0)
+		return "stopped";
+	return status->progress.list_state == LIST_DECLARED ? "reading" : "waiting for the primary";
+}
+
+Datum
+fastnotify_stat_standby(PG_FUNCTION_ARGS)
+{
+	View view;
+	char list[CHANNEL_LIST_SIZE];
+	ReaderStatus status;
+	XLogRecPtr position;
+	XLogRecPtr replayed;
+	bool started;
+
+	view_begin(&view, fcinfo);
+	started = standby_is_fed();
+	if (!started && !RecoveryInProgress())
+		return view_end(&view);
+	status = standby_status(list);
+	position = status.progress.position;
+	replayed = replay_position(NULL);
+
+	column_if(&view, status.pid != 0, Int32GetDatum(status.pid));
+	column_text(&view, reader_state_name(&status));
+	column_text(&view, status.progress.list_state == LIST_GUESSED ? NULL : readable(list));
+	column_if(&view, started, LSNGetDatum(position));
+	column(&view, LSNGetDatum(replayed));
+	column_if(&view, started, Int64GetDatum(replayed - position));
+	column_interval(&view, started,
+					replayed > position ? GetCurrentTimestamp() - status.progress.caught_up : 0);
+	column(&view, Int64GetDatum(status.progress.transactions));
+	view_end_row(&view);
 	return view_end(&view);
 }
 

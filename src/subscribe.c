@@ -16,6 +16,7 @@
 #include "queue.h"
 #include "staged.h"
 #include "stand_ins.h"
+#include "standby.h"
 #include "subscribe.h"
 
 /* Tells our advisory locks from those of SQL, which have 1 or 2 here. */
@@ -184,6 +185,8 @@ subscribe(const char *name, List *channels, bool resume)
 			channel_key_init(&change->keys[change->nkeys++], MyDatabaseId,
 							 cstring_span(lfirst(cell)), false);
 	}
+	for (int i = 0; i < change->nkeys; i++)
+		standby_check_listen(&change->keys[i]);
 	return (Cursor){change->ref.token, acknowledged_position(&change->ref)};
 }
 
@@ -262,6 +265,7 @@ subscribes_prepare(void)
 
 	inflight_next_epoch();
 	test_step("listen-registered");
+	standby_confirm_listens(interests);
 	inflight_await(interests);
 	test_step("listen-waited");
 }

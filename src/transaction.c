@@ -20,7 +20,9 @@
 #include "outbox.h"
 #include "publish.h"
 #include "queue.h"
+#include "replicate.h"
 #include "staged.h"
+#include "standby.h"
 #include "subscribe.h"
 #include "transaction.h"
 
@@ -33,11 +35,16 @@ before_commit(void)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 	Mailing mailing;
+	bool sends = outbox_get(&mailing);
 
 	listens_prepare();
 	subscribes_prepare();
-	if (outbox_get(&mailing))
+	if (sends)
+	{
+		standby_await_handover();
 		publish_prepare(&mailing);
+	}
+	replicate_prepare(sends ? &mailing : NULL);
 	client_before_commit();
 	MemoryContextSwitchTo(caller);
 }
@@ -71,6 +78,7 @@ before_locks_are_released(bool is_commit)
 	reading_release();
 	subscribes_finish(committed);
 	drops_finish(committed);
+	replicate_finish();
 }
 
 static void

@@ -75,7 +75,7 @@ subtest 'recovery' => sub {
 	my $reader = connect_to($standby);
 	is($reader->sqlstate(notify('a')), '25006', 'sending is refused');
 	is($reader->sqlstate("SELECT fastnotify_listen('a')"),
-		'25006', 'so is listening to a channel that is not replicated');
+		'55000', 'so is listening to a channel that is not replicated');
 
 	$standby->promote;
 	$reader->query("SELECT fastnotify_listen('a');" . notify('a'));

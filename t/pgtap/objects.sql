@@ -1,7 +1,7 @@
 -- The extension's objects, with their signatures and properties.
 BEGIN;
 CREATE EXTENSION fastnotify;
-SELECT plan(17);
+SELECT plan(18);
 
 CREATE TEMP VIEW members AS
 SELECT classid, objid
@@ -69,7 +69,8 @@ SELECT is_empty($$ SELECT proname FROM functions WHERE prosecdef OR proleakproof
 
 SELECT views_are('public', ARRAY[
     'pg_stat_fastnotify', 'pg_stat_fastnotify_listeners', 'pg_stat_fastnotify_channels',
-    'pg_stat_fastnotify_subscriptions', 'pg_stat_fastnotify_groups', 'pg_stat_fastnotify_latency']);
+    'pg_stat_fastnotify_subscriptions', 'pg_stat_fastnotify_groups', 'pg_stat_fastnotify_latency',
+    'pg_stat_fastnotify_standby']);
 
 SELECT columns_are('public', 'pg_stat_fastnotify', ARRAY[
     'sent', 'sent_through_core', 'delivered', 'unheard', 'wakeups', 'wakeups_saved',
@@ -94,6 +95,10 @@ SELECT columns_are('public', 'pg_stat_fastnotify_groups', ARRAY[
     'idle_members', 'pending', 'pending_bytes', 'lag', 'blocked_by', 'delivered', 'last_delivery']);
 
 SELECT columns_are('public', 'pg_stat_fastnotify_latency', ARRAY['upper_bound', 'deliveries']);
+
+SELECT columns_are('public', 'pg_stat_fastnotify_standby', ARRAY[
+    'pid', 'state', 'replicate_channels', 'read_lsn', 'replay_lsn', 'lag_bytes', 'lag',
+    'transactions']);
 
 SELECT * FROM finish();
 ROLLBACK;

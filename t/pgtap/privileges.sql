@@ -28,7 +28,7 @@ SELECT set_eq($$ EXECUTE denied_functions('regress_plain') $$,
 SELECT set_eq($$ EXECUTE denied_functions('regress_monitor') $$,
     ARRAY['fastnotify_listen_prefix', 'fastnotify_stats_reset'],
     'reading statistics adds nothing to that');
-SELECT results_eq($$ EXECUTE views_with('SELECT') $$, ARRAY[6], 'anyone may read the views');
+SELECT results_eq($$ EXECUTE views_with('SELECT') $$, ARRAY[7], 'anyone may read the views');
 SELECT results_eq($$ EXECUTE views_with('INSERT, UPDATE, DELETE, TRIGGER') $$, ARRAY[0],
     'and do nothing else to them');
 
@@ -37,7 +37,7 @@ SELECT lives_ok($$ SELECT fastnotify_listen('a'), fastnotify_notify('a'), fastno
     fastnotify_unlisten_all(), fastnotify_listening_channels() $$, 'a plain role listens and sends');
 SELECT lives_ok($$ SELECT * FROM pg_stat_fastnotify, pg_stat_fastnotify_listeners,
     pg_stat_fastnotify_channels, pg_stat_fastnotify_subscriptions, pg_stat_fastnotify_groups,
-    pg_stat_fastnotify_latency $$, 'and reads the views');
+    pg_stat_fastnotify_latency, pg_stat_fastnotify_standby $$, 'and reads the views');
 SELECT throws_ok($$ SELECT fastnotify_listen_prefix('a') $$, '42501', NULL,
     'but does not listen to a prefix');
 SELECT throws_ok('SELECT fastnotify_stats_reset()', '42501', NULL, 'nor reset statistics');

@@ -1,0 +1,21 @@
+/*
+ * standby_feed.h
+ *	  Gives a standby's listeners what is meant for them, or ends them.
+ */
+#ifndef FASTNOTIFY_STANDBY_FEED_H
+#define FASTNOTIFY_STANDBY_FEED_H
+
+#include "evict.h"
+#include "standby_pending.h"
+
+/*
+ * feed_prepare() does all that can be interrupted, and nothing that must not be
+ * done twice.  The caller holds interrupts from feed_finish() until it has
+ * recorded its progress.
+ */
+extern void feed_prepare(const Pending *pending);
+extern void feed_finish(const Pending *pending);
+
+extern void evict_uncovered(const char *list, Oid dbid, EvictReason reason);
+
+#endif

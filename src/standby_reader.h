@@ -1,0 +1,11 @@
+/*
+ * standby_reader.h
+ *	  Follows replay on a standby, and acts on what the primary has written.
+ */
+#ifndef FASTNOTIFY_STANDBY_READER_H
+#define FASTNOTIFY_STANDBY_READER_H
+
+extern bool reader_start(void);
+extern bool reader_run(void);
+
+#endif
