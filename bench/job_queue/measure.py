@@ -7,22 +7,22 @@ The worker polls once an hour, so only a notification can wake it.
 import argparse
 import asyncio
 import contextlib
+import logging
 import statistics
 import time
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Iterable
 from dataclasses import dataclass
 
 import procrastinate
 import psycopg
+from procrastinate.jobs import Job
+from procrastinate.manager import JobManager
 from procrastinate.tasks import Task
 
 HOUR = 3600
 PATIENCE = 60
 
-# A worker looks for another job when it has finished one.  This lets it fall asleep.
-PAUSE = 0.01
-
-Job = Task[[], Awaitable[None], []]
+NoteStart = Task[[], Awaitable[None], []]
 
 
 @dataclass
@@ -31,6 +31,26 @@ class Result:
 
     jobs_per_second: float
     latencies: list[float]
+
+
+class WatchedManager(JobManager):
+    """Tells when the worker has found no job, and so goes to sleep.
+
+    A job that came sooner could be found without a notification.  It could also be
+    left for the next poll, since the worker ignores what it hears during a search.
+    """
+
+    def __init__(self, app: procrastinate.App) -> None:
+        """Use the application's connections."""
+        super().__init__(app.connector)
+        self.asleep = asyncio.Event()
+
+    async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
+        """Look for a job as usual."""
+        job = await super().fetch_job(queues, worker_id)
+        if job is None:
+            self.asleep.set()
+        return job
 
 
 def make_app(setting: str, connections: int) -> procrastinate.App:
@@ -50,7 +70,7 @@ async def wait_for_listeners(count: int) -> None:
         query = "SELECT count(*) FROM pg_stat_fastnotify_listeners"
         async with asyncio.timeout(PATIENCE):
             while connection.execute(query).fetchone() != (count,):
-                await asyncio.sleep(PAUSE)
+                await asyncio.sleep(0.01)
 
 
 @contextlib.asynccontextmanager
@@ -74,20 +94,23 @@ async def running_worker(app: procrastinate.App, queue: str) -> AsyncIterator[No
             await worker
 
 
-async def pick_up_latencies(job: Job, starts: asyncio.Queue[float], count: int) -> list[float]:
+async def pick_up_latencies(
+    task: NoteStart, starts: asyncio.Queue[float], asleep: asyncio.Event, count: int
+) -> list[float]:
     """Return the seconds from enqueuing a job to its start, for one job at a time."""
     latencies = []
     for _ in range(count):
-        await asyncio.sleep(PAUSE)
+        await asyncio.wait_for(asleep.wait(), PATIENCE)
+        asleep.clear()
         enqueued = time.perf_counter()
-        await job.defer_async()
+        await task.defer_async()
         latencies.append(await asyncio.wait_for(starts.get(), PATIENCE) - enqueued)
     return latencies
 
 
-async def enqueue_rate(job: Job, producers: int, seconds: float) -> float:
+async def enqueue_rate(task: NoteStart, producers: int, seconds: float) -> float:
     """Return how many jobs a second get into a queue that no worker serves."""
-    deferrer = job.configure(queue="unserved")
+    deferrer = task.configure(queue="unserved")
     start = time.perf_counter()
 
     async def produce() -> int:
@@ -107,15 +130,16 @@ async def run(setting: str, options: argparse.Namespace) -> Result:
         connection.execute("TRUNCATE procrastinate_jobs CASCADE")
 
     app = make_app(setting, options.producers)
+    app.job_manager = manager = WatchedManager(app)
     starts: asyncio.Queue[float] = asyncio.Queue()
 
     async def note_start() -> None:
         starts.put_nowait(time.perf_counter())
 
-    job: Job = app.task(name="note_start", queue="served")(note_start)
+    task: NoteStart = app.task(name="note_start", queue="served")(note_start)
     async with app.open_async(), running_worker(app, "served"):
-        latencies = await pick_up_latencies(job, starts, options.jobs)
-        return Result(await enqueue_rate(job, options.producers, options.seconds), latencies)
+        latencies = await pick_up_latencies(task, starts, manager.asleep, options.jobs)
+        return Result(await enqueue_rate(task, options.producers, options.seconds), latencies)
 
 
 def report(setting: str, results: list[Result]) -> None:
@@ -133,11 +157,14 @@ async def main() -> None:
     """Take turns between the settings, and print the table."""
     parser = argparse.ArgumentParser(prog="bench/jobqueue PG", description=__doc__)
     parser.add_argument("--rounds", type=int, default=6, help="runs with each setting")
-    parser.add_argument("--jobs", type=int, default=60, help="pick-ups timed in a run")
+    parser.add_argument("--jobs", type=int, default=100, help="pick-ups timed in a run")
     parser.add_argument("--seconds", type=float, default=2, help="of enqueuing in a run")
     parser.add_argument("--producers", type=int, default=16, help="connections that enqueue")
     parser.add_argument("--settings", nargs="+", choices=["off", "on"], default=["off", "on"])
     options = parser.parse_args()
+
+    # It warns that other processes could not import these tasks.
+    logging.getLogger("procrastinate.blueprints").setLevel(logging.ERROR)
 
     async with make_app("off", 1).open_async() as app:
         await app.schema_manager.apply_schema_async()
