@@ -157,7 +157,7 @@ async def main() -> None:
     """Take turns between the settings, and print the table."""
     parser = argparse.ArgumentParser(prog="bench/jobqueue PG", description=__doc__)
     parser.add_argument("--rounds", type=int, default=6, help="runs with each setting")
-    parser.add_argument("--jobs", type=int, default=100, help="pick-ups timed in a run")
+    parser.add_argument("--jobs", type=int, default=50, help="pick-ups timed in a run")
     parser.add_argument("--seconds", type=float, default=2, help="of enqueuing in a run")
     parser.add_argument("--producers", type=int, default=16, help="connections that enqueue")
     parser.add_argument("--settings", nargs="+", choices=["off", "on"], default=["off", "on"])
