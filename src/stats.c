@@ -4,6 +4,9 @@
  *
  * Each copies what it needs under one short lock at a time.  A row is therefore
  * consistent in itself, but two rows can be from different moments.
+ *
+ * No timer ends abandoned subscriptions, so a view that shows or counts them does
+ * that first.
  */
 #include "postgres.h"
 
@@ -43,6 +46,7 @@ fastnotify_stat_server(PG_FUNCTION_ARGS)
 	TimestampTz reset_time;
 
 	view_begin(&view, fcinfo);
+	subscriptions_expire_abandoned();
 	reset_time = counters_read(counts);
 	for (int i = 0; i < COUNTER_LATENCY; i++)
 		column(&view, Int64GetDatum(counts[i]));
@@ -219,6 +223,19 @@ fastnotify_stat_groups(PG_FUNCTION_ARGS)
 	return view_end(&view);
 }
 
+static List *
+sort_unique(List *integers)
+{
+	List *unique = NIL;
+	ListCell *cell;
+
+	list_sort(integers, list_int_cmp);
+	foreach(cell, integers)
+		if (unique == NIL || llast_int(unique) != lfirst_int(cell))
+			unique = lappend_int(unique, lfirst_int(cell));
+	return unique;
+}
+
 /* Only the listeners that the caller may see are counted. */
 static void
 columns_channel(View *view, const ChannelInfo *channel, const int32 *backend_pids)
@@ -240,12 +257,12 @@ columns_channel(View *view, const ChannelInfo *channel, const int32 *backend_pid
 			pids = lappend_int(pids, backend_pids[inbox]);
 		else if (inbox_kind(inbox) == INBOX_GROUP &&
 				 group_info(inbox, inbox_status(inbox).since, &group))
-			pids = list_concat_unique_int(pids, group.pids);
+			pids = list_concat(pids, group.pids);
 	}
 	if (!visible)
 		return;
 
-	list_sort(pids, list_int_cmp);
+	pids = sort_unique(pids);
 	column_text(view, readable(channel->key.name));
 	column(view, BoolGetDatum(channel->key.is_prefix));
 	column(view, Int32GetDatum(list_length(pids)));
@@ -266,6 +283,7 @@ fastnotify_stat_channels(PG_FUNCTION_ARGS)
 	ListCell *cell;
 
 	require_preload();
+	subscriptions_expire_abandoned();
 	channels = registry_channels();
 	backend_pids = palloc(MaxBackends * sizeof(int32));
 	for (int backend = 0; backend < MaxBackends; backend++)
