@@ -77,7 +77,7 @@ typedef struct Consumed
 	uint64 since;
 	uint64 position;		 /* after the last message */
 	uint64 discarded;		 /* how many were not delivered */
-	TimestampTz last_commit; /* of the last message, or zero if it is not known */
+	TimestampTz last_commit; /* of the last message or the next; zero if not known */
 } Consumed;
 
 typedef enum PeekResult

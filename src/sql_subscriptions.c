@@ -37,6 +37,7 @@ typedef struct Fetch
 	Cursor cursor;
 	uint64 rows_left;
 	uint64 bytes;
+	TimestampTz first_commit; /* zero until there is a row */
 } Fetch;
 
 static text *
@@ -191,6 +192,8 @@ put_rows(Fetch *fetch)
 			CHECK_FOR_INTERRUPTS();
 			if (fetch->bytes >= MAX_FETCH_SIZE || !snapshot_sees(reader.frame.stamp.xid, next_xid))
 				return false;
+			if (fetch->first_commit == 0)
+				fetch->first_commit = reader.frame.stamp.time;
 			fetch->cursor.position++;
 			fetch->rows_left--;
 			fetch->bytes += message_bytes(message);
@@ -222,7 +225,7 @@ fastnotify_fetch(PG_FUNCTION_ARGS)
 		reading_release();
 	}
 	if (ref.committed)
-		acknowledge(&ref, after.position);
+		acknowledge(&ref, after.position, fetch.first_commit);
 	return (Datum) 0;
 }
 

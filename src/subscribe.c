@@ -104,13 +104,14 @@ subscription_for_reading(const char *name, uint64 token, SubscriptionRef *ref)
 	subscription_touch(ref->inbox);
 }
 
+/* The commit time of the message at that position, if it is known, keeps the lag exact. */
 void
-acknowledge(const SubscriptionRef *ref, uint64 position)
+acknowledge(const SubscriptionRef *ref, uint64 position, TimestampTz next_commit)
 {
 	Acknowledgement *acknowledgement = staged_add(&acknowledgements, sizeof(Acknowledgement));
 
 	acknowledgement->inbox = ref->inbox;
-	acknowledgement->consumed = (Consumed){ref->since, position};
+	acknowledgement->consumed = (Consumed){ref->since, position, .last_commit = next_commit};
 }
 
 /* As it will be if this transaction commits. */

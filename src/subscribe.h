@@ -19,7 +19,7 @@ typedef struct Cursor
 extern Cursor subscribe(const char *name, List *channels, bool resume);
 extern bool unsubscribe(const char *name);
 extern void subscription_for_reading(const char *name, uint64 token, SubscriptionRef *ref);
-extern void acknowledge(const SubscriptionRef *ref, uint64 position);
+extern void acknowledge(const SubscriptionRef *ref, uint64 position, TimestampTz next_commit);
 extern void report_gap(const char *name);
 
 extern bool subscribes_are_staged(void);
