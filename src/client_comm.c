@@ -34,6 +34,7 @@
 
 /* The messages that we watch for in the server's output. */
 #define MSG_BIND_COMPLETE '2'
+#define MSG_CLOSE_COMPLETE '3'
 #define MSG_COMMAND_COMPLETE 'C'
 #define MSG_NOTIFICATION 'A'
 #define MSG_READY_FOR_QUERY 'Z'
@@ -137,6 +138,17 @@ before_ready_for_query(bool in_block)
 	wait_at_flush = use_own_wait;
 }
 
+/*
+ * Drivers put a Close ahead of a Parse, which can wait for a lock before any hook
+ * runs.  If no more input follows, the signal makes this member idle again.
+ */
+static void
+after_close(void)
+{
+	groups_set_idle(false);
+	rely_on_signal();
+}
+
 static int
 wrapped_putmessage(char type, const char *data, size_t length)
 {
@@ -151,6 +163,8 @@ wrapped_putmessage(char type, const char *data, size_t length)
 			before_ready_for_query(data[0] != 'I');
 		else if (type == MSG_BIND_COMPLETE)
 			has_bound = true;
+		else if (type == MSG_CLOSE_COMPLETE && !IsTransactionOrTransactionBlock())
+			after_close();
 		else if (type == MSG_COMMAND_COMPLETE && has_bound && !IsTransactionOrTransactionBlock())
 			rely_on_signal();
 	}

@@ -149,20 +149,26 @@ client_wait(void)
 	return next;
 }
 
+/* A socket whose client has hung up takes a write too, so that ends the session here. */
 static bool
 wait_until_writable(long timeout)
 {
+	uint32 wanted = WL_SOCKET_WRITEABLE | (WaitEventSetCanReportClosed() ? WL_SOCKET_CLOSED : 0);
 	uint32 events;
 	bool latch_was_set = false;
 
-	while ((events = wait_for_socket(WL_SOCKET_WRITEABLE, timeout, WAIT_EVENT_CLIENT_WRITE)) ==
-		   WL_LATCH_SET)
+	while ((events = wait_for_socket(wanted, timeout, WAIT_EVENT_CLIENT_WRITE)) == WL_LATCH_SET)
 	{
 		ProcessClientWriteInterrupt(true);
 		latch_was_set = true;
 	}
 	if (latch_was_set)
 		SetLatch(MyLatch);
+	if (events & WL_SOCKET_CLOSED)
+	{
+		InterruptPending = ClientConnectionLost = true;
+		CHECK_FOR_INTERRUPTS();
+	}
 	return events != 0;
 }
 
