@@ -1,0 +1,63 @@
+# For prometheus-sql-exporter; see docs/monitoring.md.
+jobs:
+  - name: fastnotify
+    interval: 15s
+    connections:
+      # One for each server: a member of pg_monitor, in a database with the extension.
+      - postgres://prometheus@127.0.0.1:5432/postgres?sslmode=disable
+    queries:
+      - name: fastnotify
+        help: The columns of pg_stat_fastnotify
+        values:
+          - sent
+          - sent_through_core
+          - delivered
+          - unheard
+          - wakeups
+          - wakeups_saved
+          - wakeups_by_signal
+          - queue_full_refusals
+          - queue_full_disconnects
+          - subscriptions_expired
+          - memory_bytes
+          - memory_limit
+          - disk_bytes
+          - queue_limit
+          - queue_usage
+          - core_queue_usage
+          - registry_bytes
+          - registry_limit
+        query: SELECT * FROM pg_stat_fastnotify
+
+      # The labels come from pg_database, so that a series goes to zero when its
+      # last reader leaves.
+      - name: fastnotify_backlog
+        help: What listeners, subscriptions and worker groups have not been delivered
+        labels: [kind, datname]
+        values: [readers, pending, pending_bytes, lag_seconds]
+        query: |
+          SELECT kind, datname::text, count(datid) AS readers,
+                 coalesce(sum(pending), 0)::float8 AS pending,
+                 coalesce(sum(pending_bytes), 0)::float8 AS pending_bytes,
+                 coalesce(extract(epoch FROM max(lag)), 0)::float8 AS lag_seconds
+          FROM pg_database
+          CROSS JOIN unnest(ARRAY['listener', 'subscription', 'group']) AS kind
+          LEFT JOIN (SELECT 'listener' AS kind, datid, datname, pending, pending_bytes, lag
+                     FROM pg_stat_fastnotify_listeners
+                     UNION ALL
+                     SELECT 'subscription', datid, datname, pending, pending_bytes, lag
+                     FROM pg_stat_fastnotify_subscriptions
+                     UNION ALL
+                     SELECT 'group', datid, datname, pending, pending_bytes, lag
+                     FROM pg_stat_fastnotify_groups) AS readers USING (kind, datname)
+          WHERE NOT datistemplate
+          GROUP BY kind, datname
+
+      - name: fastnotify_latency
+        help: Deliveries within so many seconds of their commit
+        labels: [le]
+        values: [deliveries]
+        query: |
+          SELECT coalesce(extract(epoch FROM upper_bound)::text, '+Inf') AS le,
+                 (sum(deliveries) OVER (ORDER BY upper_bound))::float8 AS deliveries
+          FROM pg_stat_fastnotify_latency

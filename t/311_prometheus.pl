@@ -1,0 +1,140 @@
+# The files in monitoring/, with the real exporter and promtool.  The alert rules are
+# evaluated on what the exporter reports for a healthy server and for one in trouble.
+
+use v5.36;
+use HTTP::Tiny;
+use IPC::Run;
+use JSON::PP;
+use PostgreSQL::Test::Cluster;
+use PostgreSQL::Test::Utils;
+use Test::More;
+use Fastnotify::Subscriptions;
+use Fastnotify::Test;
+use Fastnotify::Workers;
+
+local $ENV{PATH} = "$ENV{FASTNOTIFY_TOOLS}/prometheus/usr/bin:$ENV{PATH}";
+my $directory = PostgreSQL::Test::Utils::tempdir();
+my $node = new_node('main', tcp => 1, conf => <<~'CONF');
+	fastnotify.max_queue_size = 4MB
+	fastnotify.max_registry_memory = 256kB
+	CONF
+my $admin = connect_to($node);
+$admin->query('CREATE ROLE prometheus LOGIN IN ROLE pg_monitor');
+
+my $config = slurp_file('monitoring/sql_exporter.yml');
+$config =~ s/127\.0\.0\.1:5432/127.0.0.1:${\ $node->port}/ or die 'no connection to replace';
+$config =~ s/interval: \w+/interval: 100ms/;
+append_to_file("$directory/exporter.yml", $config);
+
+my $address = '127.0.0.1:' . PostgreSQL::Test::Cluster::get_free_port();
+my $exporter = IPC::Run::start(
+	[
+		'prometheus-sql-exporter', '-config.file',
+		"$directory/exporter.yml", '-web.listen-address',
+		$address
+	],
+	'>&',
+	$node->logfile . '.exporter');
+END { local $?; $exporter->kill_kill if $exporter; }
+
+# Returns a hash from series to value.
+sub scrape ()
+{
+	my $response =
+	  HTTP::Tiny->new(http_proxy => undef, proxy => undef)->get("http://$address/metrics");
+	return { $response->{content} =~ /^(sql_fastnotify\S*\}) (\S+)$/mg };
+}
+
+sub value ($scrape, $metric, %labels)
+{
+	my @series = grep { /^sql_$metric\{/ } keys %$scrape;
+	for my $label (keys %labels)
+	{
+		@series = grep { /[{,]$label="\Q$labels{$label}\E"/ } @series;
+	}
+	return @series == 1 ? 0 + $scrape->{ $series[0] } : -1;
+}
+
+sub scrape_when ($expected, @series)
+{
+	return wait_until("@series is $expected",
+		sub { my $scrape = scrape(); value($scrape, @series) == $expected && $scrape });
+}
+
+# Tests which alerts fire some minutes after one scrape has given way to another.
+sub alerts_are ($first, $then, $minutes, $expected, $name)
+{
+	my @series =
+	  map { { series => $_, values => sprintf '%.9fx1 %.9fx6', $first->{$_}, $then->{$_} } }
+	  keys %$then;
+	my $test = {
+		interval => '1m',
+		input_series => \@series,
+		promql_expr_test => [
+			{
+				expr => 'group by (alertname) (ALERTS{alertstate="firing"})',
+				eval_time => (2 + $minutes) . 'm',
+				exp_samples =>
+				  [ map { { labels => qq({alertname="Fastnotify$_"}), value => 1 } } @$expected ]
+			}
+		]
+	};
+	my $file = "$directory/$name.yml";
+	append_to_file($file, encode_json({ rule_files => ['alerts.yml'], tests => [$test] }));
+	return command_ok([ qw(promtool test rules), $file ], $name);
+}
+
+append_to_file("$directory/alerts.yml", slurp_file('monitoring/alerts.yml'));
+command_ok([qw(promtool check rules --lint-fatal monitoring/alerts.yml)], 'the rules are valid');
+
+my $listener = listener_on($node, 'secret');
+send_each($admin, 'secret', 1 .. 3);
+$listener->wait_notifications(3);
+scrape_when(3, 'fastnotify_latency', le => '+Inf');
+my $healthy = scrape_when(3, 'fastnotify', col => 'delivered');
+is(value($healthy, 'fastnotify', col => 'queue_limit'), 4 << 20, 'the server\'s row');
+is(value($healthy, 'fastnotify_latency', le => '1073.741824'), 3, 'buckets are cumulative');
+alerts_are($healthy, $healthy, 5, [], 'a healthy server raises no alert');
+
+my ($worker) = workers_on($node, 'secret', 1);
+subscribe($admin, 'secret', 'secret');
+$listener->query("SELECT fastnotify_listen('c' || n) FROM generate_series(1, 700) n");
+$listener->query("SELECT fastnotify_listen('flood')");
+$_->query('BEGIN') for $listener, $worker;
+send_each($admin, 'secret', 1 .. 2);
+my $behind;
+for my $kind (qw(listener subscription group))
+{
+	$behind = scrape_when(2, 'fastnotify_backlog', kind => $kind, col => 'pending');
+	is(value($behind, 'fastnotify_backlog', kind => $kind, col => 'pending_bytes'), 14, "a $kind");
+	cmp_ok(value($behind, 'fastnotify_backlog', kind => $kind, col => 'lag_seconds'),
+		'>', 0, 'lags');
+}
+is(value($behind, 'fastnotify_backlog', kind => 'listener', col => 'readers'), 2, 'readers');
+unlike(join(' ', keys %$behind), qr/secret/, 'no label has a name');
+
+my $flood = "SELECT fastnotify_notify('flood', repeat('x', 100000))";
+wait_until('the queue is full', sub { $admin->error($flood) });
+my $full = scrape_when(1, 'fastnotify', col => 'queue_full_refusals');
+alerts_are($healthy, $full, 1, [qw(QueueNearlyFull SendersRefused)], 'a refusal');
+alerts_are(
+	$healthy, $full, 5,
+	[qw(QueueFilling QueueNearlyFull RegistryFilling)],
+	'a queue that stays full');
+
+# A minute's lag and gigabytes in the queue of core would take too long to bring about.
+my %worse = %$healthy;
+$worse{$_} = 61 for grep { /lag_seconds.*"listener"/ } keys %worse;
+$worse{$_} = 0.3 for grep { /core_queue_usage/ } keys %worse;
+alerts_are($healthy, \%worse, 5, [qw(Lag CoreQueueFilling)], 'a long lag');
+
+set_and_reload('on_queue_full', 'disconnect', $admin);
+$admin->query($flood);
+$worker->disconnect;
+$admin->query("SELECT fastnotify_unsubscribe('secret')");
+scrape_when(0, 'fastnotify_backlog', kind => 'subscription', col => 'lag_seconds');
+scrape_when(0, 'fastnotify', col => 'registry_bytes');
+my $relieved = scrape_when(1, 'fastnotify', col => 'queue_full_disconnects');
+alerts_are($full, $relieved, 1, ['BacklogDiscarded'], 'a disconnection');
+
+done_testing();
