@@ -1,0 +1,11 @@
+# The examples in the manual's pages on features print what they say.
+
+use v5.36;
+use Test::More;
+use Fastnotify::Manual;
+use Fastnotify::Test;
+
+my $node = new_node();
+examples_hold($node, $_) for qw(subscriptions.md worker-groups.md prefixes-and-payloads.md);
+
+done_testing();
