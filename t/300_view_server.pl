@@ -2,6 +2,7 @@
 
 use v5.36;
 use Test::More;
+use Fastnotify::Backlog qw(reconfigure);
 use Fastnotify::Observe;
 use Fastnotify::Subscriptions;
 use Fastnotify::Test;
@@ -116,7 +117,7 @@ subtest 'space' => sub {
 	wait_until('the queue is full', sub { $sender->sqlstate($large) eq '54000' });
 	server_is('a refusal', queue_full_refusals => 1, queue_full_disconnects => 0);
 
-	set_and_reload('on_queue_full', 'disconnect', $admin, $sender);
+	reconfigure($node, 'on_queue_full', 'disconnect');
 	$sender->query($large);
 	server_is(
 		'a disconnection',
@@ -146,7 +147,7 @@ subtest 'latency' => sub {
 	$listener->query('BEGIN');
 	reset_stats();
 	my $start = now_on($admin);
-	send_series($sender, 'a', 1, 7);
+	send_range($sender, 'a', 1, 7);
 	wait_for_query($admin, "SELECT bool_or(lag > '70ms') FROM pg_stat_fastnotify_listeners");
 	is(scalar view_rows($admin, 'latency', 'deliveries > 0'), 0, 'nothing counts while it waits');
 	$listener->query('COMMIT');
@@ -158,9 +159,9 @@ subtest 'latency' => sub {
 
 subtest 'expiry' => sub {
 	subscribe($admin, 'left', 's');
-	set_and_reload('subscription_idle_timeout', '1s', $admin);
+	reconfigure($node, 'subscription_idle_timeout', '1s');
 	server_is('counts with no other activity', subscriptions_expired => 1);
-	set_and_reload('subscription_idle_timeout', '1h', $admin);
+	reconfigure($node, 'subscription_idle_timeout', '1h');
 };
 
 subtest 'reset' => sub {

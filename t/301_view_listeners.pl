@@ -136,7 +136,7 @@ subtest 'behind a commit in doubt' => sub {
 
 subtest 'a client that does not read' => sub {
 	my $listener = listener_on($node, 'a');
-	send_series($sender, 'a', 1, 3000, 999);
+	send_range($sender, 'a', 1, 3000, 999);
 	listener_is(
 		$listener, 'stalls its backend',
 		state => 'processing',
@@ -160,8 +160,8 @@ subtest 'wait events' => sub {
 	return unless $has_names;
 
 	is(
-		$admin->query("SELECT name FROM pg_wait_events WHERE name ~ '^Fastnotify' ORDER BY 1"),
-		"FastnotifyFileRead\nFastnotifyFileWrite\nFastnotifyWait",
+		$admin->query("SELECT name FROM pg_wait_events WHERE name ~ '^FastnotifyFile' ORDER BY 1"),
+		"FastnotifyFileRead\nFastnotifyFileWrite",
 		'the backlog that went to disk has named its waits');
 };
 

@@ -2,6 +2,7 @@
 
 use v5.36;
 use Test::More;
+use Fastnotify::Backlog qw(reconfigure);
 use Fastnotify::Observe;
 use Fastnotify::Subscriptions;
 use Fastnotify::Test;
@@ -40,7 +41,7 @@ subtest 'a channel' => sub {
 		map { $_ => 0 } qw(subscriptions worker_groups sent sent_bytes));
 
 	my $before = now_on($admin);
-	send_series($sender, 'news', 1, 3);
+	send_range($sender, 'news', 1, 3);
 	$sender->query("NOTIFY news, 'core'; NOTIFY other");
 	$sender->query('BEGIN;' . notify('news') . '; ROLLBACK');
 	channel_is('news', 'counts committed sends of any kind', sent => 4, sent_bytes => 3 * 5 + 8);
@@ -75,10 +76,10 @@ subtest 'a channel with each kind of listener' => sub {
 
 	$_->query('UNLISTEN *') for @workers;
 	channel_is('mix', 'a subscription keeps it', listeners => 0, listener_pids => []);
-	set_and_reload('subscription_idle_timeout', '1s', $admin);
+	reconfigure($node, 'subscription_idle_timeout', '1s');
 	ok(wait_for_query($admin, 'SELECT count(*) FROM pg_stat_fastnotify_channels', 0),
 		'until that expires');
-	set_and_reload('subscription_idle_timeout', '1h', $admin);
+	reconfigure($node, 'subscription_idle_timeout', '1h');
 };
 
 subtest 'another database, with another encoding' => sub {

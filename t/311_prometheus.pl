@@ -8,6 +8,7 @@ use JSON::PP;
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
+use Fastnotify::Backlog qw(reconfigure);
 use Fastnotify::Subscriptions;
 use Fastnotify::Test;
 use Fastnotify::Workers;
@@ -128,7 +129,7 @@ $worse{$_} = 61 for grep { /lag_seconds.*"listener"/ } keys %worse;
 $worse{$_} = 0.3 for grep { /core_queue_usage/ } keys %worse;
 alerts_are($healthy, \%worse, 5, [qw(Lag CoreQueueFilling)], 'a long lag');
 
-set_and_reload('on_queue_full', 'disconnect', $admin);
+reconfigure($node, 'on_queue_full', 'disconnect');
 $admin->query($flood);
 $worker->disconnect;
 $admin->query("SELECT fastnotify_unsubscribe('secret')");

@@ -47,7 +47,7 @@ subtest 'rows' => sub {
 	is(scalar fetch($reader, 'rows', $rows[2]{id}, 0), 0, 'a max_count of zero');
 	is(subscribe($reader, 'rows', 'a'), $rows[2]{id}, 'only acknowledges');
 
-	send_series($sender, 'a', 1, 1001);
+	send_range($sender, 'a', 1, 1001);
 	is(scalar fetch($reader, 'rows', $rows[2]{id}), 1000, 'the default is 1000');
 	unsubscribe('rows');
 };
@@ -147,7 +147,7 @@ subtest 'it belongs to no connection' => sub {
 
 subtest 'a backlog on disk' => sub {
 	my %after = map { $_ => subscribe($reader, $_, 'a') } qw(one two);
-	send_series($sender, 'a', 10 * $_ + 1, 10 * $_ + 10, 1000) for 0 .. 299;
+	send_range($sender, 'a', 10 * $_ + 1, 10 * $_ + 10, 1000) for 0 .. 299;
 	is($reader->query('SELECT disk_bytes > 2e6 FROM pg_stat_fastnotify'), 't', 'has spilled');
 
 	my @clients = ($reader, $sender);

@@ -2,6 +2,7 @@
 
 use v5.36;
 use Test::More;
+use Fastnotify::Backlog qw(reconfigure);
 use Fastnotify::Subscriptions;
 use Fastnotify::Test;
 
@@ -79,7 +80,7 @@ subtest 'their number' => sub {
 	like(subscribe($bob, 'bob', 'a'), qr/\w/, 'and leaves others alone');
 	drop_all();
 
-	set_and_reload('max_subscriptions_per_role', 100, $admin, $alice, $bob);
+	reconfigure($node, 'max_subscriptions_per_role', 100);
 	subscribe($alice, "alice $_", 'a') for 1 .. 6;
 	is($refusal->($alice), '54000 max_subscriptions', 'one role gets three quarters of all');
 	subscribe($bob, "bob $_", 'a') for 1 .. 2;
@@ -95,7 +96,7 @@ subtest 'a large backlog' => sub {
 	is($alice->sqlstate(fetch_sql('full', $after)), 'FN001', 'ends it before the queue is full');
 	is(used_space(), 0, 'and is freed');
 
-	set_and_reload('max_subscription_backlog', '64kB', $admin, $alice);
+	reconfigure($node, 'max_subscription_backlog', '64kB');
 	my %after = map { $_ => subscribe($alice, $_, 'a') } qw(abandoned read);
 	my $count = 0;
 	for (1 .. 20)
@@ -113,7 +114,7 @@ subtest 'a large backlog' => sub {
 
 subtest 'idle time' => sub {
 	my %after = map { $_ => subscribe($alice, $_, $_) } qw(waited_on fetched resumed sent_to);
-	set_and_reload('subscription_idle_timeout', '2s', $admin, $alice, $heir);
+	reconfigure($node, 'subscription_idle_timeout', '2s');
 	$heir->start(wait_sql('waited_on', $after{waited_on}));
 	wait_for_event($admin, $heir, 'Extension');
 	send_each($admin, 'sent_to', 'x');

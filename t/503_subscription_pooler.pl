@@ -80,7 +80,7 @@ subtest 'a consumer that keeps dying' => sub {
 
 	until ($admin->query('SELECT count(*) FROM done') >= $total)
 	{
-		send_series($sender, 'a', $sent + 1, $sent += 25) if $sent < $total;
+		send_range($sender, 'a', $sent + 1, $sent += 25) if $sent < $total;
 		my $client = connect_to($pooler);
 		$consume->($client, int rand 20);
 		kill_client($client);

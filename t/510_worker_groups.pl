@@ -45,7 +45,7 @@ subtest 'one job at a time' => sub {
 
 subtest 'a burst' => sub {
 	my @workers = workers_on($node, 'a', 4);
-	send_series($admin, 'a', 1, 1000);
+	send_range($admin, 'a', 1, 1000);
 	my @got = collect_jobs(1000, @workers);
 	is(counts(@got), '250 250 250 250', 'is divided evenly');
 	is(all_jobs(@got), "@{[1 .. 1000]}", 'with each job once');
@@ -110,7 +110,7 @@ subtest 'joining and leaving' => sub {
 subtest 'the backlog' => sub {
 	my ($first) = workers_on($node, 'a', 1);
 	$first->query('BEGIN');
-	send_series($admin, 'a', 10 * $_ + 1, 10 * $_ + 10, 1000) for 0 .. 199;
+	send_range($admin, 'a', 10 * $_ + 1, 10 * $_ + 10, 1000) for 0 .. 199;
 	is($admin->query('SELECT disk_bytes > 1e6 FROM pg_stat_fastnotify'), 't', 'can go to disk');
 	my @late = map { connect_to($node) } 1 .. 2;
 	$_->query("SELECT fastnotify_listen('a', 'crew')") for @late;

@@ -2,6 +2,7 @@
 
 use v5.36;
 use Test::More;
+use Fastnotify::Backlog qw(reconfigure);
 use Fastnotify::Client qw(:messages);
 use Fastnotify::Observe;
 use Fastnotify::Subscriptions;
@@ -66,7 +67,7 @@ subtest 'a member whose client dies during a statement' => sub {
 	$stayer->query('BEGIN');
 	$dead->start('TABLE locked');
 	wait_for_event($admin, $dead, 'Lock');
-	send_series($admin, $channel, 1, 10);
+	send_range($admin, $channel, 1, 10);
 	close $dead->handle;
 	$locker->query('COMMIT');
 	wait_for_exit($dead);
@@ -82,7 +83,7 @@ subtest 'all members are busy' => sub {
 	$workers[1]->query('COMMIT');
 	is(payloads($workers[1]->take_notifications), '1 2 3', 'the first to finish gets the jobs');
 	$workers[0]->query('COMMIT');
-	send_series($admin, $channel, 4, 5);
+	send_range($admin, $channel, 4, 5);
 	is(join(' ', map { scalar @$_ } collect_jobs(2, @workers)), '1 1', 'and then both take part');
 };
 
@@ -96,7 +97,7 @@ for my $what (sort keys %leave)
 {
 	my ($leaver, $stayer) = new_workers(2);
 	freeze($leaver);
-	send_series($admin, $channel, 1, 10);
+	send_range($admin, $channel, 1, 10);
 	my ($first) = collect_jobs(5, $stayer);
 	$leave{$what}->($leaver);
 	kill 'CONT', $leaver->pid;
@@ -124,7 +125,7 @@ subtest 'a frozen member' => sub {
 
 subtest 'a client that does not read' => sub {
 	my ($deaf, $free) = new_workers(2);
-	send_series($admin, $channel, 1, 3000, 1000);
+	send_range($admin, $channel, 1, 3000, 1000);
 	my @got;
 	wait_until(
 		'the group has no backlog',
@@ -154,7 +155,7 @@ subtest 'a group that fills the queue' => sub {
 		qr/^54000 .*group.* PID ($pids) /,
 		'stops its senders');
 
-	set_and_reload('on_queue_full', 'disconnect', $admin);
+	reconfigure($node, 'on_queue_full', 'disconnect');
 	$admin->query($large);
 	is($_->finish->{error}{sqlstate}, '54000', 'or has each member disconnected') for @workers;
 	all_go_to(workers_on($node, $channel, 1), 'and can then be formed again');

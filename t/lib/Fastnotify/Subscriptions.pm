@@ -6,9 +6,7 @@ use v5.36;
 
 use Exporter qw(import);
 
-use Fastnotify::Test;
-
-our @EXPORT = qw(subscribe fetch fetch_sql wait_sql payloads send_each send_series set_and_reload);
+our @EXPORT = qw(subscribe fetch fetch_sql wait_sql payloads send_each send_range);
 
 # Returns the id after which to read.
 sub subscribe ($client, $name, @channels)
@@ -51,19 +49,10 @@ sub send_each ($client, $channel, @payloads)
 }
 
 # Sends these numbers in one transaction, padded with spaces to some width.
-sub send_series ($client, $channel, $first, $last, $width = 0)
+sub send_range ($client, $channel, $first, $last, $width = 0)
 {
 	$client->query("SELECT count(fastnotify_notify('$channel', format('%*s', $width, n)))"
 		  . "FROM generate_series($first, $last) n");
-	return;
-}
-
-# Changes a setting of the extension, and waits until these clients have it.
-sub set_and_reload ($name, $value, @clients)
-{
-	$clients[0]->query("ALTER SYSTEM SET fastnotify.$name = '$value'");
-	$clients[0]->query('SELECT pg_reload_conf()');
-	wait_for_query($_, "SHOW fastnotify.$name", $value) for @clients;
 	return;
 }
 
