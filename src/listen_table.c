@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "utils/memutils.h"
+
 #include "fastnotify.h"
 #include "listen_table.h"
 #include "listens.h"
@@ -52,8 +54,12 @@ listen_table_enter(ListenTable *table, const ChannelKey *key)
 						   .hash = hash_key,
 						   .match = compare_keys};
 
+		if (table->context == NULL)
+			table->context =
+				AllocSetContextCreate(TopMemoryContext, "fastnotify listens", ALLOCSET_SMALL_SIZES);
+		control.hcxt = table->context;
 		table->hash = hash_create("fastnotify listens", 16, &control,
-								  HASH_ELEM | HASH_FUNCTION | HASH_COMPARE);
+								  HASH_ELEM | HASH_FUNCTION | HASH_COMPARE | HASH_CONTEXT);
 	}
 	listen = hash_search(table->hash, key, HASH_ENTER, &found);
 	if (!found)
@@ -77,29 +83,76 @@ listen_table_remove(ListenTable *table, Listen *listen)
 void
 listen_table_clear(ListenTable *table)
 {
-	hash_destroy(table->hash);
+	if (table->context != NULL)
+		MemoryContextDelete(table->context);
 	*table = (ListenTable){0};
 }
 
-static bool
-listen_hears(const Listen *listen, const Message *message, const uint64 *epoch)
+void
+listen_table_add_ended(ListenTable *ended, const Listen *listen, uint64 until)
 {
-	if (listen == NULL || !(listen->kinds & (message->via_core ? LISTEN_FAST : LISTEN_ANY)))
-		return false;
-	return epoch == NULL ||
-		   !counter_precedes(*epoch, message->via_core ? listen->via_core_since : listen->since);
+	Listen *latest = listen_table_enter(ended, &listen->key);
+	Listen *earlier = NULL;
+
+	if (latest->kinds != 0)
+	{
+		earlier = MemoryContextAlloc(ended->context, sizeof(Listen));
+		*earlier = *latest;
+	}
+	*latest = *listen;
+	latest->until = until;
+	latest->earlier = earlier;
 }
 
-/* Is there a listen for this message and, if an epoch is given, was it in force by then? */
-bool
-listen_table_hears(const ListenTable *table, const Message *message, const uint64 *epoch)
+/* Among these listens of one key, the last that had begun by this epoch. */
+static const Listen *
+begun_by(const Listen *listen, const Message *message, uint64 epoch)
+{
+	for (; listen != NULL; listen = listen->earlier)
+	{
+		if ((listen->kinds & (message->via_core ? LISTEN_FAST : LISTEN_ANY)) &&
+			!counter_precedes(epoch, message->via_core ? listen->via_core_since : listen->since))
+			break;
+	}
+	return listen;
+}
+
+/* A listen for this message that was in force at this epoch, or NULL. */
+static const Listen *
+in_force_at(const ListenTable *table, bool has_ended, const Message *message, uint64 epoch)
 {
 	Span name = message_channel(message);
+	bool is_prefix = false;
 
-	if (listen_hears(listen_table_find_name(table, name, false), message, epoch))
-		return true;
-	for (; table->prefixes > 0 && name.length > 0; name.length--)
-		if (listen_hears(listen_table_find_name(table, name, true), message, epoch))
-			return true;
-	return false;
+	do
+	{
+		const Listen *listen =
+			begun_by(listen_table_find_name(table, name, is_prefix), message, epoch);
+
+		if (listen != NULL && (!has_ended || counter_precedes(epoch, listen->until)))
+			return listen;
+		if (is_prefix)
+			name.length--;
+		is_prefix = true;
+	} while (table->prefixes > 0 && name.length > 0);
+	return NULL;
+}
+
+/*
+ * Has some listen covered this message's channel from this epoch until now, with no
+ * break?  If one takes over from another, it begins before the other's "until".
+ */
+bool
+listen_table_hears(const ListenTable *table, const ListenTable *ended, const Message *message,
+				   uint64 epoch)
+{
+	while (in_force_at(table, false, message, epoch) == NULL)
+	{
+		const Listen *listen = in_force_at(ended, true, message, epoch);
+
+		if (listen == NULL)
+			return false;
+		epoch = listen->until;
+	}
+	return true;
 }

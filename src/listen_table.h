@@ -19,11 +19,16 @@ typedef struct Listen
 	uint64 since;		   /* the first epoch to accept */
 	uint64 via_core_since; /* the same, for what is sent through core */
 	Registration *registration;
+
+	/* Only in a table of ended listens. */
+	uint64 until;			/* an epoch taken by the transaction that ended it */
+	struct Listen *earlier; /* the one of this key that ended before */
 } Listen;
 
 /* All zeroes is an empty table. */
 typedef struct ListenTable
 {
+	MemoryContext context;
 	HTAB *hash;
 	int prefixes;
 	bool has_grown;
@@ -34,7 +39,8 @@ extern Listen *listen_table_find_name(const ListenTable *table, Span name, bool 
 extern Listen *listen_table_enter(ListenTable *table, const ChannelKey *key);
 extern void listen_table_remove(ListenTable *table, Listen *listen);
 extern void listen_table_clear(ListenTable *table);
-extern bool listen_table_hears(const ListenTable *table, const Message *message,
-							   const uint64 *epoch);
+extern void listen_table_add_ended(ListenTable *ended, const Listen *listen, uint64 until);
+extern bool listen_table_hears(const ListenTable *table, const ListenTable *ended,
+							   const Message *message, uint64 epoch);
 
 #endif

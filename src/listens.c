@@ -248,9 +248,8 @@ note_endings(void)
 	}
 	for (Listen *listen = touched; listen != NULL && table.prefixes > 0;
 		 listen = listen->next_touched)
-		if ((listen->kinds & ~listen->next_kinds) &&
-			listen_table_find(&ended, &listen->key) == NULL)
-			*listen_table_enter(&ended, &listen->key) = *listen;
+		if (listen->kinds & ~listen->next_kinds)
+			listen_table_add_ended(&ended, listen, inflight_next_epoch());
 }
 
 void
@@ -361,11 +360,9 @@ listens_changed_since(uint64 epoch)
 	return counter_precedes(epoch, last_change);
 }
 
-/* Is the backend listening for this message, and was it at its sender's epoch? */
+/* Has the backend been listening for this message ever since its sender's epoch? */
 bool
 listens_accept(const Message *message, uint64 epoch)
 {
-	return listen_table_hears(&table, message, &epoch) ||
-		   (listen_table_hears(&ended, message, &epoch) &&
-			listen_table_hears(&table, message, NULL));
+	return listen_table_hears(&table, &ended, message, epoch);
 }
