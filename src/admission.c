@@ -74,12 +74,13 @@ survey_inboxes(void)
 	for (int inbox = 0; inbox < inbox_count(); inbox++)
 	{
 		uint64 backlog = pg_atomic_read_u64(&inbox_at(inbox)->backlog);
+		uint64 own = Min(backlog, held_by(inbox));
 
 		survey.backlog += backlog;
-		if (backlog > most)
+		if (own > most)
 		{
 			survey.largest = inbox;
-			most = backlog;
+			most = own;
 		}
 	}
 	return survey;
@@ -170,7 +171,7 @@ find_laggard(const Routing *routing)
 static int
 choose_victim(int laggard, Survey survey)
 {
-	if (survey.backlog < headroom() / 2)
+	if (survey.largest == NOBODY || survey.backlog < headroom() / 2)
 		return NOBODY;
 	if (inbox_kind(survey.largest) == INBOX_SUBSCRIPTION ||
 		fastnotify_settings.on_queue_full == QUEUE_FULL_DISCONNECT)

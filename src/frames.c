@@ -31,12 +31,16 @@ static struct
 	char *data;
 } window;
 
-/* Where this process left off in some files, so that reading on takes linear time. */
+/*
+ * A bookmark is a frame at which a reader has started: its offset, in units of four
+ * bytes, in the upper half, and the index of its first message in the lower.  It lets
+ * reading on take linear time.  Each parcel has one, for a reader that moves between
+ * processes; each process has some for files, whose readers can be far apart.
+ */
 static struct
 {
 	uint64 file;
-	uint64 offset;
-	uint32 index;
+	uint64 place;
 } bookmarks[BOOKMARKS];
 
 uint64
@@ -186,29 +190,47 @@ frames_next_frame(FrameReader *reader)
 	reader->index += frame->count;
 }
 
+static void
+skip_to_bookmark(FrameReader *reader, uint64 place, uint32 first)
+{
+	uint32 index = (uint32) place;
+
+	if (index > reader->index && index <= first)
+	{
+		reader->offset = (place >> 32) * 4;
+		reader->index = index;
+	}
+}
+
 /* Positions the reader at the parcel's message with this index. */
 void
 frames_begin_read(FrameReader *reader, Parcel *parcel, uint32 first)
 {
 	int mark = parcel->file % BOOKMARKS;
+	uint64 offset;
 
 	reader->parcel = parcel;
 	reader->offset = reader->index = 0;
-	if (parcel->on_disk && bookmarks[mark].file == parcel->file && bookmarks[mark].index <= first)
-	{
-		reader->offset = bookmarks[mark].offset;
-		reader->index = bookmarks[mark].index;
-	}
+	skip_to_bookmark(reader, pg_atomic_read_u64(&parcel->bookmark), first);
+	if (parcel->on_disk && bookmarks[mark].file == parcel->file)
+		skip_to_bookmark(reader, bookmarks[mark].place, first);
 
 	do
-		frames_next_frame(reader);
-	while (reader->index <= first);
-
-	if (parcel->on_disk)
 	{
-		bookmarks[mark].file = parcel->file;
-		bookmarks[mark].offset = reader->offset - sizeof(Frame) - reader->frame.size;
-		bookmarks[mark].index = reader->index - reader->frame.count;
+		offset = reader->offset;
+		frames_next_frame(reader);
+	} while (reader->index <= first);
+
+	if (offset > 0 && offset / 4 <= PG_UINT32_MAX)
+	{
+		uint64 place = (offset / 4) << 32 | (reader->index - reader->frame.count);
+
+		pg_atomic_write_u64(&parcel->bookmark, place);
+		if (parcel->on_disk)
+		{
+			bookmarks[mark].file = parcel->file;
+			bookmarks[mark].place = place;
+		}
 	}
 	while (reader->index - reader->remaining < first)
 		frames_next_message(reader);

@@ -17,14 +17,6 @@
 #include "parcel_file.h"
 #include "shmem_area.h"
 
-/*
- * A file is small, and gets merged with its neighbours, until it has this many
- * bytes for each entry.  That bounds the index to about a thousandth of the
- * backlog.  The cap bounds how long a sender spends on one merge.
- */
-#define FILE_SIZE_PER_ENTRY ((uint64) 256 * 1024)
-#define FILE_SIZE_CAP ((uint64) 32 * 1024 * 1024)
-
 /* Even a tiny file costs a block. */
 #define MIN_LOOSE_FILE_SIZE 4096
 
@@ -168,6 +160,8 @@ parcel_create(uint64 size, int nentries, bool spilled)
 	reserved -= parcel->footprint;
 
 	pg_atomic_init_u32(&parcel->references, 1);
+	pg_atomic_init_flag(&parcel->copying);
+	pg_atomic_init_u64(&parcel->bookmark, 0);
 	parcel->pid = MyProcPid;
 	parcel->spilled = spilled;
 	parcel->nentries = nentries;

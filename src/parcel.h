@@ -15,6 +15,14 @@
 #include "port/atomics.h"
 #include "utils/dsa.h"
 
+/*
+ * A file is small, and gets merged with its neighbours, until it has this many
+ * bytes for each entry.  That bounds the index to about a thousandth of the
+ * backlog.  The cap bounds how long a sender spends on one merge.
+ */
+#define FILE_SIZE_PER_ENTRY ((uint64) 256 * 1024)
+#define FILE_SIZE_CAP ((uint64) 32 * 1024 * 1024)
+
 typedef struct CommitStamp
 {
 	TimestampTz time;
@@ -66,6 +74,8 @@ typedef struct Parcel
 	pg_atomic_uint32 references;
 	int32 pid; /* the creator */
 	dsa_pointer self;
+	pg_atomic_uint64 bookmark; /* see frames.c */
+	pg_atomic_flag copying;	   /* see spill.c */
 	bool on_disk;
 	bool spilled;	  /* was made by spill.c */
 	uint64 file;	  /* its number, if on disk */

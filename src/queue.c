@@ -21,6 +21,7 @@
 
 #include "fastnotify.h"
 #include "inflight.h"
+#include "message.h"
 #include "queue.h"
 
 /* A sender may hold them all, and keeps the set in one word. */
@@ -126,6 +127,16 @@ is_opening(const Inbox *inbox, uint64 since)
 	return inbox->status.open && inbox->status.since == since;
 }
 
+/* Others may have the start of a spilled file, so only the entry's own part counts. */
+static uint64
+entry_share(const InboxEntry *entry)
+{
+	uint64 at_most = entry->bytes + entry->count * (sizeof(Frame) + message_size_for(3));
+
+	return entry->parcel->spilled ? Min(entry->parcel->footprint, at_most)
+								  : entry->parcel->footprint;
+}
+
 static void
 mark_committed(Inbox *inbox, InboxEntry *entry)
 {
@@ -141,7 +152,7 @@ inbox_link(Inbox *inbox, dlist_node *before, InboxEntry *entry, EntryState state
 {
 	parcel_retain(entry->parcel, 1);
 	dlist_insert_before(before, &entry->link);
-	single_writer_add(&inbox->held, entry->parcel->footprint);
+	single_writer_add(&inbox->held, entry_share(entry));
 	single_writer_add(&inbox->loose, parcel_loose_size(entry->parcel));
 	entry->state = ENTRY_IN_DOUBT;
 	if (state == ENTRY_COMMITTED)
@@ -159,7 +170,7 @@ inbox_unlink(Inbox *inbox, InboxEntry *entry, dlist_head *garbage)
 		inbox->status.pending_bytes -= entry->bytes;
 	}
 	entry->state = ENTRY_UNLINKED;
-	single_writer_add(&inbox->held, -entry->parcel->footprint);
+	single_writer_add(&inbox->held, -entry_share(entry));
 	single_writer_add(&inbox->loose, -parcel_loose_size(entry->parcel));
 	dlist_delete(&entry->link);
 	dlist_push_tail(garbage, &entry->link);
@@ -428,9 +439,11 @@ static void
 trim_entry(Inbox *inbox, InboxEntry *entry, uint32 count, TimestampTz last_commit)
 {
 	uint64 bytes = (uint64) ((double) entry->bytes * count / entry->count);
+	uint64 share = entry_share(entry);
 
 	entry->count -= count;
 	entry->bytes -= bytes;
+	single_writer_add(&inbox->held, entry_share(entry) - share);
 	entry->time = Max(entry->time, last_commit);
 	inbox->status.pending -= count;
 	inbox->status.pending_bytes -= bytes;

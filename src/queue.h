@@ -44,8 +44,8 @@ typedef struct InboxStatus
 typedef struct Inbox
 {
 	dlist_head entries;
-	pg_atomic_uint64 held;	  /* the footprint of the entries' parcels */
-	pg_atomic_uint64 backlog; /* the part of that which is committed */
+	pg_atomic_uint64 held;	  /* the entries' shares of their parcels */
+	pg_atomic_uint64 backlog; /* the footprint of the committed entries' parcels */
 	pg_atomic_uint64 loose;	  /* the parcels' parcel_loose_size() */
 	InboxStatus status;
 	pg_atomic_flag spilling;

@@ -5,7 +5,9 @@
  * A spill copies a run of an inbox's committed parcels into one new parcel on
  * disk, with no lock held, and then replaces their entries with a single one.
  * So the references leave memory too, and the file has only what is addressed
- * to that inbox.  Other inboxes that hold the same run get the same file.
+ * to that inbox.  Other inboxes that hold the same run get the same file.  Small
+ * files are merged in the same way, but apart from what is in memory: inboxes
+ * whose older files differ can then still share each new one.
  *
  * Senders do this work before they add their own parcels, while an error can
  * still abort them.  None waits for another's spill.
@@ -25,7 +27,10 @@
 /* A copy counts towards the queue's limit, so it takes only a part of what is left. */
 #define ROOM_PER_RUN 8
 
-/* The spill in progress.  All parcels here are referenced. */
+/* See may_take_latecomers().  A merge ends below this many bytes for each entry. */
+#define LATECOMER_SIZE_PER_SHARER (4 * FILE_SIZE_PER_ENTRY)
+
+/* The spill in progress.  All parcels here are referenced, and their "copying" is ours. */
 static struct
 {
 	Inbox *claimed; /* whose "spilling" flag this backend has set */
@@ -41,10 +46,12 @@ entry_at(Inbox *inbox, dlist_node *node)
 	return node == &inbox->entries.head ? NULL : dlist_container(InboxEntry, link, node);
 }
 
+/* A sender ends the doubt of its entries in order.  Other inboxes' are only a hint. */
 static bool
 can_join_run(const InboxEntry *entry, uint64 max_size)
 {
 	return entry != NULL && entry->state == ENTRY_COMMITTED &&
+		   entry->parcel->entries[entry->parcel->nentries - 1].state != ENTRY_IN_DOUBT &&
 		   spill.size + entry->parcel->size <= max_size;
 }
 
@@ -54,55 +61,90 @@ is_loose(const InboxEntry *entry, uint64 max_size)
 	return can_join_run(entry, max_size) && parcel_loose_size(entry->parcel) > 0;
 }
 
-/*
- * Picks the oldest run of loose entries.  It takes in the small files before it
- * for as long as each at most doubles the run, which makes files grow while
- * each byte is copied only a logarithmic number of times.
- */
-static void
-collect_run(Inbox *inbox)
+/* An entry that starts inside its parcel can only be the first of a run. */
+static bool
+is_whole(const InboxEntry *entry)
 {
-	InboxEntry *first = entry_at(inbox, inbox->entries.head.next);
-	InboxEntry *entry;
-	uint64 max_size = parcels_room() / ROOM_PER_RUN;
-	int length = 0;
+	return entry->count == entry->parcel->count;
+}
 
-	spill.size = 0;
-	while (first != NULL && !is_loose(first, max_size))
-		first = entry_at(inbox, first->link.next);
-	if (first == NULL)
-		return;
+static InboxEntry *
+first_loose(Inbox *inbox, uint64 max_size)
+{
+	InboxEntry *entry = entry_at(inbox, inbox->entries.head.next);
 
-	for (entry = first; is_loose(entry, max_size) && length < MAX_RUN - 64;
+	while (entry != NULL && !is_loose(entry, max_size))
+		entry = entry_at(inbox, entry->link.next);
+	return entry;
+}
+
+/* Fails if someone is copying the parcel for another inbox, and maybe for this one. */
+static bool
+add_to_run(const InboxEntry *entry)
+{
+	if (!pg_atomic_test_set_flag(&entry->parcel->copying))
+		return false;
+	parcel_retain(entry->parcel, 1);
+	spill.run[spill.length++] = entry->parcel;
+	return true;
+}
+
+/* Picks a run, with the inbox's lock held, and returns whether to copy it. */
+typedef bool (*Collector)(Inbox *inbox, uint64 max_size);
+
+static bool
+collect_loose(Inbox *inbox, uint64 max_size)
+{
+	for (InboxEntry *entry = first_loose(inbox, max_size);
+		 is_loose(entry, max_size) && spill.length < MAX_RUN;
 		 entry = entry_at(inbox, entry->link.next))
 	{
+		if (!add_to_run(entry))
+			return false;
 		spill.size += entry->parcel->size;
-		length++;
 	}
-	while ((entry = entry_at(inbox, first->link.prev)) != NULL && length < MAX_RUN &&
-		   can_join_run(entry, max_size) && parcel_is_small_file(entry->parcel) &&
-		   entry->parcel->size <= spill.size + spill.size / 2)
+	return spill.length > 0;
+}
+
+/*
+ * Goes back over the small files before the loose entries for as long as each about
+ * doubles the run at most.  That makes files grow while each byte is copied only a
+ * logarithmic number of times.
+ */
+static bool
+collect_small_files(Inbox *inbox, uint64 max_size)
+{
+	InboxEntry *first = first_loose(inbox, max_size);
+	InboxEntry *entry;
+	int length = 0;
+
+	if (first == NULL)
+		return false;
+	while (can_join_run(entry = entry_at(inbox, first->link.prev), max_size) && length < MAX_RUN &&
+		   parcel_is_small_file(entry->parcel) &&
+		   (length == 0 || (is_whole(first) && entry->parcel->size <= spill.size + spill.size / 2)))
 	{
 		spill.size += entry->parcel->size;
 		length++;
 		first = entry;
 	}
+	if (length < 2)
+		return false;
 
 	for (entry = first; spill.length < length; entry = entry_at(inbox, entry->link.next))
-	{
-		parcel_retain(entry->parcel, 1);
-		spill.run[spill.length++] = entry->parcel;
-	}
+		if (!add_to_run(entry))
+			return false;
+	return true;
 }
 
 /*
  * Puts "replacement" in the place of the entries that end at "last" and match
- * the end of the run, if they cover at least "min_size" of it.  An inbox has
- * less than the whole run if its reader has gone on meanwhile, or if only the
- * later parcels were addressed to it.
+ * the end of the run.  An inbox has less than the whole run if its reader has gone
+ * on meanwhile, or if only the later parcels were addressed to it.  They must then
+ * cover "min_size" of it, or, if "at_head" allows, be the inbox's first entries.
  */
 static bool
-replace_run(InboxEntry *last, InboxEntry *replacement, uint64 min_size)
+replace_run(InboxEntry *last, InboxEntry *replacement, uint64 min_size, bool at_head)
 {
 	int number = last->inbox;
 	Inbox *inbox = inbox_at(number);
@@ -110,22 +152,20 @@ replace_run(InboxEntry *last, InboxEntry *replacement, uint64 min_size)
 	InboxEntry *entry = last;
 	uint64 size = 0;
 	int matched = 0;
+	bool whole = true;
 	bool replace;
 
 	LWLockAcquire(inbox_lock(number), LW_EXCLUSIVE);
-	while (entry != NULL && matched < spill.length && entry->state == ENTRY_COMMITTED &&
+	while (whole && entry != NULL && matched < spill.length && entry->state == ENTRY_COMMITTED &&
 		   entry->parcel == spill.run[spill.length - 1 - matched])
 	{
 		size += entry->parcel->size;
 		matched++;
-
-		/* An entry that starts inside its parcel can only be the first. */
-		if (entry->count < entry->parcel->count)
-			break;
+		whole = is_whole(entry);
 		entry = entry_at(inbox, entry->link.prev);
 	}
 
-	replace = matched > 0 && size >= min_size;
+	replace = matched > 0 && (size >= min_size || (at_head && entry == NULL));
 	if (replace)
 	{
 		dlist_node *successor = last->link.next;
@@ -146,34 +186,57 @@ replace_run(InboxEntry *last, InboxEntry *replacement, uint64 min_size)
 	return replace;
 }
 
-/* Whether another inbox may be far enough behind to share the file; only a hint. */
+/* Whether another inbox has this entry, and holds at least so much; only a hint. */
 static bool
-may_share(const InboxEntry *entry)
+may_share(const InboxEntry *entry, uint64 min_size)
 {
-	return entry->inbox >= 0 && pg_atomic_read_u64(&inbox_at(entry->inbox)->held) >= spill.size / 2;
+	return entry->state == ENTRY_COMMITTED && entry->inbox >= 0 &&
+		   pg_atomic_read_u64(&inbox_at(entry->inbox)->held) >= min_size;
+}
+
+static int
+count_sharers(const InboxEntry *own, uint64 min_size)
+{
+	int count = 0;
+
+	for (int i = 0; i < own->parcel->nentries; i++)
+		count += &own->parcel->entries[i] != own && may_share(&own->parcel->entries[i], min_size);
+	return count;
+}
+
+/*
+ * An inbox gets a file only if half of it is its own.  But where many inboxes of one
+ * channel have fallen behind at different times, each would then keep files of its
+ * own beside the shared ones, and stand in the way of merges.  So a file that is
+ * small for its sharers also takes the inboxes that begin somewhere inside it.
+ */
+static bool
+may_take_latecomers(const InboxEntry *own)
+{
+	return spill.size <= count_sharers(own, spill.size / 2) * LATECOMER_SIZE_PER_SHARER;
 }
 
 static void
 write_run(int number)
 {
 	Parcel *last = spill.run[spill.length - 1];
-	InboxEntry *own = NULL;
-	int nentries = 1;
+	InboxEntry *own = last->entries;
+	bool latecomers;
+	uint64 min_held;
 	int used = 0;
 	FrameWriter writer;
 
-	for (int i = 0; i < last->nentries; i++)
-	{
-		if (last->entries[i].inbox == number)
-			own = &last->entries[i];
-		else if (may_share(&last->entries[i]))
-			nentries++;
-	}
-	Assert(own != NULL);
+	while (own->inbox != number)
+		own++;
+	latecomers = may_take_latecomers(own);
+	min_held = latecomers ? 0 : spill.size / 2;
 
 	if (!parcel_reserve(spill.size))
 		return;
-	spill.file = parcel_create(spill.size, nentries, true);
+	spill.file = parcel_create(spill.size, 1 + count_sharers(own, min_held), true);
+
+	/* A merge would leave behind the inboxes that have yet to get this file. */
+	pg_atomic_test_set_flag(&spill.file->copying);
 
 	frames_begin_write(&writer, spill.file, 0);
 	for (int i = 0; i < spill.length; i++)
@@ -184,18 +247,55 @@ write_run(int number)
 	frames_end_write(&writer);
 	test_step("spill-written");
 
-	if (replace_run(own, &spill.file->entries[used], 0))
+	if (replace_run(own, &spill.file->entries[used], 0, false))
 		used++;
-	for (int i = 0; i < last->nentries && used < nentries; i++)
+	for (int i = 0; i < last->nentries && used < spill.file->nentries; i++)
 	{
 		InboxEntry *other = &last->entries[i];
 
-		if (other != own && may_share(other) &&
-			replace_run(other, &spill.file->entries[used], spill.size / 2))
+		if (other != own && may_share(other, min_held) &&
+			replace_run(other, &spill.file->entries[used], spill.size / 2, latecomers))
 			used++;
 	}
 }
 
+static void
+release_parcel(Parcel *parcel)
+{
+	pg_atomic_clear_flag(&parcel->copying);
+	parcel_release(parcel);
+}
+
+static void
+release_run(void)
+{
+	while (spill.length > 0)
+		release_parcel(spill.run[--spill.length]);
+	spill.size = 0;
+	if (spill.file != NULL)
+		release_parcel(spill.file);
+	spill.file = NULL;
+	parcel_unreserve();
+}
+
+static void
+copy_run(int number, Collector collect)
+{
+	bool found;
+
+	LWLockAcquire(inbox_lock(number), LW_SHARED);
+	found = collect(inbox_at(number), parcels_room() / ROOM_PER_RUN);
+	LWLockRelease(inbox_lock(number));
+
+	if (found)
+	{
+		test_step("spill-collected");
+		write_run(number);
+	}
+	release_run();
+}
+
+/* Merging comes first, so that readers that keep up have left the last file. */
 static void
 spill_inbox(int number)
 {
@@ -207,15 +307,8 @@ spill_inbox(int number)
 		return;
 	spill.claimed = inbox;
 
-	LWLockAcquire(inbox_lock(number), LW_SHARED);
-	collect_run(inbox);
-	LWLockRelease(inbox_lock(number));
-
-	if (spill.length > 0)
-	{
-		test_step("spill-collected");
-		write_run(number);
-	}
+	copy_run(number, collect_small_files);
+	copy_run(number, collect_loose);
 	spill_cleanup();
 }
 
@@ -257,12 +350,7 @@ spill_cleanup(void)
 {
 	if (spill.claimed == NULL)
 		return;
-	while (spill.length > 0)
-		parcel_release(spill.run[--spill.length]);
-	if (spill.file != NULL)
-		parcel_release(spill.file);
-	spill.file = NULL;
-	parcel_unreserve();
+	release_run();
 	pg_atomic_clear_flag(&spill.claimed->spilling);
 	spill.claimed = NULL;
 }
