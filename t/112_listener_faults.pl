@@ -1,0 +1,105 @@
+# A listener errors or is terminated at each step of a listen and of a delivery.
+
+use v5.36;
+
+use Test::More;
+
+use Fastnotify::Backlog;
+use Fastnotify::Faults;
+use Fastnotify::Observe;
+use Fastnotify::Test;
+
+my $node = faulty_node('main', conf => 'fastnotify.queue_memory = 1MB');
+my $sender = connect_to($node);
+
+my %SQLSTATES = (error => 'P0001', terminate => '57P01');
+
+for my $step (qw(listen-registered listen-waited pre-commit))
+{
+	for my $fault (sort keys %SQLSTATES)
+	{
+		for my $earlier ([], ['old'])
+		{
+			my $listener = listener_on($node, @$earlier);
+			$listener->start(
+				join '',
+				map({ "SET LOCAL fastnotify_faults.${_}_at = '$step';" } 'pause', $fault),
+				"SELECT fastnotify_listen('new'), fastnotify_unlisten('old')");
+			wait_paused($node, $listener);
+			send_series($sender, 'new', 300);
+			$sender->query(notify('old', 1));
+
+			is(resume($node, $listener)->finish->{error}{sqlstate},
+				$SQLSTATES{$fault}, "$fault at $step, listening to (@$earlier)");
+			if ($fault eq 'error')
+			{
+				$sender->query(notify('new', 2) . ';' . notify('old', 2));
+				is(
+					texts($listener->drain),
+					@$earlier ? 'old:1 old:2' : '',
+					'its listens are as before');
+				$listener->query('SELECT fastnotify_unlisten_all()');
+			}
+			baseline_ok($node, "$fault at $step");
+		}
+	}
+}
+
+# Each way has something to do before and after the notifications are sent.
+my %WAYS = (
+	'while idle' => [ sub ($c) { wait_for_idle($sender, $c) }, sub { } ],
+	'after a commit' => [ sub ($c) { $c->query('BEGIN') }, sub ($c) { $c->start('COMMIT') } ],
+	'by signal' =>
+	  [ sub ($c) { wait_asleep($c->send_bytes(Fastnotify::Client::flush_message())) }, sub { } ]);
+
+for my $step (qw(deliver-begin deliver-peeked deliver-written deliver-finish))
+{
+	for my $way (sort keys %WAYS)
+	{
+		for my $fault (sort keys %SQLSTATES)
+		{
+			my ($before, $after) = @{ $WAYS{$way} };
+			my $victim = arm(arm(listener_on($node, 'a'), pause => $step), $fault => $step);
+			my $bystander = stuck_listener($node, 'a');
+			$before->($victim);
+			send_series($sender, 'a', 80, batch => 80);
+			$after->($victim);
+			wait_paused($node, $victim);
+			send_series($sender, 'a', 200, from => 81);
+
+			my $error = resume($node, $victim)->finish->{error};
+			is(
+				"$error->{severity} $error->{sqlstate}",
+				"FATAL $SQLSTATES{$fault}",
+				"$fault at $step, $way");
+			$bystander->query('COMMIT');
+			series_ok($bystander, 280, 'another listener loses nothing');
+			baseline_ok($node, "$fault at $step, $way", $victim, $bystander);
+		}
+	}
+}
+
+for my $step (qw(deliver-begin deliver-peeked deliver-written deliver-finish))
+{
+	my $listener = arm(listener_on($node, 'a'), pause => $step);
+	$sender->query(notify('a', 1));
+	wait_paused($node, $listener);
+	$sender->query(notify('a', 2));
+	$listener->cancel;
+	is(texts(resume($node, $listener)->wait_notifications(2)),
+		'a:1 a:2', "a send and a cancel at $step lose no wakeup");
+	baseline_ok($node, $step, $listener);
+}
+
+for my $step (qw(deliver-peeked deliver-written))
+{
+	my $member = connect_to($node);
+	$member->query($step eq 'deliver-peeked' ? "SELECT fastnotify_listen('a', 'g')" : 'LISTEN a');
+	arm($member, error => $step);
+	$sender->query(notify('a', 'x' x 100_000));
+	is($member->finish->{error}{severity},
+		'FATAL', "an error at $step ends other kinds of listener");
+	baseline_ok($node, $step, $member);
+}
+
+done_testing;
