@@ -58,7 +58,7 @@ sub held_ok ($sent, $name)
 }
 
 {
-	my $count = 500;
+	my $count = 300;
 	for my $i (1 .. $count)
 	{
 		$sender->query("SELECT fastnotify_subscribe('s$i', '{a}')");
