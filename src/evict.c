@@ -122,7 +122,7 @@ evict(int inbox, EvictReason reason)
 		return;
 
 	if (inbox_kind(inbox) == INBOX_SUBSCRIPTION)
-		subscription_evicted(inbox, status.since);
+		subscription_evicted(inbox, status.since, reason != EVICT_EXTENSION_DROPPED);
 	else if (inbox_kind(inbox) == INBOX_GROUP)
 		group_evicted(inbox, status.since, reason);
 }

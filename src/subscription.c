@@ -143,7 +143,7 @@ subscription_expire_if_abandoned(int inbox)
 	/* Look again, in case the slot has just gone to another subscription. */
 	since = inbox_status(inbox).since;
 	if (is_abandoned(inbox) && inbox_close(inbox, since))
-		subscription_evicted(inbox, since);
+		subscription_evicted(inbox, since, true);
 }
 
 void
@@ -155,7 +155,7 @@ subscriptions_expire_abandoned(void)
 
 /* Ends a subscription whose inbox has been closed.  Cannot fail. */
 void
-subscription_evicted(int inbox, uint64 since)
+subscription_evicted(int inbox, uint64 since, bool is_expiry)
 {
 	Slot *slot = slot_of(inbox);
 	SubscriptionRef ref;
@@ -168,7 +168,8 @@ subscription_evicted(int inbox, uint64 since)
 
 	subscription_end(inbox);
 	subscription_unpin(inbox);
-	counter_add(COUNTER_EXPIRIES, 1);
+	if (is_expiry)
+		counter_add(COUNTER_EXPIRIES, 1);
 }
 
 bool

@@ -40,7 +40,7 @@ extern void subscriptions_shmem_init(void);
 extern void subscription_wake(int inbox);
 extern void subscription_expire_if_abandoned(int inbox);
 extern void subscriptions_expire_abandoned(void);
-extern void subscription_evicted(int inbox, uint64 since);
+extern void subscription_evicted(int inbox, uint64 since, bool is_expiry);
 extern bool subscription_info(int inbox, SubscriptionRef *ref, List **channels,
 							  TimestampTz *last_used);
 

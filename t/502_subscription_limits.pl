@@ -18,6 +18,8 @@ my ($alice, $bob, $heir) = map { connect_to($node, user => $_) } qw(alice bob he
 
 sub names () { return $admin->query('SELECT name FROM pg_stat_fastnotify_subscriptions'); }
 
+sub expiries () { return $admin->query('SELECT subscriptions_expired FROM pg_stat_fastnotify'); }
+
 sub used_space ()
 {
 	return $admin->query('SELECT memory_bytes + disk_bytes FROM pg_stat_fastnotify');
@@ -65,6 +67,7 @@ subtest 'databases and roles' => sub {
 	$elsewhere->disconnect;
 	$admin->query($_) for 'DROP DATABASE other', 'DROP ROLE brief';
 	is(names(), 'same', 'a subscription goes with its database, or its owner');
+	is(expiries(), 0, 'which is no expiry');
 	drop_all();
 	is(used_space(), 0, 'and its backlog with it');
 };
@@ -95,6 +98,7 @@ subtest 'a large backlog' => sub {
 	send_each($admin, 'a', ('x' x 100_000) x 50);
 	is($alice->sqlstate(fetch_sql('full', $after)), 'FN001', 'ends it before the queue is full');
 	is(used_space(), 0, 'and is freed');
+	is(expiries(), 1, 'which is an expiry');
 
 	reconfigure($node, 'max_subscription_backlog', '64kB');
 	my %after = map { $_ => subscribe($alice, $_, 'a') } qw(abandoned read);
