@@ -47,9 +47,12 @@ for my $overlap ('', listen_prefix('a') . "SELECT fastnotify_listen('abc')", 'LI
 	$sender->query("SET LOCAL fastnotify.accelerate = $_; NOTIFY abc, 'statement $_';"
 		  . "SELECT pg_notify('abc', 'function $_')")
 	  for qw(on off);
+
+	# What core carries is not ordered against the rest.
+	my @got = sort map { $_->{payload} } $listener->wait_notifications(5), $listener->drain;
 	is(
-		payloads($listener->wait_notifications(5), $listener->drain),
-		'native statement on function on statement off function off',
+		"@got",
+		'function off function on native statement off statement on',
 		"each kind of send arrives once, beside \"$overlap\"");
 	$listener->query('UNLISTEN *');
 }
