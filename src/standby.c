@@ -111,7 +111,6 @@ wait_for_reader(long milliseconds)
 
 	if (wait_event == 0)
 		wait_event = named_wait_event("FastnotifyReader");
-	replay_wake_watcher();
 	ConditionVariableTimedSleep(&shared->changed, milliseconds, wait_event);
 }
 
@@ -121,6 +120,7 @@ standby_await_handover(void)
 {
 	if (likely(!standby_is_fed()))
 		return;
+	replay_wake_watcher();
 	while (standby_is_fed())
 		wait_for_reader(-1);
 	ConditionVariableCancelSleep();
@@ -167,6 +167,7 @@ await_verdict(const ChannelKey *key)
 	XLogRecPtr replayed = replay_position(NULL);
 	char list[CHANNEL_LIST_SIZE];
 
+	replay_wake_watcher();
 	while (RecoveryInProgress())
 	{
 		long remaining = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
