@@ -20,6 +20,9 @@
 /* Even a tiny file costs a block. */
 #define MIN_LOOSE_FILE_SIZE 4096
 
+/* More of them than this show that the heap is full, whatever its count says. */
+#define MAX_LOOSE_FILES 256
+
 /* Sizes in bytes.  Besides memory and disk, the total has reservations. */
 typedef struct ParcelShared
 {
@@ -27,6 +30,7 @@ typedef struct ParcelShared
 	pg_atomic_uint64 memory;
 	pg_atomic_uint64 disk;
 	pg_atomic_uint64 next_file;
+	pg_atomic_uint32 loose_files; /* how many there are; see is_loose_file() */
 } ParcelShared;
 
 static ParcelShared *shared;
@@ -67,6 +71,7 @@ parcel_shmem_init(void)
 	pg_atomic_init_u64(&shared->memory, 0);
 	pg_atomic_init_u64(&shared->disk, 0);
 	pg_atomic_init_u64(&shared->next_file, first_counter_value());
+	pg_atomic_init_u32(&shared->loose_files, 0);
 	parcel_files_remove_all();
 }
 
@@ -92,6 +97,12 @@ parcel_unreserve(void)
 	if (reserved > 0)
 		pg_atomic_sub_fetch_u64(&shared->total, reserved);
 	reserved = 0;
+}
+
+static bool
+is_loose_file(const Parcel *parcel)
+{
+	return !parcel->spilled && parcel_is_small_file(parcel);
 }
 
 static Parcel *
@@ -167,6 +178,8 @@ parcel_create(uint64 size, int nentries, bool spilled)
 	parcel->nentries = nentries;
 	for (int i = 0; i < nentries; i++)
 		parcel->entries[i] = (InboxEntry){.parcel = parcel, .inbox = -1};
+	if (is_loose_file(parcel))
+		pg_atomic_add_fetch_u32(&shared->loose_files, 1);
 	return parcel;
 }
 
@@ -187,6 +200,8 @@ parcel_release(Parcel *parcel)
 		return;
 	if (parcel->on_disk)
 	{
+		if (is_loose_file(parcel))
+			pg_atomic_sub_fetch_u32(&shared->loose_files, 1);
 		parcel_file_remove(parcel->file);
 		dsa_free(file_index, parcel->self);
 		pg_atomic_sub_fetch_u64(&shared->disk, footprint);
@@ -212,9 +227,16 @@ parcel_loose_size(const Parcel *parcel)
 {
 	if (!parcel->on_disk)
 		return parcel->footprint;
-	if (!parcel->spilled && parcel_is_small_file(parcel))
+	if (is_loose_file(parcel))
 		return Max(parcel->footprint, MIN_LOOSE_FILE_SIZE);
 	return 0;
+}
+
+bool
+parcels_need_spilling(void)
+{
+	return parcels_memory_size() > SETTING_BYTES(queue_memory) / 4 * 3 ||
+		   pg_atomic_read_u32(&shared->loose_files) > MAX_LOOSE_FILES;
 }
 
 uint64

@@ -112,6 +112,7 @@ extern void parcel_release(Parcel *parcel);
 extern bool parcel_is_small_file(const Parcel *parcel);
 extern uint64 parcel_loose_size(const Parcel *parcel);
 
+extern bool parcels_need_spilling(void);
 extern uint64 parcels_total_size(void);
 extern uint64 parcels_room(void);
 extern uint64 parcels_memory_size(void);

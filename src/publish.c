@@ -101,7 +101,7 @@ publish_prepare(const Mailing *mailing)
 			subscription_expire_if_abandoned(inbox);
 		spill_if_behind(inbox);
 	}
-	spill_if_memory_is_short();
+	spill_if_memory_is_short(routing->nrecipients);
 	admit(routing);
 
 	store_parcels(mailing, epoch);

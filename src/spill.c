@@ -278,7 +278,7 @@ release_run(void)
 	parcel_unreserve();
 }
 
-static void
+static bool
 copy_run(int number, Collector collect)
 {
 	bool found;
@@ -293,23 +293,26 @@ copy_run(int number, Collector collect)
 		write_run(number);
 	}
 	release_run();
+	return found;
 }
 
 /* Merging comes first, so that readers that keep up have left the last file. */
-static void
+static bool
 spill_inbox(int number)
 {
 	Inbox *inbox = inbox_at(number);
+	bool found;
 
 	if (spill.run == NULL)
 		spill.run = MemoryContextAlloc(TopMemoryContext, MAX_RUN * sizeof(Parcel *));
 	if (!pg_atomic_test_set_flag(&inbox->spilling))
-		return;
+		return false;
 	spill.claimed = inbox;
 
 	copy_run(number, collect_small_files);
-	copy_run(number, collect_loose);
+	found = copy_run(number, collect_loose);
 	spill_cleanup();
+	return found;
 }
 
 /* One inbox may keep an eighth of the memory. */
@@ -320,15 +323,12 @@ spill_if_behind(int inbox)
 		spill_inbox(inbox);
 }
 
-/* Many inboxes can fill the memory together; then the largest goes. */
-void
-spill_if_memory_is_short(void)
+static bool
+spill_largest(void)
 {
 	int largest = -1;
 	uint64 largest_size = 0;
 
-	if (parcels_memory_size() <= SETTING_BYTES(queue_memory) / 4 * 3)
-		return;
 	for (int number = 0; number < inbox_count(); number++)
 	{
 		Inbox *inbox = inbox_at(number);
@@ -340,8 +340,19 @@ spill_if_memory_is_short(void)
 			largest_size = size;
 		}
 	}
-	if (largest >= 0)
-		spill_inbox(largest);
+	return largest >= 0 && spill_inbox(largest);
+}
+
+/*
+ * Many inboxes can fill the memory together; then the largest go.  To keep pace, a
+ * sender may have to empty as many as it is about to add to.
+ */
+void
+spill_if_memory_is_short(int nrecipients)
+{
+	for (int i = 0; i < nrecipients && parcels_need_spilling(); i++)
+		if (!spill_largest())
+			break;
 }
 
 /* Ends the spill in progress, if any, whether or not it has succeeded. */
