@@ -292,11 +292,16 @@ inbox_deliverable(int number)
 	return count;
 }
 
-/* Entries in doubt count.  Takes no lock. */
+/* Entries in doubt count.  Needs the lock: a spill empties an inbox for a moment. */
 bool
 inbox_is_empty(int number)
 {
-	return pg_atomic_read_u64(&inbox_at(number)->held) == 0;
+	bool empty;
+
+	LWLockAcquire(inbox_lock(number), LW_SHARED);
+	empty = dlist_is_empty(&inbox_at(number)->entries);
+	LWLockRelease(inbox_lock(number));
+	return empty;
 }
 
 void
