@@ -154,8 +154,13 @@ inflight_announce(const Mailing *mailing)
 		}
 	}
 
-	/* A full barrier: the filter is out before lxid, and lxid before we read. */
-	pg_atomic_exchange_u32(&mine->lxid, proc_local_xid(MyProc));
+	/*
+	 * The filter is out before lxid, and lxid before we read.  An atomic exchange is
+	 * not enough: on Arm without LSE, a later plain load can overtake its store.
+	 */
+	pg_write_barrier();
+	pg_atomic_write_u32(&mine->lxid, proc_local_xid(MyProc));
+	pg_memory_barrier();
 	epoch = pg_atomic_read_u64(&shared->epoch);
 
 	/* The registry is read after the epoch. */
