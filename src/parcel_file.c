@@ -97,9 +97,14 @@ parcel_file_remove(uint64 number)
 	char path[MAXPGPATH];
 
 	file_path(path, number);
-	if (unlink(path) < 0 && errno != ENOENT)
-		ereport(LOG, (errcode_for_file_access(),
-					  errmsg("could not remove fastnotify queue file \"%s\": %m", path)));
+	if (unlink(path) == 0 || errno == ENOENT)
+		return;
+
+	/* Any report checks for interrupts, and our caller has more to free. */
+	HOLD_INTERRUPTS();
+	ereport(LOG, (errcode_for_file_access(),
+				  errmsg("could not remove fastnotify queue file \"%s\": %m", path)));
+	RESUME_INTERRUPTS();
 }
 
 /* After a crash, the server itself may be set to keep temporary files. */

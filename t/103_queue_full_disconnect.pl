@@ -112,4 +112,16 @@ for my $step ('send-stored', 'send-appended')
 	baseline_ok($node, 'self');
 }
 
+{
+	my $self = stuck_listener($node, 'a');
+	$sender->query(notify('a', 'x' x 400_000)) for 1 .. 7;
+	my ($file) = spill_files($node);
+	unlink $file and mkdir $file or BAIL_OUT("could not replace $file: $!");
+	is($self->sqlstate(notify('a', 'x' x 500_000) . '; COMMIT'),
+		'54000', '... also with a file that cannot be removed');
+	wait_for_exit($self);
+	is(statistic($sender, 'disk_bytes'), 0, 'its termination waits until its backlog is freed');
+	rmdir $file;
+}
+
 done_testing;
