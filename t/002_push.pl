@@ -72,6 +72,12 @@ subtest 'who is woken' => sub {
 };
 
 subtest 'no wakeup is lost' => sub {
+	my $slow = listener_on($node, 'slow');
+	$sender->query("SELECT fastnotify_notify('slow', lpad(g::text, 4000))
+		FROM generate_series(1, 1000) g");
+	wait_for_event($sender, $slow, 'ClientWrite');
+	$sender->query(notify(slow => 'last'));
+	is(($slow->wait_notifications(1001))[-1]{payload}, 'last', 'while the listener delivers');
 
 	# Each send races with the other side's return to its wait, and nothing else would wake it.
 	my @players = map { listener_on($node, "to$_") } 0, 1;
