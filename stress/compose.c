@@ -242,3 +242,15 @@ compose_sends(Actor *actor, Transaction *transaction, Script *script)
 	for (size_t i = 0; i < transaction->expected_count; i++)
 		transaction->channels |= ONLY(transaction->messages[transaction->expected[i]].channel);
 }
+
+/* Adds one small notification on a given channel. */
+void
+compose_single(Transaction *transaction, int channel, Script *script)
+{
+	Composer composer = {.transaction = transaction, .script = script, .verb = "SELECT"};
+	uint32_t key = new_message(transaction, channel, MIN_PAYLOAD);
+
+	add_call(&composer, "fastnotify_notify", key, "");
+	stage(transaction, key, true);
+	transaction->channels = ONLY(channel);
+}

@@ -188,13 +188,6 @@ cast(Actor *actor, int id)
 }
 
 static void
-start(Actor *actor, void *(*role)(void *) )
-{
-	if (pthread_create(&actor->thread, NULL, role, actor) != 0)
-		fail("checker", "could not start a thread");
-}
-
-static void
 dismiss(Actor *actor)
 {
 	disconnect(&actor->main);
@@ -232,16 +225,16 @@ play_round(void)
 	for (int id = SENDERS; id < ACTORS; id++)
 	{
 		if (id < SENDERS + LISTENERS)
-			start(&actors[id], listener_main);
+			start_thread(&actors[id], listener_main, &actors[id]);
 		else if (id < SENDERS + LISTENERS + SUBSCRIBERS)
-			start(&actors[id], subscriber_main);
+			start_thread(&actors[id], subscriber_main, &actors[id]);
 		else
-			start(&actors[id], member_main);
+			start_thread(&actors[id], member_main, &actors[id]);
 	}
 	pthread_barrier_wait(&this_round.readers_ready);
 	for (int id = 0; id < SENDERS; id++)
-		start(&actors[id], sender_main);
-	start(&saboteur, saboteur_main);
+		start_thread(&actors[id], sender_main, &actors[id]);
+	start_thread(&saboteur, saboteur_main, &saboteur);
 
 	for (int id = 0; id < SENDERS; id++)
 		pthread_join(actors[id].thread, NULL);

@@ -57,6 +57,5 @@ void
 expect_in_time(const Stream *stream, const Transaction *due, double since)
 {
 	if (seconds() - since >= options.timeout)
-		fail("lost", "%s waited %d s for transaction %u, after the last commit", stream->name,
-			 options.timeout, due->id);
+		fail("lost", "%s waited %d s for transaction %u", stream->name, options.timeout, due->id);
 }

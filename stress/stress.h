@@ -240,6 +240,7 @@ extern uint32_t random_below(Actor *actor, uint32_t bound);
 extern uint32_t random_size(Actor *actor, uint32_t most);
 extern bool one_in(Actor *actor, uint32_t odds);
 extern void nap(Actor *actor, uint32_t most_microseconds);
+extern void start_thread(Actor *actor, void *(*role)(void *), void *arg);
 extern double seconds(void);
 
 /* connection.c */
@@ -270,6 +271,7 @@ extern void forget_history(void);
 
 /* compose.c */
 extern void compose_sends(Actor *actor, Transaction *transaction, Script *script);
+extern void compose_single(Transaction *transaction, int channel, Script *script);
 
 /* sender.c */
 extern Status commit(Actor *actor, Transaction *transaction, Script *script);

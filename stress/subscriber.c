@@ -99,6 +99,50 @@ wait_for_more(const Subscriber *subscriber, int milliseconds)
 	return answer(subscriber->connection, 0, 0) != 0;
 }
 
+typedef struct Nudge
+{
+	Actor sender;
+	Transaction *transaction;
+	Script script;
+} Nudge;
+
+static void *
+send_nudge(void *arg)
+{
+	Nudge *nudge = arg;
+
+	nap(&nudge->sender, 20000);
+	commit(&nudge->sender, nudge->transaction, &nudge->script);
+	return NULL;
+}
+
+/*
+ * Short waits would hide a lost wakeup.  This one is long, and is sure to be
+ * ended by a notification that another thread sends meanwhile.
+ */
+static void
+wait_for_nudge(Subscriber *subscriber)
+{
+	Nudge nudge = {.sender = {.id = subscriber->actor->id,
+							  .random = subscriber->actor->random,
+							  .main.conninfo = options.conninfo}};
+	double since;
+
+	if ((nudge.transaction = new_transaction(&nudge.sender)) == NULL)
+		return;
+	compose_single(nudge.transaction, __builtin_ctz(subscriber->stream->phases[1].channels),
+				   &nudge.script);
+	while (consume(subscriber, MAX_FETCH) == MAX_FETCH)
+		continue;
+
+	since = seconds();
+	start_thread(&nudge.sender, send_nudge, &nudge);
+	wait_for_more(subscriber, options.timeout * 1000);
+	expect_in_time(subscriber->stream, nudge.transaction, since);
+	pthread_join(nudge.sender.thread, NULL);
+	disconnect(&nudge.sender.main);
+}
+
 static void
 act(Subscriber *subscriber)
 {
@@ -115,7 +159,9 @@ act(Subscriber *subscriber)
 		resume_elsewhere(subscriber);
 	else if (choice < 7)
 		dawdle(actor);
-	else if (choice < 17)
+	else if (choice < 12)
+		wait_for_nudge(subscriber);
+	else if (choice < 22)
 	{
 		/* The rows are dropped, so they must come again. */
 		fetch(subscriber, max_count, one_in(actor, 2) ? "COMMIT" : "ROLLBACK");

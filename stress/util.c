@@ -1,6 +1,6 @@
 /*
  * util.c
- *	  Failure, memory, chance and time.
+ *	  Failure, memory, chance, threads and time.
  */
 #include "stress.h"
 
@@ -79,6 +79,13 @@ void
 nap(Actor *actor, uint32_t most_microseconds)
 {
 	usleep(random_size(actor, most_microseconds));
+}
+
+void
+start_thread(Actor *actor, void *(*role)(void *), void *arg)
+{
+	if (pthread_create(&actor->thread, NULL, role, arg) != 0)
+		fail("checker", "could not start a thread");
 }
 
 double
