@@ -14,6 +14,9 @@ package Fastnotify::Test;
 
 use v5.36;
 
+# An interrupted test must die, so that its servers are stopped.
+use sigtrap qw(die INT TERM);
+
 use Carp qw(croak);
 use Exporter qw(import);
 use PostgreSQL::Test::Cluster;
