@@ -73,7 +73,8 @@ subtest 'who is woken' => sub {
 
 subtest 'no wakeup is lost' => sub {
 	my $slow = listener_on($node, 'slow');
-	$sender->query("SELECT fastnotify_notify('slow', lpad(g::text, 4000))
+	$sender->query(
+		"SELECT fastnotify_notify('slow', lpad(g::text, 4000))
 		FROM generate_series(1, 1000) g");
 	wait_for_event($sender, $slow, 'ClientWrite');
 	$sender->query(notify(slow => 'last'));
