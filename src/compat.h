@@ -9,6 +9,11 @@
 #error "fastnotify supports PostgreSQL 15 to 19"
 #endif
 
+/* Before 15.4, a shared area that cannot grow stays unusable once it has been full. */
+#if PG_VERSION_NUM < 150004
+#error "fastnotify needs PostgreSQL 15.4 or later"
+#endif
+
 #include "catalog/pg_proc.h"
 #include "libpq/libpq.h"
 #include "miscadmin.h"

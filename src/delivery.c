@@ -232,4 +232,5 @@ delivery_run(void)
 		running = false;
 	}
 	echo_settle();
+	listens_forget_ended();
 }

@@ -137,8 +137,9 @@ define_settings(void)
 			   PGC_POSTMASTER, 0);
 	DefineCustomStringVariable("fastnotify.replicate_channels",
 							   "Lists the channels and prefixes that standbys can listen on.", NULL,
-							   &fastnotify_settings.replicate_channels, "", PGC_SIGHUP, 0,
-							   channel_list_check_setting, worker_note_setting, NULL);
+							   &fastnotify_settings.replicate_channels, "", PGC_SIGHUP,
+							   GUC_SUPERUSER_ONLY, channel_list_check_setting, worker_note_setting,
+							   NULL);
 	DefineCustomBoolVariable("fastnotify.debug_wraparound",
 							 "Starts all counters just below their wraparound, for tests.", NULL,
 							 &fastnotify_settings.debug_wraparound, false, PGC_POSTMASTER,

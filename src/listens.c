@@ -241,15 +241,18 @@ register_gains(void)
 static void
 note_endings(void)
 {
-	if (inbox_is_empty(my_backend_number()))
-	{
-		listen_table_clear(&ended);
+	if (table.prefixes == 0 || inbox_is_empty(my_backend_number()))
 		return;
-	}
-	for (Listen *listen = touched; listen != NULL && table.prefixes > 0;
-		 listen = listen->next_touched)
+	for (Listen *listen = touched; listen != NULL; listen = listen->next_touched)
 		if (listen->kinds & ~listen->next_kinds)
 			listen_table_add_ended(&ended, listen, inflight_next_epoch());
+}
+
+void
+listens_forget_ended(void)
+{
+	if (ended.hash != NULL && inbox_is_empty(my_backend_number()))
+		listen_table_clear(&ended);
 }
 
 void

@@ -29,6 +29,7 @@ extern bool listens_exist(int kinds);
 extern int listens_kinds(Span channel);
 extern List *listens_channels(int kinds);
 extern bool listens_changed_since(uint64 epoch);
+extern void listens_forget_ended(void);
 extern bool listens_accept(const Message *message, uint64 epoch);
 
 #endif

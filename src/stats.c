@@ -333,7 +333,8 @@ fastnotify_stat_standby(PG_FUNCTION_ARGS)
 
 	column_if(&view, status.pid != 0, Int32GetDatum(status.pid));
 	column_text(&view, reader_state_name(&status));
-	column_text(&view, status.progress.list_state == LIST_GUESSED ? NULL : readable(list));
+	column_text(&view, view.sees_all && status.progress.list_state != LIST_GUESSED ? readable(list)
+																				   : NULL);
 	column_if(&view, started, LSNGetDatum(position));
 	column(&view, LSNGetDatum(replayed));
 	column_if(&view, started, Int64GetDatum(replayed - position));

@@ -76,6 +76,7 @@ before_locks_are_released(bool is_commit)
 	committed_xid = GetTopFullTransactionIdIfAny();
 
 	reading_release();
+	listens_finish(committed);
 	subscribes_finish(committed);
 	drops_finish(committed);
 	replicate_finish();
@@ -87,7 +88,6 @@ after_locks_are_released(void)
 	ended = false;
 	publish_finish(committed, committed_xid);
 	outbox_reset();
-	listens_finish(committed);
 	staged_set_closed(false);
 	client_after_transaction(committed);
 }

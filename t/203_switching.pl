@@ -143,4 +143,11 @@ check('in a schema off the search path', 5, $plain);
 $admin->query('DROP SCHEMA away CASCADE');
 check('after a drop by cascade', 0, $plain);
 
+subtest 'DROP EXTENSION spares a listener that has unlistened in the same transaction' => sub {
+	my $other = new_node('unlistened');
+	my $client = listener_on($other, 'a');
+	$client->query('UNLISTEN *; DROP EXTENSION fastnotify');
+	is($client->sqlstate('SELECT'), '00000', 'it stays connected');
+};
+
 done_testing();

@@ -26,7 +26,7 @@ is($provided->{file}, "fastnotify--$version.sql", 'so has the script');
 is((slurp_file('CHANGELOG.md') =~ /^## (\S+)/m)[0], $meta->{version}, 'so has the changelog');
 ok(-f, "$_ exists") for @{$provided}{qw(file docfile)};
 
-my ($oldest, $beyond) = $meta->{prereqs}{runtime}{requires}{PostgreSQL} =~ /(\d+)\.0\.0/g;
+my ($oldest, $beyond) = $meta->{prereqs}{runtime}{requires}{PostgreSQL} =~ /(\d+)\.\d+\.0/g;
 my $newest = $beyond - 1;
 my $message = qr/fastnotify supports PostgreSQL $oldest to $newest/;
 

@@ -109,6 +109,14 @@ subtest 'a reader that is behind' => sub {
 			$observer, 'SELECT state, lag_bytes, lag FROM pg_stat_fastnotify_standby',
 			'reading|0|00:00:00'),
 		'with no lag');
+	is(
+		$observer->query(
+			'SET ROLE pg_checkpoint; SELECT replicate_channels IS NULL FROM pg_stat_fastnotify_standby'
+		),
+		't',
+		'a plain role does not see the list');
+	is($observer->sqlstate('SHOW fastnotify.replicate_channels'), '42501', 'nor the setting');
+	$observer->query('RESET ROLE');
 	is($sender->query('SELECT count(*) FROM pg_stat_fastnotify_standby'), 0,
 		'a primary has no row');
 };
