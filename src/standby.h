@@ -25,7 +25,7 @@ typedef struct ReaderProgress
 	XLogRecPtr restart;	   /* no transaction that is still open has a record before this */
 	XLogRecPtr first_list; /* the record that ended LIST_GUESSED */
 	ListState list_state;
-	int patience; /* in LIST_LAPSED: snapshot records that may still precede the list */
+	TimestampTz list_due; /* in LIST_LAPSED: zero until the primary is seen to be up */
 	uint64 transactions;
 	TimestampTz caught_up; /* when the reader last had nothing left to read */
 } ReaderProgress;

@@ -33,6 +33,9 @@
 /* Progress through records that have no effect is reported after this many bytes. */
 #define REPORT_INTERVAL (1024 * 1024)
 
+/* Seconds for which a primary that is up may still declare its list. */
+#define LIST_TIMEOUT 5
+
 /* Copies of what is in shared memory. */
 static ReaderProgress progress;
 static char list[CHANNEL_LIST_SIZE];
@@ -120,25 +123,25 @@ on_transaction_end(TransactionId xid, bool committed, bool is_new)
  * guessed list will do for new ones: they miss nothing before the next commit, by
  * which the primary has declared its list or has none.
  *
- * If it commits nothing, its snapshot records show that it is up.  Only the one of
- * the checkpoint after a promotion can come so soon as to precede the list.
+ * If it commits nothing, its snapshot records show that it is up.  They can precede
+ * the list: the background writer's timer for them runs during recovery too.
  */
 static void
-on_primary_change(bool is_promotion, bool is_new)
+on_primary_change(bool is_new)
 {
 	pending_forget_all();
 	if (!is_new)
 		return;
 	progress.list_state = LIST_LAPSED;
-	progress.patience = is_promotion ? 1 : 0;
+	progress.list_due = 0;
 	report(NULL);
 }
 
 static void
 on_snapshot_record(void)
 {
-	if (progress.list_state == LIST_LAPSED && progress.patience-- == 0)
-		set_list("");
+	if (progress.list_state == LIST_LAPSED && progress.list_due == 0)
+		progress.list_due = GetCurrentTimestamp() + LIST_TIMEOUT * USECS_PER_SEC;
 }
 
 /* A prepared transaction cannot notify, so only plain commits count. */
@@ -154,7 +157,7 @@ on_record(XLogReaderState *wal)
 		on_transaction_end(XLogRecGetXid(wal), operation == XLOG_XACT_COMMIT, is_new);
 	else if (manager == RM_XLOG_ID &&
 			 (info == XLOG_CHECKPOINT_SHUTDOWN || info == XLOG_END_OF_RECOVERY))
-		on_primary_change(info == XLOG_END_OF_RECOVERY, is_new);
+		on_primary_change(is_new);
 	else if (manager == RM_STANDBY_ID && info == XLOG_RUNNING_XACTS && is_new)
 		on_snapshot_record();
 	else if (record_is_ours(wal))
@@ -164,6 +167,7 @@ on_record(XLogReaderState *wal)
 static void
 read_replayed_wal(void)
 {
+	TimestampTz start = GetCurrentTimestamp();
 	XLogRecPtr limit = wal_source_extend();
 	XLogReaderState *wal;
 
@@ -179,6 +183,8 @@ read_replayed_wal(void)
 			report(NULL);
 		CHECK_FOR_INTERRUPTS();
 	}
+	if (progress.list_state == LIST_LAPSED && progress.list_due != 0 && progress.list_due <= start)
+		set_list("");
 	progress.caught_up = GetCurrentTimestamp();
 	report(NULL);
 }

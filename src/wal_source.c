@@ -5,7 +5,8 @@
  * The server's own page reader waits by polling, and gives up on the files that a
  * timeline switch renames or replaces.  A segment in which the timeline switches
  * can be in pg_wal under either timeline, and either file can be incomplete for a
- * while, so a record that cannot be read from one is tried from the other.
+ * while, so a record that cannot be read from one is tried from the other.  A
+ * segment is also missing for a moment while the archive's copy takes its place.
  */
 #include "postgres.h"
 
@@ -15,11 +16,18 @@
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
 #include "access/xlogutils.h"
+#include "miscadmin.h"
 #include "storage/fd.h"
+#include "storage/latch.h"
 #include "utils/memutils.h"
+#include "utils/wait_event.h"
 
 #include "replay_watch.h"
 #include "wal_source.h"
+
+/* A record is given up after about five seconds. */
+#define RETRY_INTERVAL 50 /* milliseconds */
+#define MAX_FAILURES 100
 
 static XLogReaderState *wal;
 static XLogRecPtr next_record;
@@ -97,8 +105,12 @@ wal_source_seek(XLogRecPtr position)
 	MemoryContextSwitchTo(caller);
 	if (wal == NULL)
 		ereport(ERROR, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory")));
-	XLogBeginRead(wal, position);
 	next_record = position;
+
+	/* PostgreSQL 15 asserts that reading does not begin in a page header. */
+	if (position % XLOG_BLCKSZ == 0)
+		position += position % wal_segment_size == 0 ? SizeOfXLogLongPHD : SizeOfXLogShortPHD;
+	XLogBeginRead(wal, position);
 }
 
 /* Makes all that has been replayed by now available, and returns its end. */
@@ -120,19 +132,12 @@ read_record(void)
 							   problem != NULL ? problem : "record is incomplete")));
 }
 
-/*
- * Returns the next record, or NULL at the end of what is available.  Raises an
- * error if the WAL is gone.  The current memory context must last.
- */
-XLogReaderState *
-wal_source_next(void)
+static bool
+try_to_read_record(void)
 {
 	MemoryContext caller = CurrentMemoryContext;
+	volatile bool succeeded = true;
 
-	if (next_record >= limit)
-		return NULL;
-
-	try_newest = false;
 	PG_TRY();
 	{
 		read_record();
@@ -142,14 +147,46 @@ wal_source_next(void)
 		/* Reading holds no lock, and nothing else that only an abort would release. */
 		MemoryContextSwitchTo(caller);
 		FlushErrorState();
-		try_newest = true;
+		succeeded = false;
 	}
 	PG_END_TRY();
+	return succeeded;
+}
 
-	if (try_newest)
+/* Returns false if there is no hope.  The first retry with each timeline is at once. */
+static bool
+wait_to_retry(int failures)
+{
+	if (failures <= 2)
+		return true;
+	if (failures > MAX_FAILURES || next_record / wal_segment_size <= XLogGetLastRemovedSegno())
+		return false;
+	(void) WaitLatch(NULL, WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, RETRY_INTERVAL,
+					 WAIT_EVENT_RECOVERY_RETRIEVE_RETRY_INTERVAL);
+	CHECK_FOR_INTERRUPTS();
+	return true;
+}
+
+/*
+ * Returns the next record, or NULL at the end of what is available.  Raises an
+ * error if the WAL is gone.  The current memory context must last.
+ */
+XLogReaderState *
+wal_source_next(void)
+{
+	if (next_record >= limit)
+		return NULL;
+
+	try_newest = false;
+	for (int failures = 1; !try_to_read_record(); failures++)
 	{
+		try_newest = !try_newest;
 		wal_source_seek(next_record);
-		read_record();
+		if (!wait_to_retry(failures))
+		{
+			read_record();
+			break;
+		}
 	}
 	next_record = wal->EndRecPtr;
 	return wal;
