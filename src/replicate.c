@@ -81,7 +81,8 @@ lists_have_changed(void)
 {
 	bool empty = shared->list[0] == '\0' && shared->next_list[0] == '\0';
 
-	pg_atomic_exchange_u64(&shared->version, empty ? 0 : ++shared->last_version);
+	pg_atomic_write_u64(&shared->version, empty ? 0 : ++shared->last_version);
+	pg_memory_barrier();
 }
 
 void

@@ -1,4 +1,4 @@
-# SQL cannot forge a record, and a malformed one does not crash the reader.
+# Roles cannot read the list or forge a record, and a malformed one does not crash the reader.
 use v5.36;
 
 use Test::More;
@@ -34,6 +34,14 @@ sub emit ($client, $function, $bytes, $transactional = 'true')
 	my $hex = unpack 'H*', $bytes;
 	return $client->query("SELECT $function($transactional, 'fastnotify', '\\x$hex'::bytea)");
 }
+
+subtest 'the list' => sub {
+	my $plain = connect_to($standby, user => 'plain');
+	my $view = 'SELECT state, replicate_channels FROM pg_stat_fastnotify_standby';
+	wait_for_query($standby, $view, 'reading|fence, a');
+	is($plain->query($view), 'reading|', 'is hidden from a plain role in the view');
+	is($plain->sqlstate('SHOW fastnotify.replicate_channels'), '42501', 'and as a setting');
+};
 
 subtest 'forgery' => sub {
 	my $listener = listener_on($standby, qw(a fence));
