@@ -22,7 +22,7 @@
 #include "latch_wakeup.h"
 #include "listens.h"
 #include "membership.h"
-#include "queue.h"
+#include "reading.h"
 
 /* About what a socket takes in one call; the send buffer grows to this. */
 #define ROUND_SIZE (64 * 1024)

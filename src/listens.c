@@ -20,7 +20,7 @@
 #include "listener_info.h"
 #include "listens.h"
 #include "membership.h"
-#include "queue.h"
+#include "reading.h"
 #include "shmem_dir.h"
 #include "staged.h"
 #include "stand_ins.h"

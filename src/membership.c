@@ -12,7 +12,7 @@
 #include "inflight.h"
 #include "listens.h"
 #include "membership.h"
-#include "queue.h"
+#include "reading.h"
 #include "worker_group.h"
 
 typedef struct Membership

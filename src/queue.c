@@ -7,17 +7,12 @@
  * other, and all inboxes agree on one order without a global lock or counter.
  * When its transaction is over, the sender marks its entries as committed or
  * takes them out.  Readers stop at the first entry that is in doubt.
- *
- * Reading takes two steps.  inbox_peek() takes references, so that the messages
- * can be read with no lock held, and inbox_consume() removes them.  Messages are
- * addressed by position, which a spill in between does not change.
  */
 #include "postgres.h"
 
 #include "port/pg_bitutils.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
-#include "utils/timestamp.h"
 
 #include "fastnotify.h"
 #include "inflight.h"
@@ -32,8 +27,6 @@ typedef union PaddedInbox
 	Inbox inbox;
 	char pad[CACHELINEALIGN(sizeof(Inbox))];
 } PaddedInbox;
-
-Reading reading;
 
 static PaddedInbox *inboxes;
 static LWLockPadded *locks;
@@ -106,25 +99,12 @@ queue_shmem_init(void)
 	}
 }
 
-static InboxEntry *
-first_entry(Inbox *inbox)
-{
-	return dlist_is_empty(&inbox->entries) ? NULL
-										   : dlist_head_element(InboxEntry, link, &inbox->entries);
-}
-
 static bool
 is_deliverable(Inbox *inbox)
 {
-	const InboxEntry *first = first_entry(inbox);
+	const InboxEntry *first = inbox_first_entry(inbox);
 
 	return first != NULL && first->state == ENTRY_COMMITTED;
-}
-
-static bool
-is_opening(const Inbox *inbox, uint64 since)
-{
-	return inbox->status.open && inbox->status.since == since;
 }
 
 /* Others may have the start of a spilled file, so only the entry's own part counts. */
@@ -176,6 +156,21 @@ inbox_unlink(Inbox *inbox, InboxEntry *entry, dlist_head *garbage)
 	dlist_push_tail(garbage, &entry->link);
 }
 
+/* The messages' own lengths are not at hand, so the bytes go in proportion. */
+void
+inbox_trim(Inbox *inbox, InboxEntry *entry, uint32 count, TimestampTz last_commit)
+{
+	uint64 bytes = (uint64) ((double) entry->bytes * count / entry->count);
+	uint64 share = entry_share(entry);
+
+	entry->count -= count;
+	entry->bytes -= bytes;
+	single_writer_add(&inbox->held, entry_share(entry) - share);
+	entry->time = Max(entry->time, last_commit);
+	inbox->status.pending -= count;
+	inbox->status.pending_bytes -= bytes;
+}
+
 void
 entries_release(dlist_head *garbage)
 {
@@ -222,13 +217,13 @@ inbox_close(int number, uint64 since)
 	bool was_open;
 
 	LWLockAcquire(inbox_lock(number), LW_EXCLUSIVE);
-	was_open = is_opening(inbox, since);
+	was_open = inbox_is_opening(inbox, since);
 	if (was_open)
 	{
 		inbox->status.open = false;
 		if (!dlist_is_empty(&inbox->entries))
 			pg_atomic_add_fetch_u32(closing, 1);
-		while ((entry = first_entry(inbox)) != NULL)
+		while ((entry = inbox_first_entry(inbox)) != NULL)
 			inbox_unlink(inbox, entry, &garbage);
 	}
 	LWLockRelease(inbox_lock(number));
@@ -372,123 +367,4 @@ inbox_resolve(InboxEntry *entry, bool committed)
 	LWLockRelease(inbox_lock(number));
 	entries_release(&garbage);
 	return wake;
-}
-
-static PeekResult
-collect_slices(Inbox *inbox, const Peek *peek)
-{
-	uint64 skip = peek->position - inbox->status.position;
-	uint64 bytes = 0;
-	dlist_iter iter;
-
-	dlist_foreach(iter, &inbox->entries)
-	{
-		const InboxEntry *entry = dlist_container(InboxEntry, link, iter.cur);
-		uint64 average;
-		uint64 count;
-
-		if (entry->state != ENTRY_COMMITTED)
-			break;
-		if (skip >= entry->count)
-		{
-			skip -= entry->count;
-			continue;
-		}
-		if (reading.count == peek->max_count || bytes >= peek->max_bytes ||
-			reading.nslices == MAX_SLICES)
-			return PEEK_OK;
-
-		average = entry->bytes / entry->count + 1;
-		count = Min(entry->count - skip, peek->max_count - reading.count);
-		count = Min(count, (peek->max_bytes - bytes) / average + 1);
-
-		parcel_retain(entry->parcel, 1);
-		reading.slices[reading.nslices++] =
-			(Slice){entry->parcel, entry->parcel->count - entry->count + skip, count};
-		reading.count += count;
-		bytes += count * average;
-		if (skip + count < entry->count)
-			return PEEK_OK;
-		skip = 0;
-	}
-	return skip == 0 ? PEEK_OK : PEEK_BEYOND;
-}
-
-/* Fills "reading", which the caller then releases, also after an error. */
-PeekResult
-inbox_peek(int number, const Peek *peek)
-{
-	Inbox *inbox = inbox_at(number);
-	PeekResult result = PEEK_GONE;
-
-	Assert(reading.nslices == 0);
-	reading.count = 0;
-
-	LWLockAcquire(inbox_lock(number), LW_SHARED);
-	reading.pending = inbox->status.pending;
-	if (is_opening(inbox, peek->since) && !counter_precedes(peek->position, inbox->status.position))
-		result = collect_slices(inbox, peek);
-	LWLockRelease(inbox_lock(number));
-	return result;
-}
-
-void
-reading_release(void)
-{
-	while (reading.nslices > 0)
-		parcel_release(reading.slices[--reading.nslices].parcel);
-}
-
-/* The messages' own lengths are not at hand, so the bytes go in proportion. */
-static void
-trim_entry(Inbox *inbox, InboxEntry *entry, uint32 count, TimestampTz last_commit)
-{
-	uint64 bytes = (uint64) ((double) entry->bytes * count / entry->count);
-	uint64 share = entry_share(entry);
-
-	entry->count -= count;
-	entry->bytes -= bytes;
-	single_writer_add(&inbox->held, entry_share(entry) - share);
-	entry->time = Max(entry->time, last_commit);
-	inbox->status.pending -= count;
-	inbox->status.pending_bytes -= bytes;
-}
-
-/*
- * Removes the messages before a position that inbox_peek() has reached, and
- * returns their number.  Cannot fail.
- */
-uint64
-inbox_consume(int number, const Consumed *consumed)
-{
-	Inbox *inbox = inbox_at(number);
-	dlist_head garbage = DLIST_STATIC_INIT(garbage);
-	TimestampTz now = GetCurrentTimestamp();
-	uint64 position = consumed->position;
-	uint64 count = 0;
-
-	LWLockAcquire(inbox_lock(number), LW_EXCLUSIVE);
-	if (is_opening(inbox, consumed->since) && counter_precedes(inbox->status.position, position))
-	{
-		count = position - inbox->status.position;
-		for (uint64 rest = count; rest > 0;)
-		{
-			InboxEntry *entry = first_entry(inbox);
-
-			Assert(entry->state == ENTRY_COMMITTED);
-			if (entry->count > rest)
-			{
-				trim_entry(inbox, entry, rest, consumed->last_commit);
-				break;
-			}
-			rest -= entry->count;
-			inbox_unlink(inbox, entry, &garbage);
-		}
-		inbox->status.position = position;
-		inbox->status.delivered += count - consumed->discarded;
-		inbox->status.last_delivery = now;
-	}
-	LWLockRelease(inbox_lock(number));
-	entries_release(&garbage);
-	return count;
 }

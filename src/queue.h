@@ -51,53 +51,6 @@ typedef struct Inbox
 	pg_atomic_flag spilling;
 } Inbox;
 
-/* Some messages of a parcel, to which the reader holds a reference. */
-typedef struct Slice
-{
-	Parcel *parcel;
-	uint32 first;
-	uint32 count;
-} Slice;
-
-/* Bounds how long a reader holds the lock. */
-#define MAX_SLICES 256
-
-/* What a reader asks for. */
-typedef struct Peek
-{
-	uint64 since;	 /* as returned by inbox_open() */
-	uint64 position; /* of the first message wanted */
-	uint64 max_count;
-	uint64 max_bytes; /* approximate; at least one message is returned */
-} Peek;
-
-/* What a reader is done with. */
-typedef struct Consumed
-{
-	uint64 since;
-	uint64 position;		 /* after the last message */
-	uint64 discarded;		 /* how many were not delivered */
-	TimestampTz last_commit; /* of the last message or the next; zero if not known */
-} Consumed;
-
-typedef enum PeekResult
-{
-	PEEK_OK,
-	PEEK_GONE,	/* the inbox was closed, or the position consumed */
-	PEEK_BEYOND /* the position has not been reached */
-} PeekResult;
-
-/* A process has one reading at a time. */
-typedef struct Reading
-{
-	uint64 pending; /* in the whole inbox */
-	uint64 count;	/* in the slices */
-	int nslices;
-	Slice slices[MAX_SLICES];
-} Reading;
-
-extern Reading reading;
-
 extern void queue_shmem_request(void);
 extern void queue_shmem_init(void);
 
@@ -119,13 +72,23 @@ extern void inboxes_reset_stats(void);
 extern void inboxes_append(InboxEntry *const *entries, int count, uint64 epoch);
 extern bool inbox_resolve(InboxEntry *entry, bool committed);
 
-extern PeekResult inbox_peek(int number, const Peek *peek);
-extern void reading_release(void);
-extern uint64 inbox_consume(int number, const Consumed *consumed);
+/* For spill.c and reading.c, which hold the lock. */
+static inline InboxEntry *
+inbox_first_entry(Inbox *inbox)
+{
+	return dlist_is_empty(&inbox->entries) ? NULL
+										   : dlist_head_element(InboxEntry, link, &inbox->entries);
+}
 
-/* For spill.c, which holds the lock. */
+static inline bool
+inbox_is_opening(const Inbox *inbox, uint64 since)
+{
+	return inbox->status.open && inbox->status.since == since;
+}
+
 extern void inbox_link(Inbox *inbox, dlist_node *before, InboxEntry *entry, EntryState state);
 extern void inbox_unlink(Inbox *inbox, InboxEntry *entry, dlist_head *garbage);
+extern void inbox_trim(Inbox *inbox, InboxEntry *entry, uint32 count, TimestampTz last_commit);
 extern void entries_release(dlist_head *garbage);
 
 #endif

@@ -16,7 +16,7 @@
 #include "arguments.h"
 #include "fastnotify.h"
 #include "frames.h"
-#include "queue.h"
+#include "reading.h"
 #include "subscribe.h"
 
 /* One fetch stops after about this many bytes, whatever its max_count. */

@@ -13,7 +13,7 @@
 #include "counters.h"
 #include "fastnotify.h"
 #include "inflight.h"
-#include "queue.h"
+#include "reading.h"
 #include "staged.h"
 #include "stand_ins.h"
 #include "standby.h"

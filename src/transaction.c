@@ -19,7 +19,7 @@
 #include "listens.h"
 #include "outbox.h"
 #include "publish.h"
-#include "queue.h"
+#include "reading.h"
 #include "replicate.h"
 #include "staged.h"
 #include "standby.h"

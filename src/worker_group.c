@@ -17,7 +17,7 @@
 
 #include "fastnotify.h"
 #include "latch_wakeup.h"
-#include "queue.h"
+#include "reading.h"
 #include "shmem_dir.h"
 #include "worker_group.h"
 
