@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # PostgreSQL 15, a compiler, and what the test suites use.
 
-apt_install "${BUILD_PACKAGES[@]}" git openssl procps \
+apt_install "${BUILD_PACKAGES[@]}" ca-certificates git openssl procps \
 	postgresql-15 postgresql-server-dev-15 postgresql-15-pgtap \
 	libtap-parser-sourcehandler-pgtap-perl libipc-run-perl libio-socket-ssl-perl \
 	libgssapi-perl krb5-user
