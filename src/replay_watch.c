@@ -22,6 +22,7 @@ typedef struct WatchShared
 {
 	/* Written by the startup process: the end of a replayed record, or zero before ours. */
 	pg_atomic_uint64 replayed;
+	pg_atomic_uint64 last_list; /* likewise, and first: the start of one */
 
 	/* Written by the reader.  Setting a latch that it has left does no harm. */
 	Latch *volatile latch;
@@ -45,6 +46,7 @@ replay_watch_shmem_init(void)
 	if (found)
 		return;
 	pg_atomic_init_u64(&shared->replayed, InvalidXLogRecPtr);
+	pg_atomic_init_u64(&shared->last_list, InvalidXLogRecPtr);
 	shared->latch = NULL;
 }
 
@@ -57,6 +59,8 @@ watched_redo(XLogReaderState *wal)
 	inner_redo[manager](wal);
 	if (manager == RM_XACT_ID ? replay_has_met_ours() : record_is_ours(wal))
 	{
+		if (manager != RM_XACT_ID && record_is_list(wal))
+			pg_atomic_write_u64(&shared->last_list, wal->ReadRecPtr);
 		pg_atomic_exchange_u64(&shared->replayed, wal->EndRecPtr);
 		replay_wake_watcher();
 	}
@@ -89,6 +93,14 @@ replay_position(TimeLineID *timeline)
 	pg_read_barrier();
 	servers = GetXLogReplayRecPtr(timeline);
 	return Max(ours, servers);
+}
+
+/* No later list lies before a position that was taken earlier. */
+XLogRecPtr
+replay_last_list(void)
+{
+	pg_read_barrier();
+	return pg_atomic_read_u64(&shared->last_list);
 }
 
 /* If not, none of our records lies before a position that was taken earlier. */

@@ -12,6 +12,7 @@ extern void replay_watch_shmem_init(void);
 extern void replay_watch_install(void);
 
 extern XLogRecPtr replay_position(TimeLineID *timeline);
+extern XLogRecPtr replay_last_list(void);
 extern bool replay_has_met_ours(void);
 
 extern void replay_set_watching(bool watching);

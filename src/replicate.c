@@ -12,9 +12,12 @@
  * A list that is not empty is also declared
  *
  * - ahead of the first commit after a start or a promotion, so that a standby can
- *	 tell a primary that replicates nothing by a commit that comes first, and
+ *	 tell a primary that replicates nothing by a commit that comes first,
  * - after the start of each checkpoint, since that is where a standby begins to
- *	 read.  The declaration names the senders whose records may lie before it.
+ *	 read, and
+ * - every few seconds while WAL is being written, for a reader that has lost its place.
+ *
+ * A declaration names the senders whose records may lie before it.
  */
 #include "postgres.h"
 
@@ -25,8 +28,10 @@
 #include "storage/lwlock.h"
 #include "storage/shmem.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "channel_list.h"
+#include "counters.h"
 #include "drops.h"
 #include "fastnotify.h"
 #include "inflight.h"
@@ -36,6 +41,9 @@
 /* A record of messages ends with the one that takes it to this size. */
 #define CHUNK_SIZE (256 * 1024)
 
+/* In milliseconds; well below the time for which a listen on a standby waits. */
+#define REPEAT_INTERVAL 5000
+
 /*
  * Only the worker changes the lists.  It, and whoever declares, holds list_lock
  * exclusively; the atomics may be read without it.
@@ -44,13 +52,24 @@ typedef struct ReplicateShared
 {
 	pg_atomic_uint64 version;	   /* of the two lists; zero while both are empty */
 	pg_atomic_uint64 declared_for; /* the checkpoint's redo pointer, at the last declaration */
+	pg_atomic_uint64 declared_to;  /* the end of that declaration */
 	uint64 last_version;
 	char list[CHANNEL_LIST_SIZE];
 	char next_list[CHANNEL_LIST_SIZE]; /* empty, except during a change */
 
-	/* By backend number, written by that backend: database and xid, or zero. */
+	/*
+	 * By backend number, written by that backend: database and xid, or zero.  It is
+	 * set under list_lock, so a sender that a declaration omits writes only after it.
+	 */
 	pg_atomic_uint64 senders[FLEXIBLE_ARRAY_MEMBER];
 } ReplicateShared;
+
+/* Whether the lists cover the channel of the previous message. */
+typedef struct Coverage
+{
+	Span channel;
+	bool covered;
+} Coverage;
 
 static ReplicateShared *shared;
 static LWLock *list_lock;
@@ -61,6 +80,7 @@ static uint64 entries_version;
 
 static uint32 records_written; /* by the current transaction */
 static bool is_sender;
+static bool announced_drop;
 
 static Size
 shared_size(void)
@@ -104,6 +124,7 @@ replicate_shmem_init(void)
 	memset(shared, 0, shared_size());
 	pg_atomic_init_u64(&shared->version, 0);
 	pg_atomic_init_u64(&shared->declared_for, InvalidXLogRecPtr);
+	pg_atomic_init_u64(&shared->declared_to, InvalidXLogRecPtr);
 	for (int i = 0; i < MaxBackends; i++)
 		pg_atomic_init_u64(&shared->senders[i], 0);
 	strlcpy(shared->list, wanted_list(), CHANNEL_LIST_SIZE);
@@ -143,8 +164,10 @@ declare(const char *list)
 		header.number++;
 	}
 	appendBinaryStringInfo(&body, list, strlen(list) + 1);
+	test_step("list-collected");
 
 	end = record_write(&header, (Span){body.data, body.len});
+	pg_atomic_write_u64(&shared->declared_to, end);
 	pg_atomic_exchange_u64(&shared->declared_for, redo);
 	pfree(body.data);
 	return end;
@@ -156,19 +179,32 @@ declaration_is_due(void)
 	return pg_atomic_read_u64(&shared->declared_for) != GetRedoRecPtr();
 }
 
-void
-replicate_declare_if_due(void)
+static void
+declare_if_due(bool anyway)
 {
 	XLogRecPtr end = InvalidXLogRecPtr;
 
-	if (!declaration_is_due())
+	if (!anyway && !declaration_is_due())
 		return;
 	LWLockAcquire(list_lock, LW_EXCLUSIVE);
-	if (declaration_is_due())
+	if (anyway || declaration_is_due())
 		end = declare(shared->list);
 	LWLockRelease(list_lock);
 	if (end != InvalidXLogRecPtr)
 		XLogFlush(end);
+}
+
+/* An idle primary writes nothing. */
+void
+replicate_repeat_list(void)
+{
+	static TimestampTz last_look;
+	TimestampTz now = GetCurrentTimestamp();
+	bool looks = TimestampDifferenceExceeds(last_look, now, REPEAT_INTERVAL);
+
+	if (looks)
+		last_look = now;
+	declare_if_due(looks && GetXLogInsertRecPtr() > pg_atomic_read_u64(&shared->declared_to));
 }
 
 /* Puts the setting into effect, and returns whether that was a change. */
@@ -236,9 +272,13 @@ write_part(RecordKind kind, Span body)
 						   MyProcPid};
 
 	if (!is_sender)
-		pg_atomic_exchange_u64(&shared->senders[my_backend_number()],
-							   (uint64) MyDatabaseId << 32 | XidFromFullTransactionId(header.xid));
-	is_sender = true;
+	{
+		LWLockAcquire(list_lock, LW_SHARED);
+		pg_atomic_write_u64(&shared->senders[my_backend_number()],
+							(uint64) MyDatabaseId << 32 | XidFromFullTransactionId(header.xid));
+		LWLockRelease(list_lock);
+		is_sender = true;
+	}
 	record_write(&header, body);
 	records_written++;
 	test_step("replicate-written");
@@ -252,26 +292,56 @@ write_chunk(StringInfo chunk)
 	resetStringInfo(chunk);
 }
 
+static bool
+is_covered(const Message *message, Coverage *last)
+{
+	CHECK_FOR_INTERRUPTS();
+	if (!spans_equal(last->channel, message_channel(message)))
+	{
+		last->channel = message_channel(message);
+		last->covered = channel_list_covers(entries, last->channel, false);
+	}
+	return last->covered;
+}
+
+/* A standby cannot refuse a transaction, so this holds even if nobody listens here. */
+static void
+check_size(const Mailing *mailing)
+{
+	Coverage last = {{"", 0}};
+	uint64 size = 0;
+
+	foreach_message(message, mailing)
+	{
+		if (is_covered(message, &last))
+			size += message_size(message);
+	}
+	if (size <= SETTING_BYTES(max_queue_size))
+		return;
+	counter_add(COUNTER_REFUSALS, 1);
+	ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+					errmsg("too many notifications on replicated channels"),
+					errdetail("This transaction's notifications need %llu kB.",
+							  (unsigned long long) size / 1024),
+					errhint("Send fewer in one transaction, or increase \"%s\".",
+							"fastnotify.max_queue_size")));
+}
+
 static void
 write_messages(const Mailing *mailing)
 {
-	Span channel = {"", 0};
-	bool covered = false;
+	Coverage last = {{"", 0}};
 	StringInfoData chunk;
 
 	update_entries();
+	if ((uint64) ((char *) mailing->end - (char *) mailing->first) > SETTING_BYTES(max_queue_size))
+		check_size(mailing);
 	initStringInfo(&chunk);
 	foreach_message(message, mailing)
 	{
 		Message *copy;
 
-		CHECK_FOR_INTERRUPTS();
-		if (!spans_equal(channel, message_channel(message)))
-		{
-			channel = message_channel(message);
-			covered = channel_list_covers(entries, channel, false);
-		}
-		if (!covered)
+		if (!is_covered(message, &last))
 			continue;
 
 		/* A standby has no other way to get what went through core. */
@@ -291,11 +361,22 @@ write_drop(const Dropped *dropped)
 	write_part(RECORD_DROP, (Span){(const char *) dropped, sizeof(Dropped)});
 }
 
+/* A new list waits for those who drop, as it does for senders. */
+static void
+announce_drop(const Dropped *dropped)
+{
+	if (!announced_drop)
+		inflight_announce(&(Mailing){.dbid = MyDatabaseId});
+	announced_drop = true;
+}
+
 void
 replicate_prepare(const Mailing *mailing)
 {
 	static bool has_looked;
 
+	if (mailing == NULL)
+		drops_visit(announce_drop);
 	if (likely(!replicate_is_on()) || RecoveryInProgress())
 		return;
 
@@ -305,7 +386,7 @@ replicate_prepare(const Mailing *mailing)
 	 * into that backup.
 	 */
 	if (!has_looked || TransactionIdIsValid(GetTopTransactionIdIfAny()))
-		replicate_declare_if_due();
+		declare_if_due(false);
 	has_looked = true;
 
 	if (mailing != NULL)
@@ -316,6 +397,9 @@ replicate_prepare(const Mailing *mailing)
 void
 replicate_finish(void)
 {
+	if (unlikely(announced_drop))
+		inflight_withdraw();
+	announced_drop = false;
 	if (likely(!is_sender))
 		return;
 	pg_atomic_write_u64(&shared->senders[my_backend_number()], 0);

@@ -21,6 +21,6 @@ extern void replicate_finish(void);
 extern bool replicate_is_on(void);
 extern bool replicate_follow_setting(void);
 extern const char *replicate_list(void);
-extern void replicate_declare_if_due(void);
+extern void replicate_repeat_list(void);
 
 #endif

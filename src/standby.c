@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "storage/condition_variable.h"
 #include "storage/ipc.h"
@@ -22,7 +23,7 @@
 #include "stand_ins.h"
 #include "standby.h"
 
-/* How long a listen waits for the reader, in seconds. */
+/* How long the listens of one statement wait for the reader in all, in seconds. */
 #define READER_TIMEOUT 10
 
 /* Written by the reader only.  status_lock protects "status" and "list". */
@@ -82,6 +83,7 @@ void
 standby_set_fed(bool fed)
 {
 	pg_atomic_exchange_u32(&shared->fed, fed);
+	pg_memory_barrier();
 	ConditionVariableBroadcast(&shared->changed);
 }
 
@@ -163,9 +165,16 @@ report_not_ready(const ReaderStatus *status)
 static void
 await_verdict(const ChannelKey *key)
 {
-	TimestampTz deadline = GetCurrentTimestamp() + READER_TIMEOUT * USECS_PER_SEC;
+	static TimestampTz statement;
+	static int64 patience; /* what that statement has left, in microseconds */
+	TimestampTz deadline;
 	XLogRecPtr replayed = replay_position(NULL);
 	char list[CHANNEL_LIST_SIZE];
+
+	if (statement != GetCurrentStatementStartTimestamp())
+		patience = READER_TIMEOUT * USECS_PER_SEC;
+	statement = GetCurrentStatementStartTimestamp();
+	deadline = GetCurrentTimestamp() + patience;
 
 	replay_wake_watcher();
 	while (RecoveryInProgress())
@@ -187,6 +196,7 @@ await_verdict(const ChannelKey *key)
 		if (remaining == 0)
 			report_not_ready(&status);
 		wait_for_reader(remaining);
+		patience = deadline - GetCurrentTimestamp();
 	}
 	ConditionVariableCancelSleep();
 }

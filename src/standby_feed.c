@@ -76,7 +76,15 @@ evict_recipients(void)
 	}
 }
 
-/* Returns false if it was cancelled, by a user or by a conflict with recovery. */
+/* Is the error that was caught from a user's cancel, or from a conflict with recovery? */
+bool
+error_is_cancellation(void)
+{
+	return geterrcode() == ERRCODE_QUERY_CANCELED ||
+		   geterrcode() == ERRCODE_T_R_SERIALIZATION_FAILURE;
+}
+
+/* Returns false if it was cancelled. */
 static bool
 try_to_publish(void)
 {
@@ -89,8 +97,7 @@ try_to_publish(void)
 	}
 	PG_CATCH();
 	{
-		cancelled = geterrcode() == ERRCODE_QUERY_CANCELED ||
-					geterrcode() == ERRCODE_T_R_SERIALIZATION_FAILURE;
+		cancelled = error_is_cancellation();
 		HOLD_INTERRUPTS();
 		EmitErrorReport();
 		AbortCurrentTransaction();
@@ -104,13 +111,30 @@ try_to_publish(void)
 	return !cancelled;
 }
 
-void
-feed_prepare(const Pending *pending)
+/* One that comes later has listened after the commit was replayed. */
+static bool
+has_listeners(Oid dbid)
 {
-	if (!pending->is_complete || pending->used == 0)
+	for (int inbox = 0; inbox < inbox_count(); inbox++)
+	{
+		InboxStatus status = inbox_status(inbox);
+
+		if (status.open && status.dbid == dbid)
+			return true;
+	}
+	return false;
+}
+
+void
+feed_prepare(Pending *pending, XLogRecPtr commit)
+{
+	if (pending->is_complete && pending->size > 0 && pending->messages == NULL &&
+		has_listeners(pending->first.dbid) && !pending_load(pending, commit))
+		evict_uncovered("", pending->first.dbid, EVICT_NOT_STORED);
+	if (!pending->is_complete || pending->messages == NULL)
 		return;
 	mailing = (Mailing){pending->first.dbid, pending->first.pid, (Message *) pending->messages,
-						(Message *) (pending->messages + pending->used)};
+						(Message *) (pending->messages + pending->size)};
 	while (!try_to_publish())
 		CHECK_FOR_INTERRUPTS();
 }

@@ -13,9 +13,10 @@
  * done twice.  The caller holds interrupts from feed_finish() until it has
  * recorded its progress.
  */
-extern void feed_prepare(const Pending *pending);
+extern void feed_prepare(Pending *pending, XLogRecPtr commit);
 extern void feed_finish(const Pending *pending);
 
+extern bool error_is_cancellation(void);
 extern void evict_uncovered(const char *list, Oid dbid, EvictReason reason);
 
 #endif

@@ -3,20 +3,27 @@
  *	  The transactions whose records the reader has met, and not yet their end.
  *
  * Records are written just before the commit, so these are only the transactions
- * that were committing at one moment, and a list will do.  Their messages take as
- * much memory here as they did in their senders.
+ * that were committing at one moment, and a list will do.  Their messages are kept in
+ * memory while they are few.  Otherwise they are left in the WAL, and are read
+ * again if they are wanted at the commit.
  */
 #include "postgres.h"
 
 #include "utils/memutils.h"
 
 #include "drops.h"
+#include "fastnotify.h"
 #include "standby_pending.h"
+#include "wal_source.h"
+
+/* Bounds the messages in memory of all open transactions together. */
+#define MAX_KEPT (4 * 1024 * 1024)
 
 #define pending_at(iter) dlist_container(Pending, link, (iter).cur)
 
 /* Oldest first.  Everything is in TopMemoryContext. */
 static dlist_head pendings = DLIST_STATIC_INIT(pendings);
+static size_t kept;
 
 Pending *
 pending_find(TransactionId xid)
@@ -46,17 +53,67 @@ find_or_create(TransactionId xid, XLogRecPtr start)
 }
 
 static void
+free_messages(Pending *pending)
+{
+	if (pending->messages == NULL)
+		return;
+	pfree(pending->messages);
+	pending->messages = NULL;
+	kept -= pending->size;
+}
+
+static void
 add_messages(Pending *pending, Span messages)
 {
-	if (pending->used + messages.length > pending->capacity)
+	size_t offset = pending->size;
+
+	if (kept + messages.length > MAX_KEPT)
+		free_messages(pending);
+	else if (offset == 0)
+		pending->messages = MemoryContextAlloc(TopMemoryContext, messages.length);
+	else if (pending->messages != NULL)
+		pending->messages = repalloc(pending->messages, offset + messages.length);
+
+	pending->size += messages.length;
+	if (pending->messages == NULL)
+		return;
+	memcpy(pending->messages + offset, messages.data, messages.length);
+	kept += messages.length;
+}
+
+/*
+ * Fetches messages that were left in the WAL, and leaves wal_source.c after the
+ * record that starts at "commit".  Returns false if there is no room for them.
+ */
+bool
+pending_load(Pending *pending, XLogRecPtr commit)
+{
+	XLogReaderState *wal;
+	size_t offset = 0;
+
+	if (pending->size <= SETTING_BYTES(max_queue_size))
+		pending->messages = MemoryContextAllocExtended(TopMemoryContext, pending->size,
+													   MCXT_ALLOC_HUGE | MCXT_ALLOC_NO_OOM);
+	if (pending->messages == NULL)
+		return false;
+	kept += pending->size;
+
+	wal_source_seek(pending->start);
+	while ((wal = wal_source_next()) != NULL && wal->ReadRecPtr < commit)
 	{
-		pending->capacity = Max(pending->used + messages.length, 2 * pending->capacity);
-		pending->messages = pending->messages == NULL
-								? MemoryContextAllocHuge(TopMemoryContext, pending->capacity)
-								: repalloc_huge(pending->messages, pending->capacity);
+		Record record;
+
+		CHECK_FOR_INTERRUPTS();
+		if (XLogRecGetXid(wal) != pending->xid || !record_is_ours(wal))
+			continue;
+		record = record_read(wal);
+		if (record.header.kind != RECORD_MESSAGES || record.body.length > pending->size - offset)
+			continue;
+		memcpy(pending->messages + offset, record.body.data, record.body.length);
+		offset += record.body.length;
 	}
-	memcpy(pending->messages + pending->used, messages.data, messages.length);
-	pending->used += messages.length;
+	pending->is_complete = offset == pending->size;
+	return true;
 }
 
 static void
@@ -136,8 +193,7 @@ void
 pending_forget(Pending *pending)
 {
 	dlist_delete(&pending->link);
-	if (pending->messages != NULL)
-		pfree(pending->messages);
+	free_messages(pending);
 	list_free_deep(pending->drops);
 	pfree(pending);
 }

@@ -18,15 +18,16 @@ typedef struct Pending
 	bool is_complete;	/* have all of its records so far been read? */
 	RecordHeader first; /* if not, only dbid is set, and may be invalid */
 	uint32 records;
-	char *messages;
-	size_t used;
-	size_t capacity;
-	List *drops; /* of Dropped */
+	size_t size;	/* of all its messages */
+	char *messages; /* NULL if they were left in the WAL */
+	List *drops;	/* of Dropped */
 } Pending;
 
 extern void pending_add_record(XLogReaderState *wal, const Record *record);
 extern void pending_add_senders(XLogReaderState *wal, const Record *list);
 extern void pending_keep_senders(const Record *list);
+
+extern bool pending_load(Pending *pending, XLogRecPtr commit);
 
 extern Pending *pending_find(TransactionId xid);
 extern XLogRecPtr pending_oldest(XLogRecPtr otherwise);

@@ -94,10 +94,11 @@ on_our_record(XLogReaderState *wal, bool is_new)
 		set_list(""); /* it may have been a list */
 }
 
+/* "wal" may not outlast this. */
 static void
-on_transaction_end(TransactionId xid, bool committed, bool is_new)
+on_transaction_end(XLogReaderState *wal, bool committed, bool is_new)
 {
-	Pending *pending = pending_find(xid);
+	Pending *pending = pending_find(XLogRecGetXid(wal));
 
 	if (is_new && committed && progress.list_state == LIST_LAPSED)
 		set_list("");
@@ -109,7 +110,7 @@ on_transaction_end(TransactionId xid, bool committed, bool is_new)
 		return;
 	}
 
-	feed_prepare(pending);
+	feed_prepare(pending, wal->ReadRecPtr);
 	HOLD_INTERRUPTS();
 	feed_finish(pending);
 	pending_forget(pending);
@@ -154,7 +155,7 @@ on_record(XLogReaderState *wal)
 	bool is_new = wal->EndRecPtr > progress.position;
 
 	if (manager == RM_XACT_ID && (operation == XLOG_XACT_COMMIT || operation == XLOG_XACT_ABORT))
-		on_transaction_end(XLogRecGetXid(wal), operation == XLOG_XACT_COMMIT, is_new);
+		on_transaction_end(wal, operation == XLOG_XACT_COMMIT, is_new);
 	else if (manager == RM_XLOG_ID &&
 			 (info == XLOG_CHECKPOINT_SHUTDOWN || info == XLOG_END_OF_RECOVERY))
 		on_primary_change(is_new);
@@ -164,6 +165,13 @@ on_record(XLogReaderState *wal)
 		on_our_record(wal, is_new);
 }
 
+/* Nothing is replicated, so there is no need to read until replay wakes us. */
+bool
+reader_is_dormant(void)
+{
+	return list[0] == '\0' && !replay_has_met_ours();
+}
+
 static void
 read_replayed_wal(void)
 {
@@ -171,12 +179,12 @@ read_replayed_wal(void)
 	XLogRecPtr limit = wal_source_extend();
 	XLogReaderState *wal;
 
-	/* Nothing is replicated, so there is no need to read. */
-	if (list[0] == '\0' && !replay_has_met_ours() && read_to < limit)
+	if (reader_is_dormant() && read_to < limit)
 		wal_source_seek(read_to = limit);
 
 	while ((wal = wal_source_next()) != NULL)
 	{
+		test_step("reader-read");
 		read_to = wal->EndRecPtr;
 		on_record(wal);
 		if (read_to >= progress.position + REPORT_INTERVAL)
@@ -189,14 +197,22 @@ read_replayed_wal(void)
 	report(NULL);
 }
 
-/* Forgets all that has been read, and begins anew from a point after "failed_at". */
+/*
+ * Forgets all that has been read, and begins anew from a point after "failed_at".
+ * If no list has been replayed since then, the primary is about to write one.
+ */
 static void
 begin_after(XLogRecPtr failed_at)
 {
+	XLogRecPtr replayed = replay_position(NULL);
 	TimeLineID timeline;
 
 	GetOldestRestartPoint(&read_to, &timeline);
-	if (read_to <= failed_at || !RecoveryInProgress())
+	if (read_to <= failed_at)
+		read_to = replay_last_list();
+	if (read_to <= failed_at)
+		read_to = replayed;
+	if (!RecoveryInProgress())
 		read_to = replay_position(NULL);
 	pending_forget_all();
 	progress.position = read_to;
@@ -223,7 +239,15 @@ reader_start(void)
 		list_hint_read(list);
 		progress.caught_up = GetCurrentTimestamp();
 		begin_after(InvalidXLogRecPtr);
+		test_step("reader-begun");
 		standby_set_fed(true);
+
+		/* After a promotion, some may have passed before that.  None has listened earlier. */
+		if (!RecoveryInProgress())
+		{
+			standby_set_fed(false);
+			return false;
+		}
 	}
 
 	/* A transaction that has committed on the primary cannot be refused. */
@@ -261,7 +285,7 @@ reader_run(void)
 	}
 	PG_CATCH();
 	{
-		if (geterrcode() != ERRCODE_QUERY_CANCELED)
+		if (!error_is_cancellation())
 			give_up();
 		PG_RE_THROW();
 	}

@@ -7,5 +7,6 @@
 
 extern bool reader_start(void);
 extern bool reader_run(void);
+extern bool reader_is_dormant(void);
 
 #endif

@@ -52,6 +52,13 @@ record_is_ours(XLogReaderState *wal)
 		   !OidIsValid(message->dbId) && memcmp(message->message, PREFIX, sizeof(PREFIX)) == 0;
 }
 
+/* For a record that is ours.  Checks nothing. */
+bool
+record_is_list(XLogReaderState *wal)
+{
+	return !((const xl_logical_message *) XLogRecGetData(wal))->transactional;
+}
+
 static bool
 is_string(const char *text, size_t length)
 {

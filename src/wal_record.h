@@ -44,6 +44,7 @@ typedef struct Record
 
 extern XLogRecPtr record_write(const RecordHeader *header, Span body);
 extern bool record_is_ours(XLogReaderState *wal);
+extern bool record_is_list(XLogReaderState *wal);
 extern Record record_read(XLogReaderState *wal);
 
 extern SenderId record_sender(const Record *record, uint32 index);

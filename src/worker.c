@@ -23,8 +23,12 @@
 #include "standby_reader.h"
 #include "worker.h"
 
-/* How soon, in milliseconds, the worker notices what nothing wakes it for. */
+/*
+ * How soon, in milliseconds, the worker notices what nothing wakes it for: a
+ * promotion, a checkpoint, WAL without commits.  These can wait if nothing is replicated.
+ */
 #define POLL_INTERVAL 1000
+#define DORMANT_POLL_INTERVAL 10000
 
 /* The bits of *state. */
 #define RUNNING 0x1 /* a worker has claimed the job */
@@ -126,6 +130,7 @@ fastnotify_worker_main(Datum arg)
 {
 	uint32 wait_event;
 	bool is_reader;
+	bool is_dormant;
 	bool hint_is_stale = true;
 
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
@@ -154,11 +159,12 @@ fastnotify_worker_main(Datum arg)
 				list_hint_write(replicate_list());
 			hint_is_stale = false;
 			if (replicate_is_on())
-				replicate_declare_if_due();
+				replicate_repeat_list();
 			else if (try_to_leave())
 				proc_exit(0);
 		}
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, POLL_INTERVAL,
-						 wait_event);
+		is_dormant = is_reader && reader_is_dormant() && !replicate_is_on();
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+						 is_dormant ? DORMANT_POLL_INTERVAL : POLL_INTERVAL, wait_event);
 	}
 }

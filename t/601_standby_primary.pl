@@ -13,11 +13,11 @@ my $primary = new_node('primary', conf => "autovacuum = off\nwal_level = logical
 my $client = connect_to($primary);
 
 # The number of our WAL records that are written while a statement runs.
-sub records_of ($sql)
+sub records_of ($sql, $kind = '')
 {
 	my $start = $client->query('SELECT pg_current_wal_insert_lsn()');
 	$client->query($sql);
-	return scalar(() = dump_since($start) =~ /prefix "fastnotify"/g);
+	return scalar(() = dump_since($start) =~ /${kind}prefix "fastnotify"/g);
 }
 
 sub dump_since ($start)
@@ -48,8 +48,11 @@ set_channels($primary, $standby, 'a, fence');
 
 subtest 'with a list' => sub {
 	is($client->query($WORKERS), '1', 'a reload has started the worker');
-	is(records_of(notify('b')), 0, 'other channels write nothing');
-	is(records_of(notify('a') . ';' . notify('a', 2)), 1, 'a transaction writes one record');
+
+	# The list can be repeated at any time, in a record that is not transactional.
+	my $kind = ' transactional, ';
+	is(records_of(notify('b'), $kind), 0, 'other channels write nothing');
+	is(records_of(notify('a') . ';' . notify('a', 2), $kind), 1, 'a transaction writes one record');
 
 	my $next = 'SELECT pg_snapshot_xmax(pg_current_snapshot())';
 	my $xid = $client->query($next);

@@ -9,20 +9,54 @@ use Test::More;
 use Fastnotify::Standby;
 use Fastnotify::Test;
 
-# This waits for a timer of the server, so it starts first.
+# All that waits for a timer starts first.
 my $silent = new_primary('silent', 'a');
 my $told = standby_of($silent, 'told');
 my $forsaken = listener_on($told, 'a');
 $silent->append_conf('postgresql.conf', "shared_preload_libraries = ''");
 $silent->restart;
 
-# So does a listen on a standby that has no slot for its reader.
+# The backup has the file that the primary wrote when it had the library.  Its
+# checkpoint writes a snapshot record, as the background writer would later.
+my $misled = standby_of($silent, 'misled', conf => "shared_preload_libraries = 'fastnotify'");
+my $hopeful = connect_to($misled)->start('LISTEN a');
+
+# This standby has no slot for its reader.
 my $cramped = new_primary('cramped', 'a', conf => 'max_worker_processes = 0');
 my $unread = standby_of($cramped, 'unread');
 my $waiting = connect_to($unread)->start('LISTEN a');
 
-my $primary = new_primary('primary', 'a');
+my $plain = new_node('plain');
+my $dormant = standby_of($plain, 'dormant');
+my $primary = new_primary('primary', 'a, many_*');
 my $standby = standby_of($primary, 'standby');
+
+sub wakeups ($node)
+{
+	my $status = slurp_file('/proc/' . reader_pid($node) . '/status');
+	return ($status =~ /^voluntary_ctxt_switches:\s+(\d+)/m)[0];
+}
+
+subtest 'a reader that is behind, and two that are idle' => sub {
+	my $client = listener_on($standby, 'a');
+	my ($start, @before) = (time, map { wakeups($_) } $misled, $dormant);
+	with_reader_stopped(
+		$standby,
+		sub {
+			wait_for_replay($primary, $standby);
+			is(
+				$client->sqlstate(
+						"SET statement_timeout = '40s'; SELECT fastnotify_subscribe('many', "
+					  . "ARRAY(SELECT 'many_' || generate_series(1, 50)))"),
+				'00000',
+				'a statement waits once for all its channels');
+			$client->query('RESET statement_timeout');
+		});
+	my $seconds = time - $start;
+	cmp_ok(wakeups($misled) - $before[0], '<', 5 * $seconds, 'an idle reader hardly wakes up');
+	cmp_ok(wakeups($dormant) - $before[1], '<', $seconds / 2, 'and less if nothing is replicated');
+	$client->disconnect;
+};
 
 subtest 'five million notifications in one transaction' => sub {
 	my $client = connect_to($standby);
@@ -50,20 +84,11 @@ like(
 	qr/^FATAL 55000 .*no longer replicates/,
 	'a primary without the library is noticed even if it commits nothing');
 
-# The backup has the file that the primary wrote when it had the library.
-my $misled = standby_of($silent, 'misled', conf => "shared_preload_libraries = 'fastnotify'");
-my $status = '/proc/' . reader_pid($standby) . '/status';
-my ($before) = slurp_file($status) =~ /^voluntary_ctxt_switches:\s+(\d+)/m;
-my $start = time;
-
 like(
-	connect_to($misled)->error('LISTEN a')->{message},
+	$hopeful->finish->{error}{message},
 	qr/does not yet know .*"fastnotify.replicate_channels"/,
 	'a listen gives up if the primary never confirms its list');
 
-my ($after) = slurp_file($status) =~ /^voluntary_ctxt_switches:\s+(\d+)/m;
-cmp_ok($after - $before, '<', 5 * (time - $start), 'an idle reader hardly wakes up');
-
-$_->stop for $misled, $told, $silent, $standby, $primary;
+$_->stop for $misled, $told, $silent, $dormant, $plain, $standby, $primary;
 
 done_testing();

@@ -82,10 +82,9 @@ sub reader_pid ($standby)
 		sub { $client->query('SELECT pid FROM pg_stat_fastnotify_standby') });
 }
 
-# Runs the code while the reader is frozen in its sleep.
-sub with_reader_stopped ($standby, $code)
+# Runs the code while the reader, or a primary's worker, is frozen in its sleep.
+sub with_reader_stopped ($standby, $code, $pid = reader_pid($standby))
 {
-	my $pid = reader_pid($standby);
 	my $client = connect_to($standby);
 	wait_until(
 		'the reader is frozen with no lock held',
