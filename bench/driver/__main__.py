@@ -41,8 +41,8 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help='suites, workloads or "all" (default: table)')
     add("--pg-config", default="pg_config", help="a pg_config, or a version from 15 to 18")
-    add("--seconds", type=positive, default=1, help="length of a round (default: 1)")
-    add("--rounds", type=int, default=5, help="rounds of each side (default: 5)")
+    add("--seconds", type=positive, default=0.2, help="length of a round (default: 0.2)")
+    add("--rounds", type=int, default=25, help="rounds of each side (default: 25)")
     add("--side", action="append", help="run only this side; may be repeated")
     add("--during", metavar="COMMAND", help="run this, such as perf, during the rounds")
     add("--output", type=Path, help="directory for the results (default: under bench/results)")

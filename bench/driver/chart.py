@@ -11,7 +11,7 @@ MARGIN = 60
 TOP = 64
 LINE = 22
 TICKS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
-LEGEND = "Bar: ratio of medians, on a log scale. Line: range of the rounds. Diamond: target."
+LEGEND = "Bar: ratio of medians, on a log scale. Line: middle half of the rounds. Diamond: target."
 
 
 def text(x: float, y: float, content: str, anchor: str = "start", style: str = "") -> str:

@@ -7,6 +7,7 @@ Sample = dict[str, float]
 """What one round of one side measured, by metric."""
 
 ServerKind = Literal["stock", "loaded", "with_standby", "replicating", "redis"]
+Protocol = Literal["prepared", "simple", "redis"]
 Method = Literal["timed", "counted", "drain", "pgbench", "traced", "idle_reader"]
 
 
@@ -24,7 +25,7 @@ class Load:
     # paced: `rate` sends a second, whatever the server does.
     # connect: no sends; connect, listen and leave, over and over.
     mode: Literal["flood", "lockstep", "pingpong", "paced", "connect"] = "flood"
-    protocol: Literal["prepared", "simple", "redis"] = "prepared"
+    protocol: Protocol = "prepared"
     transport: Literal["unix", "tcp", "tls"] = "unix"
     settings: str = ""  # for every connection, as in PGOPTIONS
     send: str = ""

@@ -84,6 +84,12 @@ def divide(value: float, by: float) -> float:
     return value / by if by else (math.inf if value else 1)
 
 
+def middle_half(values: list[float]) -> tuple[float, float]:
+    """Return the range of the values without the lowest and the highest quarter."""
+    ordered, quarter = sorted(values), len(values) // 4
+    return ordered[quarter], ordered[-1 - quarter]
+
+
 def rows(name: str, results: Results) -> list[Row]:
     """Compute a workload's figures.  One that lacks its second side shows the first alone."""
     workload, samples = WORKLOADS[name], results.samples[name]
@@ -101,7 +107,7 @@ def rows(name: str, results: Results) -> list[Row]:
         limit = figure.at_least if figure.at_most is None else figure.at_most
         if figure.before_19 and results.major_version < 19:
             limit = figure.before_19
-        found.append(Row(workload, figure, medians, value, min(each), max(each), limit))
+        found.append(Row(workload, figure, medians, value, *middle_half(each), limit))
     return found
 
 
@@ -141,7 +147,7 @@ def figure_table(found: list[Row]) -> str:
                 row.verdict,
             ]
         )
-    return table(["Workload", "Sides", "Medians", "Result", "Rounds", "Target", "Verdict"], lines)
+    return table(["Workload", "Sides", "Medians", "Result", "Spread", "Target", "Verdict"], lines)
 
 
 def histogram(samples: dict[str, list[Sample]]) -> str:

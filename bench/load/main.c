@@ -131,7 +131,8 @@ start_chore(Conn *conn)
 	char channel[NAME_SIZE];
 
 	snprintf(channel, sizeof(channel), "chore%d", (int) (conn - chores));
-	wire_query(conn, conn->undo_next ? options.chore_undo : options.chore, channel);
+	wire_repeat(conn, conn->undo_next, conn->undo_next ? options.chore_undo : options.chore,
+				channel);
 	wire_flush(conn);
 	conn->undo_next = options.chore_undo[0] && !conn->undo_next;
 	run.busy++;

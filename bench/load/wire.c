@@ -103,11 +103,10 @@ put_sync(Conn *conn)
 	conn->replies_due++;
 }
 
-/* A Query message, with $1 and $2 replaced as they are. */
+/* A statement, with $1 and $2 replaced as they are. */
 static void
-put_query(const char *sql, const char *first, const char *second, size_t second_length)
+put_filled(const char *sql, const char *first, const char *second, size_t second_length)
 {
-	size_t start = begin_message('Q');
 	const char *mark;
 
 	while ((mark = strchr(sql, '$')) != NULL)
@@ -120,7 +119,26 @@ put_query(const char *sql, const char *first, const char *second, size_t second_
 		sql = mark + 2;
 	}
 	put_string(sql);
+}
+
+static void
+put_query(const char *sql, const char *first, const char *second, size_t second_length)
+{
+	size_t start = begin_message('Q');
+
+	put_filled(sql, first, second, second_length);
 	end_message(start);
+}
+
+static void
+put_execute(Conn *conn)
+{
+	size_t start = begin_message('E');
+
+	put_string("");
+	put_int32(0);
+	end_message(start);
+	put_sync(conn);
 }
 
 void
@@ -225,13 +243,37 @@ wire_send(Conn *conn, const char *first, const char *second, size_t second_lengt
 		put(second, second_length);
 		PUT_LITERAL("\0\0");
 		end_message(start);
-
-		start = begin_message('E');
-		put_string("");
-		put_int32(0);
-		end_message(start);
-		put_sync(conn);
+		put_execute(conn);
 	}
+}
+
+/* Runs a statement that is prepared on its first use, unless the protocol is simple. */
+void
+wire_repeat(Conn *conn, int number, const char *sql, const char *channel)
+{
+	char name[] = {(char) ('0' + number), '\0'};
+	size_t start;
+
+	if (simple)
+	{
+		wire_query(conn, sql, channel);
+		return;
+	}
+	if (!conn->prepared[number])
+	{
+		start = begin_message('P');
+		put_string(name);
+		put_filled(sql, channel, "", 0);
+		PUT_LITERAL("\0\0");
+		end_message(start);
+		conn->prepared[number] = true;
+	}
+	start = begin_message('B');
+	put_string("");
+	put_string(name);
+	PUT_LITERAL("\0\0\0\0\0\0");
+	end_message(start);
+	put_execute(conn);
 }
 
 void

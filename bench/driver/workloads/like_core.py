@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..model import Figure, Load, Workload
+from ..model import Figure, Load, Protocol, Workload
 from ..sides import (
     ACCELERATED,
     CEILING,
@@ -19,6 +19,8 @@ from ..sides import (
     sides,
 )
 from .common import CHURN, EIGHT, INSERTS, PACED, SIMPLE, bounded, brief, pgbench, versus
+
+PROTOCOLS: tuple[Protocol, ...] = ("simple", "prepared")
 
 # The main table
 
@@ -45,8 +47,8 @@ PINGPONG_ALONE = versus("pingpong", "ping-pong of two connections", PINGPONG, 1.
 TABLE = [
     PINGPONG_ALONE,
     PINGPONG_IDLE,
-    versus("senders-1", "1 sender, one listener", FLOOD, 1.3),
-    versus("senders-8", "8 senders", EIGHT, 2.3),
+    bounded("senders-1", "1 sender, one listener", FLOOD, 1.3),
+    bounded("senders-8", "8 senders", EIGHT, 2.3),
     SENDERS_64,
     bounded("senders-128", "128 senders", replace(FLOOD, senders=128), 3, 0.8),
     bounded(
@@ -116,9 +118,10 @@ DROP_IN = [
                 for api in (LOADED, CORE)
             ],
             [Figure("loaded", "core", 0.98)],
+            max_rounds=15,
         )
         for script in ("select-only", "tpcb-like")
-        for protocol in ("simple", "prepared")
+        for protocol in PROTOCOLS
     ),
 ]
 
@@ -156,6 +159,8 @@ SWEEPS = [
         "5,000 a second over 1,000 channels and listeners",
         sides(PACED, FAST, CORE),
         [Figure("fastnotify", "core", at_most=1, metric=f"latency_{p}_us") for p in ("p50", "p99")],
+        time_share=5,
+        max_rounds=5,
     ),
 ]
 
@@ -191,14 +196,17 @@ WIDE = brief(
                 Figure("accelerated", "core", 0.9, metric="chore_rate"),
             ],
         ),
-        Workload(
-            "listen",
-            "listen and unlisten with no other load",
-            sides(replace(CHURN, senders=0, chores=1), FAST, LOADED, CORE),
-            [
-                Figure("fastnotify", "core", 1, metric="chore_rate"),
-                Figure("loaded", "core", 0.9, metric="chore_rate"),
-            ],
+        *(
+            Workload(
+                f"listen-{protocol}",
+                f"listen and unlisten with no other load, {protocol}",
+                sides(replace(CHURN, senders=0, chores=1, protocol=protocol), FAST, LOADED, CORE),
+                [
+                    Figure("fastnotify", "core", 1, metric="chore_rate"),
+                    Figure("loaded", "core", 0.9, metric="chore_rate"),
+                ],
+            )
+            for protocol in PROTOCOLS
         ),
         versus(
             "channels-100000",

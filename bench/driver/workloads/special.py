@@ -109,7 +109,7 @@ FEATURES = [
 
 # Costs that must not grow
 
-READ_VIEWS = "; ".join(
+READ_VIEWS = " UNION ALL ".join(
     f"SELECT count(v.*) FROM pg_stat_fastnotify{view} AS v"
     for view in ("", "_listeners", "_channels", "_latency")
 )
@@ -130,6 +130,7 @@ SCALING = [
             Figure("reading", at_most=1000, metric="chore_ms"),
             *(Figure("reading", "quiet", metric=f"latency_{p}_us") for p in ("p99", "max")),
         ],
+        time_share=5,
         max_rounds=3,
     ),
     Workload(
@@ -190,6 +191,8 @@ STANDBY = [
             Figure("replicated", metric="after_commit_p50_us"),
             Figure("replicated", "polling", metric="latency_p50_us"),
         ],
+        time_share=5,
+        max_rounds=5,
     ),
     Workload(
         "standby-primary",
@@ -202,6 +205,7 @@ STANDBY = [
         "the standby's reader when nothing happens",
         [replace(REPLICATED.side(TO_STANDBY), method="idle_reader")],
         [Figure("replicated", at_most=0.1, metric="reader_cpu_percent")],
+        time_share=15,
         max_rounds=3,
     ),
 ]
