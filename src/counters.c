@@ -80,9 +80,8 @@ counter_add(Counter counter, uint64 amount)
 
 /* Counts notifications of one transaction that are being written to the client. */
 void
-counters_add_pushed(uint64 count, TimestampTz commit_time)
+counters_add_pushed(uint64 count, int64 latency)
 {
-	int64 latency = GetCurrentTimestamp() - commit_time;
 	int bucket = latency <= 1 ? 0 : (int) pg_ceil_log2_64(latency);
 
 	counter_add(COUNTER_DELIVERED, count);

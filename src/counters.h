@@ -31,7 +31,7 @@ typedef enum Counter
 extern void counters_shmem_request(void);
 extern void counters_shmem_init(void);
 extern void counter_add(Counter counter, uint64 amount);
-extern void counters_add_pushed(uint64 count, TimestampTz commit_time);
+extern void counters_add_pushed(uint64 count, int64 latency);
 extern TimestampTz counters_read(uint64 values[NUM_COUNTERS]);
 extern void counters_reset(void);
 

@@ -12,6 +12,7 @@
 #include "libpq/pqformat.h"
 #include "mb/pg_wchar.h"
 #include "port/pg_bswap.h"
+#include "utils/timestamp.h"
 
 #include "client_wait.h"
 #include "counters.h"
@@ -95,11 +96,13 @@ static uint32
 put_reading(bool own_inbox, Consumed *done)
 {
 	bool convert = pg_get_client_encoding() != GetDatabaseEncoding();
+	TimestampTz now;
 	size_t bytes = 0;
 	uint32 unread = 0;
 	bool full = false;
 
 	test_step("deliver-peeked");
+	now = GetCurrentTimestamp();
 	for (int i = 0; i < reading.nslices && !full; i++)
 	{
 		const Slice *slice = &reading.slices[i];
@@ -124,7 +127,7 @@ put_reading(bool own_inbox, Consumed *done)
 			if (reader.remaining == 0 || rest == 1 || full)
 			{
 				done->last_commit = reader.frame.stamp.time;
-				counters_add_pushed(pushed, done->last_commit);
+				counters_add_pushed(pushed, now - done->last_commit);
 				pushed = 0;
 			}
 		}
