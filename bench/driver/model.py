@@ -64,6 +64,20 @@ class Side:
     teardown: str = ""  # removes what would outlive its connections
     stuck: "Side | None" = None  # its backlog waits on the same server during all rounds
 
+    @property
+    def is_serial(self) -> bool:
+        """Tell whether one client exchanges single notifications or statements with the server."""
+        load = self.load
+        if self.method == "pgbench":
+            return "-c1" in self.pgbench
+        return load.mode == "pingpong" or (
+            load.mode == "flood"
+            and self.method == "timed"
+            and load.senders + load.chores == load.batch == 1
+            and load.listeners <= 1
+            and not load.pad_in_sql
+        )
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -86,4 +100,10 @@ class Workload:
     sides: list[Side]
     figures: list[Figure] = field(default_factory=list)
     time_share: float = 1.0  # of --seconds
+    round_share: int = 1  # of --rounds, for a target that is close to the noise
     max_rounds: int | None = None
+
+    @property
+    def one_core(self) -> bool:
+        """Tell whether only one statement is ever under way, so that a second core adds nothing."""
+        return all(side.is_serial for side in self.sides)

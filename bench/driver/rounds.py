@@ -50,6 +50,7 @@ class Runner:
             self.stuck = Generator(plan.generator, side.stuck.load, server)
             cleanup.callback(self.stuck.kill)
         self.pids: dict[str, int] = {}
+        self.pgbench_rate = 0.0
 
     def warm_up(self, seconds: float) -> None:
         """Wait for the connections, and run enough to fill caches and settle plans."""
@@ -65,7 +66,7 @@ class Runner:
                 output_of(self.server.client("pgbench", "-iq", f"-s{PGBENCH_SCALE}"))
                 self.server.sql("CHECKPOINT")
                 self.server.has_pgbench_tables = True
-            self.run_pgbench("-t10")
+            self.run_pgbench("-T1")
         elif self.side.method != "counted":
             self.generator.ask("run", seconds)
 
@@ -90,9 +91,9 @@ class Runner:
         found = re.search(r"actually processed: (\d+).*tps = ([\d.]+)", report, re.DOTALL)
         if not found:
             raise BenchError(f"pgbench printed no rate: {report}")
-        sent = int(found[1])
+        sent, self.pgbench_rate = int(found[1]), float(found[2])
         rest = self.generator.ask("expect", count=sent)["seconds"] if self.side.load.send else 0
-        return {"sent": sent, "seconds": sent / float(found[2]) + rest}
+        return {"sent": sent, "seconds": sent / self.pgbench_rate + rest}
 
 
 def timed(runner: Runner, seconds: float) -> Sample:
@@ -119,8 +120,9 @@ def drain(runner: Runner, _seconds: float) -> Sample:
 
 
 def pgbench(runner: Runner, seconds: float) -> Sample:
-    """Run pgbench, which takes whole seconds."""
-    return runner.run_pgbench(f"-T{math.ceil(seconds)}")
+    """Run pgbench.  It takes only whole seconds, so the last rate gives it a count instead."""
+    clients = next(int(word[2:]) for word in runner.side.pgbench if word.startswith("-c"))
+    return runner.run_pgbench(f"-t{math.ceil(runner.pgbench_rate * seconds / clients)}")
 
 
 def traced(runner: Runner, _seconds: float) -> Sample:
@@ -198,25 +200,44 @@ def running(command: str | None, runners: list[Runner]) -> Iterator[None]:
             process.send_signal(signal.SIGINT)
 
 
+@contextmanager
+def on_one_core(servers: list[Server]) -> Iterator[None]:
+    """Confine the clients and backends that start from now on to one processor."""
+    allowed = os.sched_getaffinity(0)
+    parents = [os.getpid(), *(server.pid for server in servers)]
+    try:
+        for pid in parents:
+            os.sched_setaffinity(pid, {max(allowed)})
+        yield
+    finally:
+        for pid in parents:
+            os.sched_setaffinity(pid, allowed)
+
+
 def measure(
     workload: Workload, servers: Servers, plan: Plan, progress: Callable[[str], None]
 ) -> dict[str, list[Sample]]:
     """Return the samples of each side.  Each round runs the sides in the reverse of the last."""
     seconds = plan.seconds * workload.time_share
+    rounds = plan.rounds * workload.round_share
     samples: dict[str, list[Sample]] = {side.name: [] for side in workload.sides}
     needs_wakeups = {f.side for f in workload.figures if f.metric == "wakeups_per_send"}
     with ExitStack() as cleanup:
         taken: Counter[str] = Counter()
-        runners = []
+        used = []
         for side in workload.sides:
             taken[side.server] += 1
-            runners.append(
-                Runner(side, servers.get(side.server, taken[side.server]), plan, cleanup)
-            )
+            used.append(servers.get(side.server, taken[side.server]))
+        if workload.one_core:
+            cleanup.enter_context(on_one_core(used))
+        runners = [
+            Runner(side, server, plan, cleanup)
+            for side, server in zip(workload.sides, used, strict=True)
+        ]
         for runner in runners:
             runner.warm_up(min(seconds, WARM_UP_SECONDS))
         with running(plan.during, runners):
-            for _ in range(min(plan.rounds, workload.max_rounds or plan.rounds)):
+            for _ in range(min(rounds, workload.max_rounds or rounds)):
                 for runner in runners:
                     name = runner.side.name
                     samples[name].append(take_round(runner, seconds, name in needs_wakeups))

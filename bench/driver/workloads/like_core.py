@@ -118,7 +118,7 @@ DROP_IN = [
                 for api in (LOADED, CORE)
             ],
             [Figure("loaded", "core", 0.98)],
-            max_rounds=15,
+            round_share=4,
         )
         for script in ("select-only", "tpcb-like")
         for protocol in PROTOCOLS
@@ -150,7 +150,8 @@ SWEEPS = [
                 for api in (ACCELERATED, CORE)
             ],
             [Figure("accelerated", "core", 1)],
-            max_rounds=3,
+            time_share=2,
+            max_rounds=9,
         )
         for n in (1, 4, 16, 64, 128)
     ),
@@ -160,7 +161,7 @@ SWEEPS = [
         sides(PACED, FAST, CORE),
         [Figure("fastnotify", "core", at_most=1, metric=f"latency_{p}_us") for p in ("p50", "p99")],
         time_share=5,
-        max_rounds=5,
+        max_rounds=15,
     ),
 ]
 

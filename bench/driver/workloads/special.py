@@ -92,6 +92,7 @@ FEATURES = [
             CORE.side(TABLE_QUEUE, "table"),
         ],
         [Figure("subscription", "table", 5)],
+        round_share=3,
     ),
     Workload(
         "megabyte",
