@@ -35,12 +35,21 @@ typedef struct Survey
 	uint64 backlog; /* of all inboxes, counting what they share for each */
 } Survey;
 
+/* What a backend's transaction in progress was admitted with.  Only it writes this. */
+typedef union Admitted
+{
+	pg_atomic_uint64 size;
+	char pad[PG_CACHE_LINE_SIZE];
+} Admitted;
+
 static pg_atomic_uint64 *last_warning;
+static Admitted *admitted;
 
 void
 admission_shmem_request(void)
 {
 	RequestAddinShmemSpace(sizeof(pg_atomic_uint64));
+	RequestAddinShmemSpace(mul_size(MaxBackends, sizeof(Admitted)));
 }
 
 void
@@ -51,6 +60,9 @@ admission_shmem_init(void)
 	last_warning = ShmemInitStruct("fastnotify last warning", sizeof(pg_atomic_uint64), &found);
 	if (!found)
 		pg_atomic_init_u64(last_warning, 0);
+	admitted = ShmemInitStruct("fastnotify admissions", MaxBackends * sizeof(Admitted), &found);
+	for (int i = 0; i < MaxBackends && !found; i++)
+		pg_atomic_init_u64(&admitted[i].size, 0);
 }
 
 double
@@ -149,7 +161,25 @@ try_to_reserve(const Routing *routing, uint64 needed)
 	if (room < needed + headroom() &&
 		Max(needed, would_hold(fullest_recipient(routing))) > room / 2)
 		return false;
-	return parcel_reserve(needed);
+	if (!parcel_reserve(needed))
+		return false;
+	pg_atomic_write_u64(&admitted[my_backend_number()].size, needed);
+	return true;
+}
+
+/* The queue's size without the transactions that are still committing; only an estimate. */
+static uint64
+settled_size(void)
+{
+	uint64 size = parcels_total_size();
+
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		uint64 committing = pg_atomic_read_u64(&admitted[i].size);
+
+		size -= Min(size, committing);
+	}
+	return size;
 }
 
 /* Returns a recipient whose backlog is more in the way than the transaction's size. */
@@ -171,7 +201,7 @@ find_laggard(const Routing *routing)
 static int
 choose_victim(int laggard, Survey survey)
 {
-	if (survey.largest == NOBODY || survey.backlog < headroom() / 2)
+	if (survey.largest == NOBODY || Min(survey.backlog, settled_size()) < headroom() / 2)
 		return NOBODY;
 	if (inbox_kind(survey.largest) == INBOX_SUBSCRIPTION ||
 		fastnotify_settings.on_queue_full == QUEUE_FULL_DISCONNECT)
@@ -242,4 +272,11 @@ admit(const Routing *routing)
 			refuse(laggard != NOBODY ? laggard : survey.largest, needed);
 		CHECK_FOR_INTERRUPTS();
 	}
+}
+
+/* To be called when the sender has given up its parcels.  Cannot fail. */
+void
+admission_finish(void)
+{
+	pg_atomic_write_u64(&admitted[my_backend_number()].size, 0);
 }

@@ -10,6 +10,7 @@
 extern void admission_shmem_request(void);
 extern void admission_shmem_init(void);
 extern void admit(const Routing *routing);
+extern void admission_finish(void);
 extern double queue_usage(void);
 
 #endif

@@ -195,5 +195,6 @@ publish_finish(bool committed, FullTransactionId xid)
 		if (parcel != NULL)
 			parcel_release(parcel);
 	}
+	admission_finish();
 	memset(&current, 0, sizeof(current));
 }

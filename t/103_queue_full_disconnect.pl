@@ -72,8 +72,10 @@ for my $kind (laggard_kinds())
 
 for my $step ('send-stored', 'send-appended')
 {
-	my @listeners = map { stuck_listener($node, $_) } qw(a b bystander);
-	send_series($sender, 'bystander', 1);
+	my @listeners = map { stuck_listener($node, $_) } qw(a b), ('bystander') x 8;
+
+	# Their backlog is small, though it would be large if it counted for each of them.
+	send_series($sender, 'bystander', 100);
 	my $large = arm(connect_to($node), pause => $step)->start(series_sql('a', 2800, batch => 2800));
 	wait_paused($node, $large);
 	is($sender->sqlstate(series_sql('b', 1000, batch => 1000)),
