@@ -136,6 +136,12 @@ headroom(void)
 	return Min(SETTING_BYTES(max_queue_size) / 4, MAX_HEADROOM);
 }
 
+uint64
+max_transaction_footprint(void)
+{
+	return SETTING_BYTES(max_queue_size) - headroom();
+}
+
 static uint64
 would_hold(const Recipient *recipient)
 {
@@ -250,7 +256,7 @@ admit(const Routing *routing)
 
 	foreach(cell, routing->audiences)
 		needed += audience_footprint(lfirst(cell));
-	if (needed > limit - headroom())
+	if (needed > max_transaction_footprint())
 		refuse(NOBODY, needed);
 	if (parcels_total_size() >= limit / 2)
 		warn_of_backlog();

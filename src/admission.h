@@ -11,6 +11,7 @@ extern void admission_shmem_request(void);
 extern void admission_shmem_init(void);
 extern void admit(const Routing *routing);
 extern void admission_finish(void);
+extern uint64 max_transaction_footprint(void);
 extern double queue_usage(void);
 
 #endif

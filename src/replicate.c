@@ -30,6 +30,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "admission.h"
 #include "channel_list.h"
 #include "counters.h"
 #include "drops.h"
@@ -316,7 +317,7 @@ check_size(const Mailing *mailing)
 		if (is_covered(message, &last))
 			size += message_size(message);
 	}
-	if (size <= SETTING_BYTES(max_queue_size))
+	if (parcel_footprint(frames_max_size(size), 1) <= max_transaction_footprint())
 		return;
 	counter_add(COUNTER_REFUSALS, 1);
 	ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),

@@ -55,12 +55,12 @@ subtest 'with a listener' => sub {
 
 subtest "beyond the primary's queue" => sub {
 	my $listener = listener_on($standby, qw(a fence));
-	reconfigure($primary, 'fastnotify.max_queue_size', '2MB');
+	reconfigure($primary, 'fastnotify.max_queue_size', '3500kB');
 	$sender = connect_to($primary);
 	like(
 		join(' ', @{ $sender->error(megabytes('a', 3)) }{qw(sqlstate hint)}),
 		qr/^54000 .*"fastnotify.max_queue_size"/,
-		'it is refused');
+		'it is refused, since a standby could not take it outside its headroom');
 	$sender->query(megabytes('b', 3) . ';' . notify('a', 'small'));
 	is(until_fence($primary, $listener), 'a:small', 'but other channels do not count');
 };
