@@ -305,6 +305,12 @@ is_covered(const Message *message, Coverage *last)
 	return last->covered;
 }
 
+static bool
+fits_in_queue(uint64 messages_size)
+{
+	return parcel_footprint(frames_max_size(messages_size), 1) <= max_transaction_footprint();
+}
+
 /* A standby cannot refuse a transaction, so this holds even if nobody listens here. */
 static void
 check_size(const Mailing *mailing)
@@ -317,7 +323,7 @@ check_size(const Mailing *mailing)
 		if (is_covered(message, &last))
 			size += message_size(message);
 	}
-	if (parcel_footprint(frames_max_size(size), 1) <= max_transaction_footprint())
+	if (fits_in_queue(size))
 		return;
 	counter_add(COUNTER_REFUSALS, 1);
 	ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
@@ -335,7 +341,7 @@ write_messages(const Mailing *mailing)
 	StringInfoData chunk;
 
 	update_entries();
-	if ((uint64) ((char *) mailing->end - (char *) mailing->first) > SETTING_BYTES(max_queue_size))
+	if (!fits_in_queue((char *) mailing->end - (char *) mailing->first))
 		check_size(mailing);
 	initStringInfo(&chunk);
 	foreach_message(message, mailing)
