@@ -14,6 +14,10 @@ REGRESS = $(basename $(notdir $(call sources,sql/*.sql)))
 ISOLATION = $(basename $(notdir $(call sources,specs/*.spec)))
 REGRESS_PREP = require-preload
 
+# No bitcode: JIT would inline our functions, and from 16 on could not resolve
+# the hidden symbols that they use.
+override with_llvm = no
+
 PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 ifeq ($(wildcard $(PGXS)),)
@@ -26,7 +30,7 @@ ifeq ($(filter 15 16 17 18 19,$(MAJORVERSION)),)
 $(error fastnotify supports PostgreSQL 15 to 19, not $(MAJORVERSION); set PG_CONFIG to choose a server)
 endif
 
-$(OBJS) $(OBJS:.o=.bc): $(call sources,src/*.h) | object-directory
+$(OBJS): $(call sources,src/*.h) | object-directory
 
 object-directory:
 	@$(MKDIR_P) src

@@ -17,19 +17,17 @@ delete local $ENV{PG_CONFIG};
 my @make = ('make', '-C', $clone);
 my @git_status = ('git', '-C', $clone, qw(status --short));
 my $files = 'fastnotify--1.0.sql fastnotify.control fastnotify.so fastnotify_backout.sql';
-my $files_and_bitcode = join ' ', sort qw(fastnotify fastnotify.bc fastnotify.index.bc), split ' ',
-  $files;
 
 my $destination = temporary_directory();
 my @make_elsewhere = ('make', '-C', temporary_directory(), '-f', "$clone/Makefile");
-must(@make_elsewhere, qw(COPT=-O0 BITCODE_CFLAGS=-O0 install), "DESTDIR=$destination");
-is(installed_files($destination), $files_and_bitcode, 'make -f installs into DESTDIR');
+must(@make_elsewhere, qw(COPT=-O0 install), "DESTDIR=$destination");
+is(installed_files($destination), $files, 'make -f installs into DESTDIR');
 is(must(@git_status, '--ignored'), '', 'and leaves the sources alone');
 is(installed_files($server), '', 'and the server');
 
 unlike(must(@make), qr/warning:/, 'make gives no warning');
 must(@make, 'install');
-is(installed_files($server), $files_and_bitcode, 'make install');
+is(installed_files($server), $files, 'make install');
 
 my $node = new_node('main', conf => "jit_above_cost = 0\njit_inline_above_cost = 0\n");
 local @ENV{qw(PGHOST PGPORT)} = ($node->host, $node->port);

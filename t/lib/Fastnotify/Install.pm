@@ -16,8 +16,8 @@ our @EXPORT = qw(
   copy_debian_server installed_files @QUICK_BUILD
 );
 
-# Arguments for make, where neither optimization nor bitcode matters.
-our @QUICK_BUILD = qw(COPT=-O0 with_llvm=no);
+# Arguments for make, where optimization does not matter.
+our @QUICK_BUILD = qw(COPT=-O0);
 
 my $DEBIAN_PG_CONFIG = '/usr/lib/postgresql/15/bin/pg_config';
 
@@ -52,8 +52,8 @@ sub clone_checkout ()
 	return "$top/fastnotify";
 }
 
-# Copies Debian's PostgreSQL 15, which finds its files wherever it is, and builds
-# bitcode.  Returns the copy's top directory and its directory of programs.
+# Copies Debian's PostgreSQL 15, which finds its files wherever it is.
+# Returns the copy's top directory and its directory of programs.
 sub copy_debian_server ()
 {
 	my $top = temporary_directory();
