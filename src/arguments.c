@@ -40,6 +40,14 @@ name_span(NullableDatum value, const char *what)
 	return name;
 }
 
+char *
+name_string(NullableDatum value, const char *what)
+{
+	Span name = name_span(value, what);
+
+	return pnstrdup(name.data, name.length);
+}
+
 void
 require_argument(NullableDatum value, const char *what)
 {

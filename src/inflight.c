@@ -141,8 +141,7 @@ inflight_announce(const Mailing *mailing)
 	{
 		uint32 hash;
 
-		if (previous != NULL && previous->via_core == message->via_core &&
-			spans_equal(message_channel(previous), message_channel(message)))
+		if (previous != NULL && same_route(previous, message))
 			continue;
 		previous = message;
 		hash = channel_hash(mailing->dbid, message_channel(message));

@@ -79,6 +79,13 @@ message_payload(const Message *message)
 	return (Span){message->text + message->channel_length + 1, message->payload_length};
 }
 
+/* Do two messages go to the same listeners? */
+static inline bool
+same_route(const Message *a, const Message *b)
+{
+	return a->via_core == b->via_core && spans_equal(message_channel(a), message_channel(b));
+}
+
 static inline Message *
 message_after(const Message *message)
 {

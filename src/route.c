@@ -34,12 +34,6 @@ typedef struct RouteEntry
 	char status;
 } RouteEntry;
 
-static inline bool
-same_route(const Message *a, const Message *b)
-{
-	return a->via_core == b->via_core && spans_equal(message_channel(a), message_channel(b));
-}
-
 #define SH_PREFIX routes
 #define SH_ELEMENT_TYPE RouteEntry
 #define SH_KEY_TYPE const Message *

@@ -39,11 +39,7 @@ fastnotify_listen(PG_FUNCTION_ARGS)
 	require_client("fastnotify_listen()");
 	key = key_argument(fcinfo, false);
 	if (!PG_ARGISNULL(1))
-	{
-		Span name = name_span(fcinfo->args[1], "worker group name");
-
-		group = pnstrdup(name.data, name.length);
-	}
+		group = name_string(fcinfo->args[1], "worker group name");
 	listens_stage_listen(&key, LISTEN_NATIVE, group);
 	PG_RETURN_VOID();
 }

@@ -73,14 +73,6 @@ parse_id(NullableDatum value)
 	return (Cursor){pg_ntoh64(big_endian.token), pg_ntoh64(big_endian.position)};
 }
 
-static char *
-name_string(NullableDatum value, const char *what)
-{
-	Span name = name_span(value, what);
-
-	return pnstrdup(name.data, name.length);
-}
-
 static List *
 channel_list(NullableDatum value)
 {
