@@ -68,7 +68,7 @@ counters_shmem_init(void)
 		return;
 	for (int backend = 0; backend < MaxBackends; backend++)
 		for (int i = 0; i < NUM_COUNTERS; i++)
-			pg_atomic_init_u64(&rows[backend].values[i], first_counter_value());
+			pg_atomic_init_u64(&rows[backend].values[i], 0);
 	counters_reset();
 }
 

@@ -37,7 +37,7 @@ void
 delivery_start(uint64 since)
 {
 	inbox_since = since;
-	inbox_position = first_counter_value();
+	inbox_position = 0;
 }
 
 bool

@@ -116,7 +116,7 @@ forget_expired(Path *path, uint64 epoch)
 		Copy *copy = dlist_head_element(Copy, link, &path->copies);
 		Twins *twins = copy->twins;
 
-		if (counter_precedes(epoch, copy->expiry))
+		if (epoch < copy->expiry)
 			return;
 		twins->copies--;
 		twins->unmatched = Min(twins->unmatched, twins->copies);

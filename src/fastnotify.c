@@ -140,10 +140,6 @@ define_settings(void)
 							   &fastnotify_settings.replicate_channels, "", PGC_SIGHUP,
 							   GUC_SUPERUSER_ONLY, channel_list_check_setting, worker_note_setting,
 							   NULL);
-	DefineCustomBoolVariable("fastnotify.debug_wraparound",
-							 "Starts all counters just below their wraparound, for tests.", NULL,
-							 &fastnotify_settings.debug_wraparound, false, PGC_POSTMASTER,
-							 GUC_NO_SHOW_ALL | GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
 	MarkGUCPrefixReserved("fastnotify");
 }
 

@@ -32,7 +32,6 @@ typedef struct Settings
 	int subscription_idle_timeout;
 	int max_worker_groups;
 	char *replicate_channels;
-	bool debug_wraparound;
 } Settings;
 
 extern Settings fastnotify_settings;
@@ -40,23 +39,6 @@ extern Settings fastnotify_settings;
 #define SETTING_BYTES(name) ((uint64) fastnotify_settings.name * 1024)
 
 extern void require_preload(void);
-
-/*
- * Counters, epochs and positions are 64 bits wide and would take centuries to
- * wrap.  They are still only compared by difference, which the tests check by
- * starting them just below the end.
- */
-static inline uint64
-first_counter_value(void)
-{
-	return fastnotify_settings.debug_wraparound ? PG_UINT64_MAX - 20 : 0;
-}
-
-static inline bool
-counter_precedes(uint64 a, uint64 b)
-{
-	return (int64) (a - b) < 0;
-}
 
 /* Adds to an atomic that has one writer at a time, without a locked instruction. */
 static inline void

@@ -80,7 +80,7 @@ inflight_shmem_init(void)
 	announcements = ShmemInitStruct("fastnotify announcements", announcements_size(), &found);
 	if (found)
 		return;
-	pg_atomic_init_u64(&shared->epoch, first_counter_value());
+	pg_atomic_init_u64(&shared->epoch, 0);
 	for (int i = 0; i < sender_words(); i++)
 		pg_atomic_init_u64(&shared->senders[i], 0);
 	for (int i = 0; i < MaxBackends; i++)

@@ -111,7 +111,7 @@ begun_by(const Listen *listen, const Message *message, uint64 epoch)
 	for (; listen != NULL; listen = listen->earlier)
 	{
 		if ((listen->kinds & (message->via_core ? LISTEN_FAST : LISTEN_ANY)) &&
-			!counter_precedes(epoch, message->via_core ? listen->via_core_since : listen->since))
+			epoch >= (message->via_core ? listen->via_core_since : listen->since))
 			break;
 	}
 	return listen;
@@ -129,7 +129,7 @@ in_force_at(const ListenTable *table, bool has_ended, const Message *message, ui
 		const Listen *listen =
 			begun_by(listen_table_find_name(table, name, is_prefix), message, epoch);
 
-		if (listen != NULL && (!has_ended || counter_precedes(epoch, listen->until)))
+		if (listen != NULL && (!has_ended || epoch < listen->until))
 			return listen;
 		if (is_prefix)
 			name.length--;

@@ -360,7 +360,7 @@ listens_channels(int kinds)
 bool
 listens_changed_since(uint64 epoch)
 {
-	return counter_precedes(epoch, last_change);
+	return epoch < last_change;
 }
 
 /* Has the backend been listening for this message ever since its sender's epoch? */

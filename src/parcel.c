@@ -70,7 +70,7 @@ parcel_shmem_init(void)
 	pg_atomic_init_u64(&shared->total, 0);
 	pg_atomic_init_u64(&shared->memory, 0);
 	pg_atomic_init_u64(&shared->disk, 0);
-	pg_atomic_init_u64(&shared->next_file, first_counter_value());
+	pg_atomic_init_u64(&shared->next_file, 0);
 	pg_atomic_init_u32(&shared->loose_files, 0);
 	parcel_files_remove_all();
 }

@@ -197,7 +197,6 @@ inbox_open(int number, Oid role)
 		status.pid = MyProcPid;
 		status.proc = MyProc;
 	}
-	status.position = first_counter_value();
 
 	LWLockAcquire(inbox_lock(number), LW_EXCLUSIVE);
 	Assert(!inbox_at(number)->status.open);
@@ -327,7 +326,7 @@ inboxes_append(InboxEntry *const *entries, int count, uint64 epoch)
 	{
 		Inbox *inbox = inbox_at(entries[i]->inbox);
 
-		if (inbox->status.open && !counter_precedes(epoch, inbox->status.since))
+		if (inbox->status.open && epoch >= inbox->status.since)
 			inbox_link(inbox, &inbox->entries.head, entries[i], ENTRY_IN_DOUBT);
 	}
 

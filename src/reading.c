@@ -63,8 +63,7 @@ inbox_peek(int number, const Peek *peek)
 
 	LWLockAcquire(inbox_lock(number), LW_SHARED);
 	reading.pending = inbox->status.pending;
-	if (inbox_is_opening(inbox, peek->since) &&
-		!counter_precedes(peek->position, inbox->status.position))
+	if (inbox_is_opening(inbox, peek->since) && peek->position >= inbox->status.position)
 		result = collect_slices(inbox, peek);
 	LWLockRelease(inbox_lock(number));
 	return result;
@@ -91,8 +90,7 @@ inbox_consume(int number, const Consumed *consumed)
 	uint64 count = 0;
 
 	LWLockAcquire(inbox_lock(number), LW_EXCLUSIVE);
-	if (inbox_is_opening(inbox, consumed->since) &&
-		counter_precedes(inbox->status.position, position))
+	if (inbox_is_opening(inbox, consumed->since) && inbox->status.position < position)
 	{
 		count = position - inbox->status.position;
 		for (uint64 rest = count; rest > 0;)

@@ -45,7 +45,7 @@ evict_uncovered(const char *list, Oid dbid, EvictReason reason)
 
 		/* An inbox that was opened since may have another owner, who checks for itself. */
 		for (int i = 0; i < channel->count; i++)
-			if (counter_precedes(inbox_status(channel->registrations[i].inbox).since, epoch))
+			if (inbox_status(channel->registrations[i].inbox).since < epoch)
 				evict(channel->registrations[i].inbox, reason);
 	}
 	MemoryContextSwitchTo(caller);

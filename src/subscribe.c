@@ -122,13 +122,13 @@ acknowledged_position(const SubscriptionRef *ref)
 	ListCell *cell;
 
 	if (!ref->committed)
-		return first_counter_value();
+		return 0;
 	position = inbox_status(ref->inbox).position;
 	foreach(cell, acknowledgements)
 	{
 		const Consumed *consumed = &((Acknowledgement *) lfirst(cell))->consumed;
 
-		if (consumed->since == ref->since && counter_precedes(position, consumed->position))
+		if (consumed->since == ref->since && position < consumed->position)
 			position = consumed->position;
 	}
 	return position;

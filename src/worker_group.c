@@ -235,7 +235,7 @@ find_or_create_group(const ChannelKey *key, const char *name, Oid role)
 	free_slot->key = *key;
 	namestrcpy(&free_slot->name, name);
 	free_slot->since = inbox_open(inbox_of(free_slot), role);
-	free_slot->position = first_counter_value();
+	free_slot->position = 0;
 	return free_slot;
 }
 

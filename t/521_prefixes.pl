@@ -99,6 +99,46 @@ subtest 'listening while a sender commits' => sub {
 	is($listener->query('SELECT count(*) FROM t'), 1, 'waits, and then sees its rows');
 };
 
+subtest 'one listen takes over from another, with notifications pending' => sub {
+	for my $case (
+		[ "listen('ab')", "listen_prefix('a')", "unlisten('ab')", 'ab:x' ],
+		[ "listen_prefix('a')", "listen('ab')", "unlisten_prefix('a')", 'ab:x' ],
+		[ "listen_prefix('ab')", "listen_prefix('a')", "unlisten_prefix('ab')", 'ab:x' ],
+		[ "listen_prefix('a')", "listen('ac')", "unlisten_prefix('a')", '' ])
+	{
+		my ($old, $new, $end, $expected) = @$case;
+		my $client = connect_to($node);
+		$client->query("SELECT fastnotify_$old");
+		$client->query('BEGIN');
+		$sender->query("SELECT fastnotify_notify('ab', 'x')");
+		$client->query("SELECT fastnotify_$new, fastnotify_$end; COMMIT");
+		is(texts($client->drain), $expected, "from $old to $new");
+	}
+};
+
+subtest 'what is pending survives overlapping listens, but not a break in them' => sub {
+	for my $case (
+		[ '', "listen_prefix('a')", "unlisten_prefix('a')", "listen('ab')" ],
+		[ '', "listen_prefix('a')", "unlisten_prefix('a')", "listen_prefix('a')" ],
+		[ '', "listen('ab'), fastnotify_listen_prefix('b')", "unlisten('ab')", "listen('ab')" ],
+		[
+			'ab:x ', "listen('ab')",
+			"listen_prefix('a')", "unlisten('ab')",
+			"listen('ab')", "unlisten_prefix('a')",
+			"listen_prefix('ab')", "unlisten('ab')"
+		])
+	{
+		my ($expected, $first, @changes) = @$case;
+		my $client = listener_on($node, 'z');
+
+		# Nothing is delivered between the commits of one DO statement.
+		my @calls = ($first, "notify('ab', 'x'), fastnotify_notify('z', 'x')", @changes);
+		$client->query(
+			'DO $$ BEGIN ' . join('', map { "PERFORM fastnotify_$_; COMMIT; " } @calls) . 'END $$');
+		is(texts($client->drain), "${expected}z:x", join ', ', $first, @changes);
+	}
+};
+
 subtest 'many prefixes' => sub {
 	$listener->query(
 		"SELECT count(fastnotify_listen_prefix(n || '.')) FROM generate_series(1, 20000) n");
