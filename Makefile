@@ -7,7 +7,8 @@ DATA = $(call sources,fastnotify--*.sql) fastnotify_backout.sql
 PGFILEDESC = "fastnotify - LISTEN/NOTIFY that scales"
 
 MODULE_big = fastnotify
-OBJS = $(patsubst %.c,%.o,$(call sources,src/*.c))
+OBJS = $(patsubst %.c,%.o,$(call sources,src/*.c) $(call sources,src/*/*.c))
+PG_CPPFLAGS = -I$(SOURCE_DIR)src
 SHLIB_LINK = $(filter -lssl -lcrypto,$(LIBS))
 
 REGRESS = $(basename $(notdir $(call sources,sql/*.sql)))
@@ -30,10 +31,17 @@ ifeq ($(filter 15 16 17 18 19,$(MAJORVERSION)),)
 $(error fastnotify supports PostgreSQL 15 to 19, not $(MAJORVERSION); set PG_CONFIG to choose a server)
 endif
 
-$(OBJS): $(call sources,src/*.h) | object-directory
+# Export only what the server looks up, so that no other library can capture a name of
+# ours.  From 16 on, PGXS does this itself.
+ifeq ($(MAJORVERSION),15)
+override CFLAGS += -fvisibility=hidden
+override CPPFLAGS += '-DPGDLLEXPORT=__attribute__((visibility("default")))'
+endif
+
+$(OBJS): $(call sources,src/*.h) $(call sources,src/*/*.h) | object-directory
 
 object-directory:
-	@$(MKDIR_P) src
+	@$(MKDIR_P) $(sort $(dir $(OBJS)))
 
 # Without the library, every test would fail for the same reason.
 require-preload:

@@ -1,6 +1,6 @@
 /*
  * The race between a listen and a sender that is already committing.
- * See src/inflight.c, and listens_prepare() and listens_accept() in src/listens.c.
+ * See src/store/inflight.c, and listens_prepare() and listens_accept() in src/session/listens.c.
  *
  * Each session is one transaction.  A listening one listens to two channels,
  * and a sending one sends on both.  One session only sends; the other two

@@ -1,6 +1,6 @@
 /*
  * In-doubt entries, and the one order that all listeners see.
- * See inboxes_append(), inbox_resolve() and inbox_peek() in src/queue.c.
+ * See inboxes_append(), inbox_resolve() and inbox_peek() in src/store/inbox.c.
  *
  * Three transactions send to either or both of two inboxes, whose partitions
  * have different locks.  Each commits or aborts after it has appended.

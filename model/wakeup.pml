@@ -1,6 +1,6 @@
 /*
  * A listener's state machine: nothing deliverable is left with a listener
- * that sleeps.  See src/latch_wakeup.c, src/client_comm.c and src/client_wait.c.
+ * that sleeps.  See src/latch_wakeup.c, src/session/client_comm.c and src/session/client_wait.c.
  *
  * Three senders append entries in doubt, and then commit or abort.  The listener
  * starts in the server's own read, which only the catch-up signal interrupts.

@@ -10,7 +10,7 @@
 
 #include "port/atomics.h"
 
-#include "compat.h"
+#include "base/compat.h"
 
 typedef enum QueueFullAction
 {

@@ -18,7 +18,7 @@
 #include "storage/latch.h"
 #include "storage/shmem.h"
 
-#include "counters.h"
+#include "base/counters.h"
 #include "fastnotify.h"
 #include "latch_wakeup.h"
 

@@ -18,10 +18,10 @@
 #include "storage/shmem.h"
 #include "utils/memutils.h"
 
+#include "base/shmem_area.h"
 #include "fastnotify.h"
-#include "queue.h"
-#include "shmem_area.h"
 #include "shmem_dir.h"
+#include "store/inbox.h"
 
 /* An entry, a registration and their buckets while the table doubles, rounded up. */
 #define UNIT_SIZE (208 + NAMEDATALEN - 16)

@@ -8,7 +8,7 @@
 #include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
 
-#include "message.h"
+#include "base/message.h"
 
 /* One inbox's listen on one channel or prefix. */
 typedef struct Registration Registration;

@@ -42,7 +42,7 @@ for my $major ($oldest - 1, $beyond)
 	like($output, qr/$message, not $major/, 'and says why');
 
 	(undef, $output) =
-	  attempt(qw(gcc -E -o /dev/null), "-DPG_VERSION_NUM=${major}0000", 'src/compat.h');
+	  attempt(qw(gcc -E -o /dev/null), "-DPG_VERSION_NUM=${major}0000", 'src/base/compat.h');
 	like($output, $message, 'so does the compiler');
 }
 

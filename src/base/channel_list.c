@@ -1,0 +1,121 @@
+/*
+ * channel_list.c
+ *	  Lists in the syntax of fastnotify.replicate_channels.
+ *
+ * Names are separated by commas, and keep their case.  One in double quotes may
+ * contain anything, with "" for a quote.  An asterisk after a name makes it a
+ * prefix, and alone it stands for all channels.
+ */
+#include "postgres.h"
+
+#include "base/channel_list.h"
+
+#define WHITE_SPACE " \t\n\r\f\v"
+
+typedef struct ListEntry
+{
+	bool is_prefix;
+	size_t length;
+	char name[MAX_CHANNEL_LENGTH];
+} ListEntry;
+
+/* Counts on past the end, so that the caller can see that the name is too long. */
+static void
+add_byte(ListEntry *entry, char byte)
+{
+	if (entry->length < MAX_CHANNEL_LENGTH)
+		entry->name[entry->length] = byte;
+	entry->length++;
+}
+
+/* Returns where the name ends, or NULL if its quote is not closed. */
+static const char *
+parse_name(const char *next, ListEntry *entry)
+{
+	if (*next != '"')
+	{
+		for (size_t rest = strcspn(next, ",\"*" WHITE_SPACE); rest > 0; rest--)
+			add_byte(entry, *next++);
+		return next;
+	}
+	for (next++; *next != '\0'; next++)
+	{
+		if (*next == '"' && *++next != '"')
+			return next;
+		add_byte(entry, *next);
+	}
+	return NULL;
+}
+
+/* Returns what is wrong with the text, or NULL.  Adds to "entries" unless that is NULL. */
+const char *
+channel_list_parse(const char *text, List **entries)
+{
+	const char *next = text + strspn(text, WHITE_SPACE);
+
+	if (strlen(text) >= CHANNEL_LIST_SIZE)
+		return "The list is too long.";
+	if (*next == '\0')
+		return NULL;
+
+	for (;;)
+	{
+		ListEntry entry = {0};
+
+		if ((next = parse_name(next + strspn(next, WHITE_SPACE), &entry)) == NULL)
+			return "A double quote is not closed.";
+		entry.is_prefix = *next == '*';
+		if (entry.is_prefix)
+			next++;
+		next += strspn(next, WHITE_SPACE);
+
+		if (*next != ',' && *next != '\0')
+			return "A name that contains a space, an asterisk or a quote must be in double quotes.";
+		if (entry.length == 0 && !entry.is_prefix)
+			return "A name is empty.";
+		if (entry.length > MAX_CHANNEL_LENGTH)
+			return "A name is too long.";
+		if (entries != NULL)
+			*entries = lappend(*entries, memcpy(palloc(sizeof(entry)), &entry, sizeof(entry)));
+		if (*next++ == '\0')
+			return NULL;
+	}
+}
+
+bool
+channel_list_check_setting(char **value, void **extra, GucSource source)
+{
+	const char *problem = channel_list_parse(*value, NULL);
+
+	if (problem != NULL)
+		GUC_check_errdetail("%s", problem);
+	return problem == NULL;
+}
+
+/* For a text that is known to be valid. */
+List *
+channel_list_entries(const char *text)
+{
+	List *entries = NIL;
+
+	channel_list_parse(text, &entries);
+	return entries;
+}
+
+/* Does the list have this channel, or all channels with this prefix? */
+bool
+channel_list_covers(const List *entries, Span name, bool is_prefix)
+{
+	ListCell *cell;
+
+	foreach(cell, entries)
+	{
+		const ListEntry *entry = lfirst(cell);
+
+		if ((entry->is_prefix ? entry->length <= name.length
+							  : entry->length == name.length && !is_prefix) &&
+			memcmp(entry->name, name.data, entry->length) == 0)
+			return true;
+	}
+	return false;
+}

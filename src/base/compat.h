@@ -1,0 +1,138 @@
+/*
+ * compat.h
+ *	  Every difference between the supported PostgreSQL versions.
+ */
+#ifndef FASTNOTIFY_COMPAT_H
+#define FASTNOTIFY_COMPAT_H
+
+#if PG_VERSION_NUM < 150000 || PG_VERSION_NUM >= 200000
+#error "fastnotify supports PostgreSQL 15 to 19"
+#endif
+
+/* Before 15.4, a shared area that cannot grow stays unusable once it has been full. */
+#if PG_VERSION_NUM < 150004
+#error "fastnotify needs PostgreSQL 15.4 or later"
+#endif
+
+#include "catalog/pg_proc.h"
+#include "libpq/libpq.h"
+#include "miscadmin.h"
+#include "nodes/plannodes.h"
+#include "storage/fd.h"
+#include "storage/lock.h"
+#include "storage/proc.h"
+#include "storage/procsignal.h"
+#include "utils/acl.h"
+#include "utils/syscache.h"
+#include "utils/wait_event.h"
+
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#endif
+#if PG_VERSION_NUM >= 170000
+#include "common/file_utils.h"
+
+#endif
+
+/* Backends are numbered from 0 to MaxBackends - 1. */
+static inline int
+my_backend_number(void)
+{
+#if PG_VERSION_NUM >= 170000
+	return MyProcNumber;
+#else
+	return MyBackendId - 1;
+#endif
+}
+
+/* The id that the server's own functions take for a backend number. */
+static inline int
+server_backend_id(int backend)
+{
+#if PG_VERSION_NUM >= 170000
+	return backend;
+#else
+	return backend + 1;
+#endif
+}
+
+static inline LocalTransactionId
+proc_local_xid(const volatile PGPROC *proc)
+{
+#if PG_VERSION_NUM >= 170000
+	return proc->vxid.lxid;
+#else
+	return proc->lxid;
+#endif
+}
+
+static inline bool
+input_is_buffered(void)
+{
+#if PG_VERSION_NUM >= 170000
+	return pq_buffer_remaining_data() > 0;
+#else
+	return pq_buffer_has_data();
+#endif
+}
+
+/* Before 17, all waits of extensions share one name. */
+static inline uint32
+named_wait_event(const char *name)
+{
+#if PG_VERSION_NUM >= 170000
+	return WaitEventExtensionNew(name);
+#else
+	return PG_WAIT_EXTENSION;
+#endif
+}
+
+static inline AclResult
+function_aclcheck(Oid funcid)
+{
+#if PG_VERSION_NUM >= 160000
+	return object_aclcheck(ProcedureRelationId, funcid, GetUserId(), ACL_EXECUTE);
+#else
+	return pg_proc_aclcheck(funcid, GetUserId(), ACL_EXECUTE);
+#endif
+}
+
+static inline List *
+merge_join_conditions(const ModifyTable *plan)
+{
+#if PG_VERSION_NUM >= 170000
+	return plan->mergeJoinConditions;
+#else
+	return NIL;
+#endif
+}
+
+/* An initializer for dshash_parameters. */
+#if PG_VERSION_NUM >= 170000
+#define DSHASH_PARAMETERS(key, entry, compare, hash, tranche)                                      \
+	{                                                                                              \
+		sizeof(key), sizeof(entry), compare, hash, dshash_memcpy, tranche                          \
+	}
+#else
+#define DSHASH_PARAMETERS(key, entry, compare, hash, tranche)                                      \
+	{                                                                                              \
+		sizeof(key), sizeof(entry), compare, hash, tranche                                         \
+	}
+#endif
+
+#if PG_VERSION_NUM >= 190000
+#define PLANNER_PARAMETERS                                                                         \
+	Query *parse, const char *query, int options, ParamListInfo params, ExplainState *es
+#define PLANNER_ARGUMENTS parse, query, options, params, es
+#else
+#define PLANNER_PARAMETERS Query *parse, const char *query, int options, ParamListInfo params
+#define PLANNER_ARGUMENTS parse, query, options, params
+#endif
+
+#if PG_VERSION_NUM < 190000
+typedef int SysCacheId;
+#else
+typedef SysCacheIdentifier SysCacheId;
+#endif
+
+#endif

@@ -1,0 +1,115 @@
+/*
+ * counters.c
+ *	  The server-wide statistics.
+ *
+ * Each backend number has a row of counters that only its current holder
+ * writes, so counting shares no cache line.  Rows are never cleared: a reset
+ * remembers the sums, and readers subtract them.
+ */
+#include "postgres.h"
+
+#include "port/pg_bitutils.h"
+#include "storage/ipc.h"
+#include "storage/lwlock.h"
+#include "storage/shmem.h"
+#include "utils/timestamp.h"
+
+#include "base/counters.h"
+#include "fastnotify.h"
+
+typedef union CounterRow
+{
+	pg_atomic_uint64 values[NUM_COUNTERS];
+	char pad[CACHELINEALIGN(NUM_COUNTERS * sizeof(pg_atomic_uint64))];
+} CounterRow;
+
+/* Protected by baseline_lock. */
+typedef struct Baseline
+{
+	TimestampTz time;
+	uint64 sums[NUM_COUNTERS];
+} Baseline;
+
+static CounterRow *rows;
+static Baseline *baseline;
+static LWLock *baseline_lock;
+
+static Size
+rows_size(void)
+{
+	return mul_size(MaxBackends, sizeof(CounterRow));
+}
+
+static void
+sum_rows(uint64 sums[NUM_COUNTERS])
+{
+	memset(sums, 0, NUM_COUNTERS * sizeof(uint64));
+	for (int backend = 0; backend < MaxBackends; backend++)
+		for (int i = 0; i < NUM_COUNTERS; i++)
+			sums[i] += pg_atomic_read_u64(&rows[backend].values[i]);
+}
+
+void
+counters_shmem_request(void)
+{
+	RequestAddinShmemSpace(add_size(rows_size(), sizeof(Baseline)));
+	RequestNamedLWLockTranche("FastnotifyStats", 1);
+}
+
+void
+counters_shmem_init(void)
+{
+	bool found;
+
+	baseline_lock = &GetNamedLWLockTranche("FastnotifyStats")->lock;
+	baseline = ShmemInitStruct("fastnotify counter baseline", sizeof(Baseline), &found);
+	rows = ShmemInitStruct("fastnotify counters", rows_size(), &found);
+	if (found)
+		return;
+	for (int backend = 0; backend < MaxBackends; backend++)
+		for (int i = 0; i < NUM_COUNTERS; i++)
+			pg_atomic_init_u64(&rows[backend].values[i], 0);
+	counters_reset();
+}
+
+void
+counter_add(Counter counter, uint64 amount)
+{
+	single_writer_add(&rows[my_backend_number()].values[counter], amount);
+}
+
+/* Counts notifications of one transaction that are being written to the client. */
+void
+counters_add_pushed(uint64 count, int64 latency)
+{
+	int bucket = latency <= 1 ? 0 : (int) pg_ceil_log2_64(latency);
+
+	counter_add(COUNTER_DELIVERED, count);
+	counter_add(COUNTER_LATENCY + Min(bucket, LATENCY_BUCKETS - 1), count);
+}
+
+/* Gives the counts since the last reset, and returns its time. */
+TimestampTz
+counters_read(uint64 values[NUM_COUNTERS])
+{
+	TimestampTz reset_time;
+
+	LWLockAcquire(baseline_lock, LW_SHARED);
+	sum_rows(values);
+	for (int i = 0; i < NUM_COUNTERS; i++)
+		values[i] -= baseline->sums[i];
+	reset_time = baseline->time;
+	LWLockRelease(baseline_lock);
+	return reset_time;
+}
+
+void
+counters_reset(void)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	LWLockAcquire(baseline_lock, LW_EXCLUSIVE);
+	sum_rows(baseline->sums);
+	baseline->time = now;
+	LWLockRelease(baseline_lock);
+}

@@ -1,0 +1,52 @@
+/*
+ * shmem_area.c
+ *	  Allocators inside the reserved segment.
+ *
+ * These are DSA areas that may not grow.  Allocating and freeing therefore make
+ * no system call, and an object has the same address in every process, so
+ * shared structures link to each other with ordinary pointers.  Backends
+ * inherit the postmaster's attachment.
+ */
+#include "postgres.h"
+
+#include "storage/ipc.h"
+#include "storage/shmem.h"
+#include "utils/memutils.h"
+
+#include "base/shmem_area.h"
+
+/* DSA keeps a partly used 64 kB block for each of about 40 size classes. */
+#define SIZE_CLASS_SLACK ((Size) 3 * 1024 * 1024)
+
+/* Its page map takes one pointer for each 4 kB. */
+static Size
+area_size(Size usable)
+{
+	return TYPEALIGN(4096, add_size(usable, SIZE_CLASS_SLACK + usable / 256));
+}
+
+void
+shmem_area_request(Size usable)
+{
+	RequestAddinShmemSpace(area_size(usable));
+}
+
+dsa_area *
+shmem_area_init(const char *name, Size usable, int tranche)
+{
+	Size size = area_size(usable);
+	bool found;
+	void *place = ShmemInitStruct(name, size, &found);
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	dsa_area *area;
+
+	if (found)
+		area = dsa_attach_in_place(place, NULL);
+	else
+	{
+		area = dsa_create_in_place(place, size, tranche, NULL);
+		dsa_set_size_limit(area, size);
+	}
+	MemoryContextSwitchTo(caller);
+	return area;
+}

@@ -1,0 +1,68 @@
+/*
+ * staged.c
+ *	  Lists of what a transaction will do at its commit, that follow savepoints.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "utils/memutils.h"
+
+#include "base/staged.h"
+
+static bool is_closed;
+
+/* Returns a new, zeroed item that lasts until the end of the transaction. */
+void *
+staged_add(List **list, Size size)
+{
+	MemoryContext caller;
+	SubTransactionId *item;
+
+	staged_check_open();
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	item = palloc0(size);
+	*item = GetCurrentSubTransactionId();
+	*list = lappend(*list, item);
+	MemoryContextSwitchTo(caller);
+	return item;
+}
+
+/* Takes off the last item if it is from this subtransaction; otherwise returns NULL. */
+void *
+staged_pop(List **list, SubTransactionId subid)
+{
+	SubTransactionId *item = *list == NIL ? NULL : llast(*list);
+
+	if (item == NULL || *item < subid)
+		return NULL;
+	*list = list_delete_last(*list);
+	return item;
+}
+
+void
+staged_discard(List **list, SubTransactionId subid)
+{
+	void *item;
+
+	while ((item = staged_pop(list, subid)) != NULL)
+		pfree(item);
+}
+
+/* Nothing can be staged from our pre-commit work to the end of the transaction. */
+void
+staged_set_closed(bool closed)
+{
+	is_closed = closed;
+}
+
+void
+staged_check_open(void)
+{
+	if (unlikely(is_closed))
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_TRANSACTION_STATE),
+				 errmsg("cannot listen or notify this late in a commit"),
+				 errhint("If another library does so from a transaction callback, put fastnotify "
+						 "first in \"%s\".",
+						 "shared_preload_libraries")));
+}

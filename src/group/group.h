@@ -1,0 +1,42 @@
+/*
+ * group.h
+ *	  Inboxes that several backends share, each notification going to one of them.
+ */
+#ifndef FASTNOTIFY_GROUP_H
+#define FASTNOTIFY_GROUP_H
+
+#include "nodes/pg_list.h"
+
+#include "base/message.h"
+#include "store/evict.h"
+
+/* A copy of a group's state. */
+typedef struct GroupInfo
+{
+	NameData name;
+	NameData channel;
+	List *pids;
+	int idle;
+} GroupInfo;
+
+extern void groups_shmem_request(void);
+extern void groups_shmem_init(void);
+
+/* For any backend.  A group goes by the number of its inbox. */
+extern void group_dispatch(int inbox);
+extern void group_evicted(int inbox, uint64 since, EvictReason reason);
+extern int32 group_any_pid(int inbox);
+extern bool group_info(int inbox, uint64 since, GroupInfo *info);
+
+/* For a member itself. */
+typedef struct GroupMember GroupMember;
+
+extern GroupMember *member_create(void);
+extern void member_join(GroupMember *member, const ChannelKey *key, const char *name, Oid role);
+extern void member_destroy(GroupMember *member);
+
+extern void member_set_idle(GroupMember *member, bool idle);
+extern bool member_has_credit(GroupMember *member);
+extern void member_claim(GroupMember *member);
+
+#endif

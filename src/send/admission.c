@@ -1,0 +1,288 @@
+/*
+ * admission.c
+ *	  Enforces fastnotify.max_queue_size.
+ *
+ * The end of the queue is headroom for listeners that keep up.  Once a
+ * transaction reaches into it, it may take no more than half of what is still
+ * free, and none of its inboxes may end up holding more than that.  However many
+ * listeners get stuck, they therefore leave room for one whose inbox is empty.
+ */
+#include "postgres.h"
+
+#include "storage/ipc.h"
+#include "storage/shmem.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#include "base/counters.h"
+#include "fastnotify.h"
+#include "group/group.h"
+#include "send/admission.h"
+#include "store/evict.h"
+#include "store/inbox.h"
+#include "subscription/subscription.h"
+
+/* The headroom is a quarter of the queue, up to this. */
+#define MAX_HEADROOM ((uint64) 256 * 1024 * 1024)
+
+#define WARNING_INTERVAL (5 * USECS_PER_SEC)
+
+#define NOBODY (-1)
+
+typedef struct Survey
+{
+	int largest;	/* the inbox with most backlog, or NOBODY */
+	uint64 backlog; /* of all inboxes, counting what they share for each */
+} Survey;
+
+/* What a backend's transaction in progress was admitted with.  Only it writes this. */
+typedef union Admitted
+{
+	pg_atomic_uint64 size;
+	char pad[PG_CACHE_LINE_SIZE];
+} Admitted;
+
+static pg_atomic_uint64 *last_warning;
+static Admitted *admitted;
+
+void
+admission_shmem_request(void)
+{
+	RequestAddinShmemSpace(sizeof(pg_atomic_uint64));
+	RequestAddinShmemSpace(mul_size(MaxBackends, sizeof(Admitted)));
+}
+
+void
+admission_shmem_init(void)
+{
+	bool found;
+
+	last_warning = ShmemInitStruct("fastnotify last warning", sizeof(pg_atomic_uint64), &found);
+	if (!found)
+		pg_atomic_init_u64(last_warning, 0);
+	admitted = ShmemInitStruct("fastnotify admissions", MaxBackends * sizeof(Admitted), &found);
+	for (int i = 0; i < MaxBackends && !found; i++)
+		pg_atomic_init_u64(&admitted[i].size, 0);
+}
+
+double
+queue_usage(void)
+{
+	return Min((double) parcels_total_size() / SETTING_BYTES(max_queue_size), 1.0);
+}
+
+static uint64
+held_by(int inbox)
+{
+	return inbox == NOBODY ? 0 : pg_atomic_read_u64(&inbox_at(inbox)->held);
+}
+
+static Survey
+survey_inboxes(void)
+{
+	Survey survey = {NOBODY, 0};
+	uint64 most = 0;
+
+	for (int inbox = 0; inbox < inbox_count(); inbox++)
+	{
+		uint64 backlog = pg_atomic_read_u64(&inbox_at(inbox)->backlog);
+		uint64 own = Min(backlog, held_by(inbox));
+
+		survey.backlog += backlog;
+		if (own > most)
+		{
+			survey.largest = inbox;
+			most = own;
+		}
+	}
+	return survey;
+}
+
+static int
+errdetail_holder(int inbox)
+{
+	unsigned long long kilobytes = held_by(inbox) / 1024;
+
+	if (inbox == NOBODY)
+		return 0;
+	if (inbox_kind(inbox) == INBOX_SUBSCRIPTION)
+		return errdetail("A subscription holds %llu kB; see pg_stat_fastnotify_subscriptions.",
+						 kilobytes);
+	if (inbox_kind(inbox) == INBOX_GROUP)
+		return errdetail("The worker group of the listener with PID %d holds %llu kB.",
+						 group_any_pid(inbox), kilobytes);
+	return errdetail("The listener with PID %d holds %llu kB.", inbox_status(inbox).pid, kilobytes);
+}
+
+static void
+warn_of_backlog(void)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	uint64 last = pg_atomic_read_u64(last_warning);
+	int holder;
+
+	if (now - (TimestampTz) last < WARNING_INTERVAL ||
+		!pg_atomic_compare_exchange_u64(last_warning, &last, now))
+		return;
+	holder = survey_inboxes().largest;
+	ereport(WARNING, (errmsg("fastnotify queue is %.0f%% full", 100 * queue_usage()),
+					  errdetail_holder(holder),
+					  errhint("pg_stat_fastnotify_listeners shows why a listener is behind.")));
+}
+
+static uint64
+headroom(void)
+{
+	return Min(SETTING_BYTES(max_queue_size) / 4, MAX_HEADROOM);
+}
+
+uint64
+max_transaction_footprint(void)
+{
+	return SETTING_BYTES(max_queue_size) - headroom();
+}
+
+static uint64
+would_hold(const Recipient *recipient)
+{
+	return held_by(recipient->inbox) + audience_footprint(recipient->audience);
+}
+
+static const Recipient *
+fullest_recipient(const Routing *routing)
+{
+	const Recipient *fullest = &routing->recipients[0];
+
+	for (int i = 1; i < routing->nrecipients; i++)
+		if (would_hold(&routing->recipients[i]) > would_hold(fullest))
+			fullest = &routing->recipients[i];
+	return fullest;
+}
+
+static bool
+try_to_reserve(const Routing *routing, uint64 needed)
+{
+	uint64 room = parcels_room();
+
+	if (room < needed + headroom() &&
+		Max(needed, would_hold(fullest_recipient(routing))) > room / 2)
+		return false;
+	if (!parcel_reserve(needed))
+		return false;
+	pg_atomic_write_u64(&admitted[my_backend_number()].size, needed);
+	return true;
+}
+
+/* The queue's size without the transactions that are still committing; only an estimate. */
+static uint64
+settled_size(void)
+{
+	uint64 size = parcels_total_size();
+
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		uint64 committing = pg_atomic_read_u64(&admitted[i].size);
+
+		size -= Min(size, committing);
+	}
+	return size;
+}
+
+/* Returns a recipient whose backlog is more in the way than the transaction's size. */
+static int
+find_laggard(const Routing *routing)
+{
+	const Recipient *fullest = fullest_recipient(routing);
+
+	return would_hold(fullest) > parcels_room() / 2 &&
+				   held_by(fullest->inbox) >= audience_footprint(fullest->audience)
+			   ? fullest->inbox
+			   : NOBODY;
+}
+
+/*
+ * Returns whose backlog may be thrown away so that the sender can go on.  That is
+ * no use if the queue is full of transactions that are still committing.
+ */
+static int
+choose_victim(int laggard, Survey survey)
+{
+	if (survey.largest == NOBODY || Min(survey.backlog, settled_size()) < headroom() / 2)
+		return NOBODY;
+	if (inbox_kind(survey.largest) == INBOX_SUBSCRIPTION ||
+		fastnotify_settings.on_queue_full == QUEUE_FULL_DISCONNECT)
+		return survey.largest;
+	if (laggard != NOBODY && inbox_kind(laggard) == INBOX_SUBSCRIPTION)
+		return laggard;
+	return NOBODY;
+}
+
+static void
+refuse(int holder, uint64 needed)
+{
+	counter_add(COUNTER_REFUSALS, 1);
+	ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+					errmsg("too many notifications in the fastnotify queue"),
+					holder != NOBODY ? errdetail_holder(holder)
+									 : errdetail("This transaction's notifications need %llu kB.",
+												 (unsigned long long) needed / 1024),
+					holder != NOBODY
+						? errhint("Let that listener catch up or terminate it, or increase \"%s\".",
+								  "fastnotify.max_queue_size")
+						: errhint("Send fewer in one transaction, or increase \"%s\".",
+								  "fastnotify.max_queue_size")));
+}
+
+/* Nobody announces the end of it, but it is rare and soon over. */
+static void
+wait_for_closing(void)
+{
+	static uint32 wait_event;
+
+	if (wait_event == 0)
+		wait_event = named_wait_event("FastnotifyQueueRoom");
+	pgstat_report_wait_start(wait_event);
+	pg_usleep(1000);
+	pgstat_report_wait_end();
+}
+
+/* Reserves room for the transaction's parcels, or raises an error. */
+void
+admit(const Routing *routing)
+{
+	uint64 limit = SETTING_BYTES(max_queue_size);
+	uint64 needed = 0;
+	ListCell *cell;
+
+	foreach(cell, routing->audiences)
+		needed += audience_footprint(lfirst(cell));
+	if (needed > max_transaction_footprint())
+		refuse(NOBODY, needed);
+	if (parcels_total_size() >= limit / 2)
+		warn_of_backlog();
+
+	while (!try_to_reserve(routing, needed))
+	{
+		Survey survey = survey_inboxes();
+		int laggard = find_laggard(routing);
+		int victim = choose_victim(laggard, survey);
+
+		/* If the real culprit has just gone, the survey blames the next in line. */
+		if (inboxes_are_closing())
+			wait_for_closing();
+		else if (try_to_reserve(routing, needed))
+			return;
+		else if (victim != NOBODY)
+			evict(victim, EVICT_QUEUE_FULL);
+		else
+			refuse(laggard != NOBODY ? laggard : survey.largest, needed);
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
+/* To be called when the sender has given up its parcels.  Cannot fail. */
+void
+admission_finish(void)
+{
+	pg_atomic_write_u64(&admitted[my_backend_number()].size, 0);
+}

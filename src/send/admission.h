@@ -1,0 +1,17 @@
+/*
+ * admission.h
+ *	  Enforces fastnotify.max_queue_size.
+ */
+#ifndef FASTNOTIFY_ADMISSION_H
+#define FASTNOTIFY_ADMISSION_H
+
+#include "send/route.h"
+
+extern void admission_shmem_request(void);
+extern void admission_shmem_init(void);
+extern void admit(const Routing *routing);
+extern void admission_finish(void);
+extern uint64 max_transaction_footprint(void);
+extern double queue_usage(void);
+
+#endif

@@ -1,0 +1,225 @@
+/*
+ * outbox.c
+ *	  The notifications that the current transaction has sent so far.
+ *
+ * They lie back to back in one buffer, so that rolling back to a savepoint cuts
+ * off its end.  An equal message that came earlier is rolled back no sooner than
+ * a later one would be, so one table finds repeats across subtransactions.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "utils/memutils.h"
+
+#include "base/staged.h"
+#include "fastnotify.h"
+#include "send/outbox.h"
+
+/* Up to this many messages, comparing with each is faster than hashing. */
+#define MAX_UNINDEXED 8
+
+/* Messages are numbered by their offset in units of four bytes. */
+#define MAX_OUTBOX_SIZE Min((uint64) PG_UINT32_MAX * 4, MaxAllocHugeSize / 2)
+
+/* Where the messages of a subtransaction start. */
+typedef struct Mark
+{
+	SubTransactionId subid;
+	size_t used;
+} Mark;
+
+typedef struct RepeatEntry
+{
+	uint32 number;
+	uint32 hash : 31;
+	uint32 status : 1;
+} RepeatEntry;
+
+/* All in TopTransactionContext. */
+static struct
+{
+	char *buffer;
+	size_t used;
+	size_t capacity;
+	uint64 added;  /* including what was rolled back */
+	bool has_fast; /* likewise */
+	List *marks;
+	struct repeats_hash *repeats; /* the first of each set of equal messages */
+} outbox;
+
+static inline Message *
+message_at(size_t offset)
+{
+	return (Message *) (outbox.buffer + offset);
+}
+
+static inline bool
+messages_equal(const Message *a, const Message *b)
+{
+	return a->channel_length == b->channel_length && a->payload_length == b->payload_length &&
+		   memcmp(a->text, b->text, message_bytes(a) + 1) == 0;
+}
+
+static inline uint32
+hash_message(const Message *message)
+{
+	return hash_bytes((const unsigned char *) message->text, message_bytes(message) + 1) >> 1;
+}
+
+#define SH_PREFIX repeats
+#define SH_ELEMENT_TYPE RepeatEntry
+#define SH_KEY_TYPE uint32
+#define SH_KEY number
+#define SH_HASH_KEY(tb, key) hash_message(message_at((size_t) (key) *4))
+#define SH_EQUAL(tb, a, b) messages_equal(message_at((size_t) (a) *4), message_at((size_t) (b) *4))
+#define SH_GET_HASH(tb, entry) (entry)->hash
+#define SH_STORE_HASH
+#define SH_SCOPE static inline
+#define SH_DECLARE
+#define SH_DEFINE
+#include "lib/simplehash.h"
+
+static void
+make_room(size_t size)
+{
+	size_t capacity = Max(outbox.capacity, 256);
+
+	if (outbox.used + size > MAX_OUTBOX_SIZE)
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+						errmsg("too many notifications in one transaction")));
+	while (capacity < outbox.used + size)
+		capacity *= 2;
+	outbox.buffer = outbox.buffer == NULL ? MemoryContextAllocHuge(TopTransactionContext, capacity)
+										  : repalloc_huge(outbox.buffer, capacity);
+	outbox.capacity = capacity;
+}
+
+/* Writes a message just past the end of the outbox. */
+static Message *
+draft(Span channel, Span payload, bool via_core)
+{
+	size_t size = message_size_for(channel.length + payload.length);
+	Message *message;
+
+	Assert(channel.length <= MAX_CHANNEL_LENGTH && payload.length <= MAX_PAYLOAD_LENGTH);
+	if (outbox.used + size > outbox.capacity)
+		make_room(size);
+
+	message = message_at(outbox.used);
+	memset((char *) message + size - 4, 0, 4);
+	message->payload_length = payload.length;
+	message->channel_length = channel.length;
+	message->via_core = via_core;
+	memcpy(message->text, channel.data, channel.length);
+	message->text[channel.length] = '\0';
+	memcpy(message->text + channel.length + 1, payload.data, payload.length);
+	message->text[channel.length + 1 + payload.length] = '\0';
+	return message;
+}
+
+static const Message *
+find_equal(const Message *drafted)
+{
+	if (outbox.repeats != NULL)
+	{
+		const RepeatEntry *entry = repeats_lookup(outbox.repeats, outbox.used / 4);
+
+		return entry == NULL ? NULL : message_at((size_t) entry->number * 4);
+	}
+	for (const Message *message = message_at(0); message < drafted;
+		 message = message_after(message))
+		if (messages_equal(message, drafted))
+			return message;
+	return NULL;
+}
+
+static void
+build_index(void)
+{
+	repeats_hash *repeats = repeats_create(TopTransactionContext, 8 * MAX_UNINDEXED, NULL);
+	bool found;
+
+	for (size_t offset = 0; offset < outbox.used; offset += message_size(message_at(offset)))
+		repeats_insert(repeats, offset / 4, &found);
+	outbox.repeats = repeats;
+}
+
+static void
+mark_subtransaction(void)
+{
+	SubTransactionId subid = GetCurrentSubTransactionId();
+
+	if (subid > (outbox.marks == NIL ? TopSubTransactionId : ((Mark *) llast(outbox.marks))->subid))
+		((Mark *) staged_add(&outbox.marks, sizeof(Mark)))->used = outbox.used;
+}
+
+/* The caller has checked the lengths. */
+void
+outbox_add(Span channel, Span payload, int flags)
+{
+	const Message *message;
+	bool repeated;
+
+	staged_check_open();
+	mark_subtransaction();
+	if (outbox.repeats == NULL && outbox.added >= MAX_UNINDEXED)
+		build_index();
+
+	message = draft(channel, payload, flags & SEND_VIA_CORE);
+	if (outbox.repeats != NULL)
+		repeats_insert(outbox.repeats, outbox.used / 4, &repeated);
+	else
+		repeated = find_equal(message) != NULL;
+
+	if (!repeated || (flags & SEND_KEEP_REPEAT))
+	{
+		outbox.used += message_size(message);
+		outbox.added++;
+		outbox.has_fast |= !message->via_core;
+	}
+}
+
+/* Has this been sent past core?  Then giving it to core as well would double it. */
+bool
+outbox_has_fast(Span channel, Span payload)
+{
+	const Message *earlier = outbox.has_fast ? find_equal(draft(channel, payload, false)) : NULL;
+
+	return earlier != NULL && !earlier->via_core;
+}
+
+/* Returns false if there is nothing to send. */
+bool
+outbox_get(Mailing *mailing)
+{
+	if (outbox.used == 0)
+		return false;
+	*mailing = (Mailing){MyDatabaseId, MyProcPid, message_at(0), message_at(outbox.used)};
+	return true;
+}
+
+void
+outbox_rollback(SubTransactionId subid)
+{
+	size_t keep = outbox.used;
+	const Mark *mark;
+
+	while ((mark = staged_pop(&outbox.marks, subid)) != NULL)
+		keep = mark->used;
+
+	for (size_t offset = keep; offset < outbox.used && outbox.repeats != NULL;
+		 offset += message_size(message_at(offset)))
+	{
+		RepeatEntry *entry = repeats_lookup(outbox.repeats, offset / 4);
+
+		if (entry != NULL && entry->number == offset / 4)
+			repeats_delete_item(outbox.repeats, entry);
+	}
+	outbox.used = keep;
+}
+
+void
+outbox_reset(void)
+{
+	memset(&outbox, 0, sizeof(outbox));
+}

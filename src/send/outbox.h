@@ -1,0 +1,19 @@
+/*
+ * outbox.h
+ *	  The notifications that the current transaction has sent so far.
+ */
+#ifndef FASTNOTIFY_OUTBOX_H
+#define FASTNOTIFY_OUTBOX_H
+
+#include "base/message.h"
+
+#define SEND_VIA_CORE 0x1	 /* core serves the LISTEN clients */
+#define SEND_KEEP_REPEAT 0x2 /* even if an equal one was sent before */
+
+extern void outbox_add(Span channel, Span payload, int flags);
+extern bool outbox_has_fast(Span channel, Span payload);
+extern bool outbox_get(Mailing *mailing);
+extern void outbox_rollback(SubTransactionId subid);
+extern void outbox_reset(void);
+
+#endif

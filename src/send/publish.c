@@ -1,0 +1,200 @@
+/*
+ * publish.c
+ *	  Takes a transaction's notifications to their inboxes.
+ */
+#include "postgres.h"
+
+#include "utils/timestamp.h"
+
+#include "base/counters.h"
+#include "fastnotify.h"
+#include "group/group.h"
+#include "latch_wakeup.h"
+#include "send/admission.h"
+#include "send/publish.h"
+#include "send/route.h"
+#include "shmem_dir.h"
+#include "store/inbox.h"
+#include "store/inflight.h"
+#include "store/spill.h"
+#include "subscription/subscription.h"
+
+/* The publication in progress. */
+static struct
+{
+	bool active;
+	Oid dbid;
+	Routing routing;
+	InboxEntry **entries; /* one for each recipient, once they are appended */
+} current;
+
+static void
+store_parcels(const Mailing *mailing, uint64 epoch)
+{
+	const Routing *routing = &current.routing;
+	ListCell *cell;
+
+	foreach(cell, routing->audiences)
+	{
+		Audience *audience = lfirst(cell);
+
+		audience->parcel =
+			parcel_create(frames_max_size(audience->tally.size), audience->ninboxes, false);
+		frames_begin_write(&audience->writer, audience->parcel, epoch);
+	}
+	parcel_unreserve();
+
+	foreach_message(message, mailing)
+	{
+		if (message->route == UNHEARD)
+			continue;
+		CHECK_FOR_INTERRUPTS();
+		foreach(cell, routing->routes[message->route].audiences)
+			frames_add_message(&((Audience *) lfirst(cell))->writer, message, mailing->pid);
+	}
+
+	foreach(cell, routing->audiences)
+		frames_end_write(&((Audience *) lfirst(cell))->writer);
+}
+
+static void
+append_entries(uint64 epoch)
+{
+	const Routing *routing = &current.routing;
+	InboxEntry **entries = palloc(routing->nrecipients * sizeof(InboxEntry *));
+
+	for (int i = 0; i < routing->nrecipients; i++)
+	{
+		Audience *audience = routing->recipients[i].audience;
+
+		entries[i] = &audience->parcel->entries[audience->nlinked++];
+		entries[i]->inbox = routing->recipients[i].inbox;
+		entries[i]->count = audience->tally.count;
+		entries[i]->bytes = audience->tally.bytes;
+	}
+	inboxes_append(entries, routing->nrecipients, epoch);
+	current.entries = entries;
+}
+
+void
+publish_prepare(const Mailing *mailing)
+{
+	Routing *routing = &current.routing;
+	uint64 epoch;
+
+	Assert(!current.active);
+	current.active = true;
+	current.dbid = mailing->dbid;
+
+	epoch = inflight_announce(mailing);
+	test_step("send-announced");
+	route_mailing(mailing, routing);
+	test_step("send-routed");
+	if (routing->nrecipients == 0)
+		return;
+
+	for (int i = 0; i < routing->nrecipients; i++)
+	{
+		int inbox = routing->recipients[i].inbox;
+
+		if (inbox_kind(inbox) == INBOX_SUBSCRIPTION)
+			subscription_expire_if_abandoned(inbox);
+		spill_if_behind(inbox);
+	}
+	spill_if_memory_is_short(routing->nrecipients);
+	admit(routing);
+
+	store_parcels(mailing, epoch);
+	test_step("send-stored");
+	append_entries(epoch);
+	test_step("send-appended");
+}
+
+static void
+count_sent(TimestampTz now)
+{
+	const Routing *routing = &current.routing;
+
+	counter_add(COUNTER_SENT, routing->sent);
+	counter_add(COUNTER_SENT_THROUGH_CORE, routing->sent_via_core);
+	counter_add(COUNTER_UNHEARD, routing->unheard);
+	for (int i = 0; i < routing->nroutes; i++)
+	{
+		const Route *route = &routing->routes[i];
+		ChannelKey key;
+
+		channel_key_init(&key, current.dbid, message_channel(route->sample), false);
+		registry_count_sent(&key, route->tally.count, route->tally.bytes, now);
+	}
+}
+
+static void
+wake_reader(int inbox)
+{
+	switch (inbox_kind(inbox))
+	{
+		case INBOX_BACKEND:
+			wakeup_send(inbox);
+			break;
+		case INBOX_SUBSCRIPTION:
+			subscription_wake(inbox);
+			break;
+		case INBOX_GROUP:
+			group_dispatch(inbox);
+			break;
+	}
+}
+
+/* A woken reader may take our processor, so all doubt ends before any wakeup. */
+static void
+resolve_entries(bool committed)
+{
+	InboxEntry **entries = current.entries;
+	int nwake = 0;
+
+	for (int i = 0; i < current.routing.nrecipients; i++)
+		if (inbox_resolve(entries[i], committed))
+			entries[nwake++] = entries[i];
+	if (committed)
+	{
+		counter_add(COUNTER_WAKEUPS_SAVED, current.routing.nrecipients - nwake);
+		test_step("send-marked");
+	}
+	for (int i = 0; i < nwake; i++)
+		wake_reader(entries[i]->inbox);
+}
+
+/* Cannot fail. */
+void
+publish_finish(bool committed, FullTransactionId xid)
+{
+	ListCell *cell;
+
+	if (!current.active)
+		return;
+	inflight_withdraw();
+	spill_cleanup();
+	parcel_unreserve();
+
+	if (committed)
+	{
+		CommitStamp stamp = {current.routing.nroutes > 0 ? GetCurrentTimestamp() : 0, xid};
+
+		test_step("send-committed");
+		count_sent(stamp.time);
+		foreach(cell, current.routing.audiences)
+			((Audience *) lfirst(cell))->parcel->stamp = stamp;
+	}
+	if (current.entries != NULL)
+		resolve_entries(committed);
+
+	foreach(cell, current.routing.audiences)
+	{
+		Parcel *parcel = ((Audience *) lfirst(cell))->parcel;
+
+		if (parcel != NULL)
+			parcel_release(parcel);
+	}
+	admission_finish();
+	memset(&current, 0, sizeof(current));
+}

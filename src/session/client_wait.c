@@ -1,0 +1,185 @@
+/*
+ * client_wait.c
+ *	  An idle listener's wait for its client.
+ *
+ * The server's own wait, in secure_read(), has no hook and goes back to sleep if
+ * only the latch was set.  So a listener waits here instead, between sending
+ * ReadyForQuery and reading the next command, and delivers on each wakeup.
+ *
+ * The server does not know that it is idle (DoingCommandRead is false), which
+ * leaves to us all that it does only then.
+ */
+#include "postgres.h"
+
+#include "commands/async.h"
+#include "libpq/libpq.h"
+#include "pgstat.h"
+#include "storage/latch.h"
+#include "storage/sinval.h"
+#include "tcop/tcopprot.h"
+
+#include "fastnotify.h"
+#include "latch_wakeup.h"
+#include "session/client_wait.h"
+#include "session/delivery.h"
+#include "session/twins.h"
+
+#ifdef USE_OPENSSL
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#endif
+
+#define NO_INPUT (-2) /* neither a byte nor EOF */
+
+/* GSSAPI's buffer of decrypted input is private, so we could sleep with a query in it. */
+bool
+client_wait_is_possible(void)
+{
+#ifdef ENABLE_GSS
+	return !be_gssapi_get_enc(MyProcPort);
+#else
+	return true;
+#endif
+}
+
+/* Returns WL_LATCH_SET, "socket_event" or, on a timeout, zero. */
+static uint32
+wait_for_socket(uint32 socket_event, long timeout, uint32 wait_event)
+{
+	WaitEvent event;
+
+	ModifyWaitEvent(FeBeWaitSet, FeBeWaitSetSocketPos, socket_event, NULL);
+	if (WaitEventSetWait(FeBeWaitSet, timeout, &event, 1, wait_event) == 0)
+		return 0;
+	if (event.events & WL_POSTMASTER_DEATH)
+		ereport(FATAL, (errcode(ERRCODE_ADMIN_SHUTDOWN),
+						errmsg("terminating connection due to unexpected postmaster exit")));
+	if (event.events & WL_LATCH_SET)
+		ResetLatch(MyLatch);
+	return event.events;
+}
+
+/* Returns the next byte of input without consuming it or blocking. */
+static int
+peek_input(bool socket_is_readable)
+{
+	int next;
+
+	if (!input_is_buffered())
+	{
+#ifdef USE_OPENSSL
+		/* TLS may hold input back, and a readable socket need not give any. */
+		if (MyProcPort->ssl_in_use)
+		{
+			unsigned char byte;
+			int result;
+
+			if (!socket_is_readable && SSL_pending(MyProcPort->ssl) == 0)
+				return NO_INPUT;
+			ERR_clear_error();
+			if ((result = SSL_peek(MyProcPort->ssl, &byte, 1)) > 0)
+				return byte;
+			return SSL_get_error(MyProcPort->ssl, result) == SSL_ERROR_WANT_READ ? NO_INPUT : EOF;
+		}
+#endif
+		if (!socket_is_readable)
+			return NO_INPUT;
+	}
+
+	pq_startmsgread();
+	next = pq_peekbyte();
+	pq_endmsgread();
+	return next;
+}
+
+static void
+do_idle_duties(void)
+{
+	/* Left alone, this check would rearm its timer for ever. */
+	CheckClientConnectionPending = false;
+	CHECK_FOR_INTERRUPTS();
+
+	if (IdleStatsUpdateTimeoutPending)
+	{
+		IdleStatsUpdateTimeoutPending = false;
+		pgstat_report_stat(true);
+	}
+	if (catchupInterruptPending)
+		ProcessCatchupInterrupt();
+	if (notifyInterruptPending)
+	{
+		ProcessNotifyInterrupt(false);
+		echo_settle();
+	}
+}
+
+/*
+ * Delivers until the client sends something, and returns the first byte of that,
+ * or EOF if the server's own read must find out more.  The caller holds off
+ * cancels, which the server then discards, and has made errors end the session.
+ */
+int
+client_wait(void)
+{
+	int next = peek_input(false);
+
+	while (next == NO_INPUT)
+	{
+		bool more;
+
+		delivery_run();
+		do_idle_duties();
+		if (pq_is_send_pending())
+		{
+			/* A blocked write resets the latch, so look at everything again. */
+			pq_flush();
+			do_idle_duties();
+		}
+
+		more = wakeup_pending() || pq_is_send_pending() || catchupInterruptPending ||
+			   notifyInterruptPending || IdleStatsUpdateTimeoutPending;
+
+		/* A latch that is set would hide the socket. */
+		if (more)
+			ResetLatch(MyLatch);
+		if (wait_for_socket(WL_SOCKET_READABLE, more ? 0 : -1, WAIT_EVENT_CLIENT_READ) &
+			WL_SOCKET_READABLE)
+			next = peek_input(true);
+	}
+	return next;
+}
+
+/* A socket whose client has hung up takes a write too, so that ends the session here. */
+static bool
+wait_until_writable(long timeout)
+{
+	uint32 wanted = WL_SOCKET_WRITEABLE | (WaitEventSetCanReportClosed() ? WL_SOCKET_CLOSED : 0);
+	uint32 events;
+	bool latch_was_set = false;
+
+	while ((events = wait_for_socket(wanted, timeout, WAIT_EVENT_CLIENT_WRITE)) == WL_LATCH_SET)
+	{
+		ProcessClientWriteInterrupt(true);
+		latch_was_set = true;
+	}
+	if (latch_was_set)
+		SetLatch(MyLatch);
+	if (events & WL_SOCKET_CLOSED)
+	{
+		InterruptPending = ClientConnectionLost = true;
+		CHECK_FOR_INTERRUPTS();
+	}
+	return events != 0;
+}
+
+bool
+client_is_writable(void)
+{
+	return wait_until_writable(0);
+}
+
+void
+client_await_writable(void)
+{
+	wait_until_writable(-1);
+}

@@ -1,0 +1,97 @@
+/*
+ * arguments.c
+ *	  What the SQL functions share: checks of their calls, and results.
+ */
+#include "postgres.h"
+
+#include "funcapi.h"
+#include "tcop/tcopprot.h"
+#include "utils/builtins.h"
+#include "utils/tuplestore.h"
+
+#include "fastnotify.h"
+#include "sql/arguments.h"
+
+/* A text value; NULL is empty. */
+Span
+datum_span(NullableDatum value)
+{
+	text *string;
+
+	if (value.isnull)
+		return (Span){"", 0};
+	string = DatumGetTextPP(value.value);
+	return (Span){VARDATA_ANY(string), VARSIZE_ANY_EXHDR(string)};
+}
+
+/* A name is never truncated, since two long ones could then collide. */
+Span
+name_span(NullableDatum value, const char *what)
+{
+	Span name = datum_span(value);
+
+	if (name.length == 0)
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("%s cannot be empty", what)));
+	if (name.length > MAX_CHANNEL_LENGTH)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("%s too long", what),
+						errdetail("It has %zu bytes, and the limit is %d.", name.length,
+								  MAX_CHANNEL_LENGTH)));
+	return name;
+}
+
+char *
+name_string(NullableDatum value, const char *what)
+{
+	Span name = name_span(value, what);
+
+	return pnstrdup(name.data, name.length);
+}
+
+void
+require_argument(NullableDatum value, const char *what)
+{
+	if (value.isnull)
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("%s cannot be null", what)));
+}
+
+/* The conditions under which core refuses UNLISTEN. */
+void
+require_listening_allowed(const char *function)
+{
+	require_preload();
+	PreventCommandIfParallelMode(function);
+	if (InSecurityRestrictedOperation())
+		ereport(ERROR,
+				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				 errmsg("cannot execute %s within security-restricted operation", function)));
+}
+
+void
+require_client(const char *function)
+{
+	require_listening_allowed(function);
+	if (MyBackendType != B_BACKEND || whereToSendOutput != DestRemote)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("cannot execute %s within a background process", function),
+						errhint("A subscription needs no client; see fastnotify_subscribe().")));
+}
+
+/* Returns a list of strings from a function that returns a set of text. */
+Datum
+return_names(FunctionCallInfo fcinfo, const List *names)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	ListCell *cell;
+
+	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
+	foreach(cell, names)
+	{
+		Datum name = CStringGetTextDatum(lfirst(cell));
+		bool isnull = false;
+
+		tuplestore_putvalues(result->setResult, result->setDesc, &name, &isnull);
+	}
+	return (Datum) 0;
+}

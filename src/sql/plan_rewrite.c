@@ -1,0 +1,129 @@
+/*
+ * plan_rewrite.c
+ *	  Makes finished plans call the stand-ins.
+ *
+ * Working on the plan, not on the query, covers what the planner inlines.  The
+ * stand-ins have the signatures and properties of their built-ins, so only the
+ * function's OID changes.  Index, merge and hash conditions are passed over,
+ * since the planner puts no volatile function there.
+ */
+#include "postgres.h"
+
+#include "nodes/nodeFuncs.h"
+
+#include "fastnotify.h"
+#include "sql/plan_rewrite.h"
+#include "sql/stand_ins.h"
+
+static bool
+rewrite_node(Node *node, void *context)
+{
+	if (node == NULL || IsA(node, Var) || IsA(node, Const))
+		return false;
+	if (IsA(node, FuncExpr))
+		((FuncExpr *) node)->funcid = stand_in_for(((FuncExpr *) node)->funcid);
+	else if (IsA(node, OpExpr))
+		((OpExpr *) node)->opfuncid = stand_in_for(((OpExpr *) node)->opfuncid);
+	return expression_tree_walker(node, rewrite_node, context);
+}
+
+static void
+rewrite(void *expression)
+{
+	rewrite_node(expression, NULL);
+}
+
+static void rewrite_plan(Plan *plan);
+
+static void
+rewrite_plans(List *plans)
+{
+	ListCell *cell;
+
+	foreach(cell, plans)
+		rewrite_plan(lfirst(cell));
+}
+
+static void
+rewrite_modify_table(ModifyTable *plan)
+{
+	rewrite(plan->withCheckOptionLists);
+	rewrite(plan->returningLists);
+	rewrite(plan->onConflictSet);
+	rewrite(plan->onConflictWhere);
+	rewrite(plan->mergeActionLists);
+	rewrite(merge_join_conditions(plan));
+}
+
+static void
+rewrite_plan(Plan *plan)
+{
+	if (plan == NULL)
+		return;
+	check_stack_depth();
+
+	rewrite(plan->targetlist);
+	rewrite(plan->qual);
+	rewrite_plan(plan->lefttree);
+	rewrite_plan(plan->righttree);
+
+	switch (nodeTag(plan))
+	{
+		case T_Result:
+			rewrite(((Result *) plan)->resconstantqual);
+			break;
+		case T_ModifyTable:
+			rewrite_modify_table((ModifyTable *) plan);
+			break;
+		case T_Append:
+			rewrite_plans(((Append *) plan)->appendplans);
+			break;
+		case T_MergeAppend:
+			rewrite_plans(((MergeAppend *) plan)->mergeplans);
+			break;
+		case T_SampleScan:
+			rewrite(((SampleScan *) plan)->tablesample);
+			break;
+		case T_SubqueryScan:
+			rewrite_plan(((SubqueryScan *) plan)->subplan);
+			break;
+		case T_FunctionScan:
+			rewrite(((FunctionScan *) plan)->functions);
+			break;
+		case T_ValuesScan:
+			rewrite(((ValuesScan *) plan)->values_lists);
+			break;
+		case T_TableFuncScan:
+			rewrite(((TableFuncScan *) plan)->tablefunc);
+			break;
+		case T_ForeignScan:
+			rewrite(((ForeignScan *) plan)->fdw_exprs);
+			break;
+		case T_CustomScan:
+			rewrite(((CustomScan *) plan)->custom_exprs);
+			rewrite_plans(((CustomScan *) plan)->custom_plans);
+			break;
+		case T_NestLoop:
+		case T_MergeJoin:
+		case T_HashJoin:
+			rewrite(((Join *) plan)->joinqual);
+			break;
+		case T_WindowAgg:
+			rewrite(((WindowAgg *) plan)->startOffset);
+			rewrite(((WindowAgg *) plan)->endOffset);
+			break;
+		case T_Limit:
+			rewrite(((Limit *) plan)->limitOffset);
+			rewrite(((Limit *) plan)->limitCount);
+			break;
+		default:
+			break;
+	}
+}
+
+void
+rewrite_statement(PlannedStmt *statement)
+{
+	rewrite_plan(statement->planTree);
+	rewrite_plans(statement->subplans);
+}

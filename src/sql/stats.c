@@ -1,0 +1,356 @@
+/*
+ * stats.c
+ *	  The functions behind the statistics views.
+ *
+ * Each copies what it needs under one short lock at a time.  A row is therefore
+ * consistent in itself, but two rows can be from different moments.
+ *
+ * No timer ends abandoned subscriptions, so a view that shows or counts them does
+ * that first.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "mb/pg_wchar.h"
+#include "utils/builtins.h"
+#include "utils/pg_lsn.h"
+#include "utils/timestamp.h"
+
+#include "base/counters.h"
+#include "fastnotify.h"
+#include "group/group.h"
+#include "latch_wakeup.h"
+#include "send/admission.h"
+#include "session/listener_info.h"
+#include "shmem_dir.h"
+#include "sql/view_rows.h"
+#include "standby/replay_watch.h"
+#include "standby/standby.h"
+#include "store/inbox.h"
+#include "subscription/subscription.h"
+
+PG_FUNCTION_INFO_V1(fastnotify_stat_server);
+PG_FUNCTION_INFO_V1(fastnotify_stat_latency);
+PG_FUNCTION_INFO_V1(fastnotify_stat_listeners);
+PG_FUNCTION_INFO_V1(fastnotify_stat_subscriptions);
+PG_FUNCTION_INFO_V1(fastnotify_stat_groups);
+PG_FUNCTION_INFO_V1(fastnotify_stat_channels);
+PG_FUNCTION_INFO_V1(fastnotify_stat_standby);
+PG_FUNCTION_INFO_V1(fastnotify_stats_reset);
+
+Datum
+fastnotify_stat_server(PG_FUNCTION_ARGS)
+{
+	View view;
+	uint64 counts[NUM_COUNTERS];
+	TimestampTz reset_time;
+
+	view_begin(&view, fcinfo);
+	subscriptions_expire_abandoned();
+	reset_time = counters_read(counts);
+	for (int i = 0; i < COUNTER_LATENCY; i++)
+		column(&view, Int64GetDatum(counts[i]));
+	column(&view, Int64GetDatum(parcels_memory_size()));
+	column(&view, Int64GetDatum(SETTING_BYTES(queue_memory)));
+	column(&view, Int64GetDatum(parcels_disk_size()));
+	column(&view, Int64GetDatum(SETTING_BYTES(max_queue_size)));
+	column(&view, Float8GetDatum(queue_usage()));
+	column(&view, pg_notification_queue_usage(fcinfo));
+	column(&view, Int64GetDatum(registry_bytes()));
+	column(&view, Int64GetDatum(SETTING_BYTES(max_registry_memory)));
+	column_time(&view, reset_time);
+	view_end_row(&view);
+	return view_end(&view);
+}
+
+Datum
+fastnotify_stat_latency(PG_FUNCTION_ARGS)
+{
+	View view;
+	uint64 counts[NUM_COUNTERS];
+
+	view_begin(&view, fcinfo);
+	counters_read(counts);
+	for (int bucket = 0; bucket < LATENCY_BUCKETS; bucket++)
+	{
+		column_interval(&view, bucket < LATENCY_BUCKETS - 1, INT64CONST(1) << bucket);
+		column(&view, Int64GetDatum(counts[COUNTER_LATENCY + bucket]));
+		view_end_row(&view);
+	}
+	return view_end(&view);
+}
+
+/* A name from a database with another encoding may not be valid text here. */
+static const char *
+readable(const char *name)
+{
+	StringInfoData escaped;
+
+	if (pg_verifymbstr(name, strlen(name), true))
+		return name;
+	initStringInfo(&escaped);
+	for (; *name != '\0'; name++)
+		appendStringInfo(&escaped, IS_HIGHBIT_SET(*name) ? "\\x%02x" : "%c", (uint8) *name);
+	return escaped.data;
+}
+
+/* Adds the database and the role, and returns whether the caller may see more. */
+static bool
+columns_owner(View *view, const InboxStatus *status)
+{
+	columns_database(view, status->dbid);
+	columns_role(view, status->role);
+	return view_may_see(view, status->role);
+}
+
+static void
+columns_backlog(View *view, const InboxStatus *status)
+{
+	column(view, Int64GetDatum(status->pending));
+	column(view, Int64GetDatum(status->pending_bytes));
+	column_interval(view, status->pending > 0, Max(GetCurrentTimestamp() - status->oldest, 0));
+}
+
+static void
+columns_progress(View *view, const InboxStatus *status)
+{
+	column_if(view, status->blocked_by != 0, Int32GetDatum(status->blocked_by));
+	column(view, Int64GetDatum(status->delivered));
+	column_time(view, status->last_delivery);
+}
+
+static const char *
+stall_reason(const InboxStatus *status, const ListenerInfo *info)
+{
+	const volatile PGPROC *proc = status->proc;
+
+	if (proc->wait_event_info == WAIT_EVENT_CLIENT_WRITE)
+		return "client not reading";
+	if (info->in_block || LocalTransactionIdIsValid(proc_local_xid(proc)))
+		return "in a transaction";
+	return status->blocked_by != 0 ? "behind a commit in doubt" : NULL;
+}
+
+Datum
+fastnotify_stat_listeners(PG_FUNCTION_ARGS)
+{
+	View view;
+
+	view_begin(&view, fcinfo);
+	for (int backend = 0; backend < MaxBackends; backend++)
+	{
+		InboxStatus status = inbox_status(backend);
+		ListenerInfo info = listener_info(backend);
+
+		if (!status.open || info.channels == 0)
+			continue;
+		column(&view, Int32GetDatum(status.pid));
+		if (columns_owner(&view, &status))
+		{
+			column_text(&view, wakeup_state_name(backend));
+			column(&view, Int64GetDatum(info.channels));
+			column(&view, BoolGetDatum(info.also_core));
+			columns_backlog(&view, &status);
+			column_text(&view, stall_reason(&status, &info));
+			columns_progress(&view, &status);
+		}
+		view_end_row(&view);
+	}
+	return view_end(&view);
+}
+
+Datum
+fastnotify_stat_subscriptions(PG_FUNCTION_ARGS)
+{
+	View view;
+
+	view_begin(&view, fcinfo);
+	subscriptions_expire_abandoned();
+	for (int slot = 0; slot < fastnotify_settings.max_subscriptions; slot++)
+	{
+		int inbox = inbox_number(INBOX_SUBSCRIPTION, slot);
+		SubscriptionRef ref;
+		List *channels = NIL;
+		TimestampTz last_used;
+		InboxStatus status;
+		ListCell *cell;
+
+		if (!subscription_info(inbox, &ref, &channels, &last_used))
+			continue;
+		status = inbox_status(inbox);
+		if (!status.open || status.since != ref.since)
+			continue;
+		if (columns_owner(&view, &status))
+		{
+			foreach(cell, channels)
+				lfirst(cell) = unconstify(char *, readable(lfirst(cell)));
+			column_text(&view, readable(NameStr(ref.name)));
+			column_text_array(&view, channels);
+			columns_backlog(&view, &status);
+			columns_progress(&view, &status);
+			column_time(&view, last_used);
+		}
+		view_end_row(&view);
+	}
+	return view_end(&view);
+}
+
+Datum
+fastnotify_stat_groups(PG_FUNCTION_ARGS)
+{
+	View view;
+
+	view_begin(&view, fcinfo);
+	for (int inbox = inbox_number(INBOX_GROUP, 0); inbox < inbox_count(); inbox++)
+	{
+		InboxStatus status = inbox_status(inbox);
+		GroupInfo group;
+
+		if (!status.open || !group_info(inbox, status.since, &group))
+			continue;
+		if (columns_owner(&view, &status))
+		{
+			list_sort(group.pids, list_int_cmp);
+			column_text(&view, readable(NameStr(group.name)));
+			column_text(&view, readable(NameStr(group.channel)));
+			column_int_array(&view, group.pids);
+			column(&view, Int32GetDatum(group.idle));
+			columns_backlog(&view, &status);
+			columns_progress(&view, &status);
+		}
+		view_end_row(&view);
+	}
+	return view_end(&view);
+}
+
+static List *
+sort_unique(List *integers)
+{
+	List *unique = NIL;
+	ListCell *cell;
+
+	list_sort(integers, list_int_cmp);
+	foreach(cell, integers)
+		if (unique == NIL || llast_int(unique) != lfirst_int(cell))
+			unique = lappend_int(unique, lfirst_int(cell));
+	return unique;
+}
+
+/* Only the listeners that the caller may see are counted. */
+static void
+columns_channel(View *view, const ChannelInfo *channel, const int32 *backend_pids)
+{
+	List *pids = NIL;
+	int counts[INBOX_GROUP + 1] = {0};
+	bool visible = false;
+
+	for (int i = 0; i < channel->count; i++)
+	{
+		int inbox = channel->registrations[i].inbox;
+		GroupInfo group;
+
+		if (!view_may_see(view, channel->registrations[i].role))
+			continue;
+		visible = true;
+		counts[inbox_kind(inbox)]++;
+		if (inbox_kind(inbox) == INBOX_BACKEND && backend_pids[inbox] != 0)
+			pids = lappend_int(pids, backend_pids[inbox]);
+		else if (inbox_kind(inbox) == INBOX_GROUP &&
+				 group_info(inbox, inbox_status(inbox).since, &group))
+			pids = list_concat(pids, group.pids);
+	}
+	if (!visible)
+		return;
+
+	pids = sort_unique(pids);
+	column_text(view, readable(channel->key.name));
+	column(view, BoolGetDatum(channel->key.is_prefix));
+	column(view, Int32GetDatum(list_length(pids)));
+	column_int_array(view, pids);
+	column(view, Int32GetDatum(counts[INBOX_SUBSCRIPTION]));
+	column(view, Int32GetDatum(counts[INBOX_GROUP]));
+	column(view, Int64GetDatum(channel->sent));
+	column(view, Int64GetDatum(channel->sent_bytes));
+	column_time(view, channel->last_send);
+}
+
+Datum
+fastnotify_stat_channels(PG_FUNCTION_ARGS)
+{
+	View view;
+	int32 *backend_pids;
+	List *channels;
+	ListCell *cell;
+
+	require_preload();
+	subscriptions_expire_abandoned();
+	channels = registry_channels();
+	backend_pids = palloc(MaxBackends * sizeof(int32));
+	for (int backend = 0; backend < MaxBackends; backend++)
+	{
+		InboxStatus status = inbox_status(backend);
+
+		backend_pids[backend] = status.open ? status.pid : 0;
+	}
+
+	view_begin(&view, fcinfo);
+	foreach(cell, channels)
+	{
+		const ChannelInfo *channel = lfirst(cell);
+
+		columns_database(&view, channel->key.dbid);
+		columns_channel(&view, channel, backend_pids);
+		view_end_row(&view);
+	}
+	return view_end(&view);
+}
+
+static const char *
+reader_state_name(const ReaderStatus *status)
+{
+	if (status->pid == 0)
+		return "stopped";
+	return status->progress.list_state == LIST_DECLARED ? "reading" : "waiting for the primary";
+}
+
+Datum
+fastnotify_stat_standby(PG_FUNCTION_ARGS)
+{
+	View view;
+	char list[CHANNEL_LIST_SIZE];
+	ReaderStatus status;
+	XLogRecPtr position;
+	XLogRecPtr replayed;
+	bool started;
+
+	view_begin(&view, fcinfo);
+	started = standby_is_fed();
+	if (!started && !RecoveryInProgress())
+		return view_end(&view);
+	status = standby_status(list);
+	position = status.progress.position;
+	replayed = replay_position(NULL);
+
+	column_if(&view, status.pid != 0, Int32GetDatum(status.pid));
+	column_text(&view, reader_state_name(&status));
+	column_text(&view, view.sees_all && status.progress.list_state != LIST_GUESSED ? readable(list)
+																				   : NULL);
+	column_if(&view, started, LSNGetDatum(position));
+	column(&view, LSNGetDatum(replayed));
+	column_if(&view, started, Int64GetDatum(replayed - position));
+	column_interval(&view, started,
+					replayed > position ? GetCurrentTimestamp() - status.progress.caught_up : 0);
+	column(&view, Int64GetDatum(status.progress.transactions));
+	view_end_row(&view);
+	return view_end(&view);
+}
+
+Datum
+fastnotify_stats_reset(PG_FUNCTION_ARGS)
+{
+	require_preload();
+	counters_reset();
+	registry_reset_stats();
+	inboxes_reset_stats();
+	PG_RETURN_VOID();
+}

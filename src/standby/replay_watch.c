@@ -1,0 +1,128 @@
+/*
+ * replay_watch.c
+ *	  Tells the reader how far replay has come, as soon as it has.
+ *
+ * The server has no hook for this, so two redo functions are wrapped.  They set a
+ * latch and never wait.  Until one of our records has been replayed they do not
+ * even that, so a standby whose primary replicates nothing pays nothing.
+ */
+#include "postgres.h"
+
+#include "access/xlog_internal.h"
+#include "access/xlogrecovery.h"
+#include "storage/ipc.h"
+#include "storage/latch.h"
+#include "storage/shmem.h"
+
+#include "fastnotify.h"
+#include "standby/replay_watch.h"
+#include "standby/wal_record.h"
+
+typedef struct WatchShared
+{
+	/* Written by the startup process: the end of a replayed record, or zero before ours. */
+	pg_atomic_uint64 replayed;
+	pg_atomic_uint64 last_list; /* likewise, and first: the start of one */
+
+	/* Written by the reader.  Setting a latch that it has left does no harm. */
+	Latch *volatile latch;
+} WatchShared;
+
+static WatchShared *shared;
+static void (*inner_redo[RM_N_BUILTIN_IDS])(XLogReaderState *wal);
+
+void
+replay_watch_shmem_request(void)
+{
+	RequestAddinShmemSpace(sizeof(WatchShared));
+}
+
+void
+replay_watch_shmem_init(void)
+{
+	bool found;
+
+	shared = ShmemInitStruct("fastnotify replay position", sizeof(WatchShared), &found);
+	if (found)
+		return;
+	pg_atomic_init_u64(&shared->replayed, InvalidXLogRecPtr);
+	pg_atomic_init_u64(&shared->last_list, InvalidXLogRecPtr);
+	shared->latch = NULL;
+}
+
+/* After a commit's redo, its rows are visible and its locks are gone. */
+static void
+watched_redo(XLogReaderState *wal)
+{
+	RmgrId manager = XLogRecGetRmid(wal);
+
+	inner_redo[manager](wal);
+	if (manager == RM_XACT_ID ? replay_has_met_ours() : record_is_ours(wal))
+	{
+		if (manager != RM_XACT_ID && record_is_list(wal))
+			pg_atomic_write_u64(&shared->last_list, wal->ReadRecPtr);
+		pg_atomic_exchange_u64(&shared->replayed, wal->EndRecPtr);
+		replay_wake_watcher();
+	}
+}
+
+static void
+wrap_redo(RmgrId manager)
+{
+	inner_redo[manager] = RmgrTable[manager].rm_redo;
+	RmgrTable[manager].rm_redo = watched_redo;
+}
+
+void
+replay_watch_install(void)
+{
+	wrap_redo(RM_XACT_ID);
+	wrap_redo(RM_LOGICALMSG_ID);
+}
+
+/*
+ * The server's own position moves only after our wakeup.  The wrapped records do
+ * not change the timeline, so the one that is read afterwards is new enough.
+ */
+XLogRecPtr
+replay_position(TimeLineID *timeline)
+{
+	XLogRecPtr ours = pg_atomic_read_u64(&shared->replayed);
+	XLogRecPtr servers;
+
+	pg_read_barrier();
+	servers = GetXLogReplayRecPtr(timeline);
+	return Max(ours, servers);
+}
+
+/* No later list lies before a position that was taken earlier. */
+XLogRecPtr
+replay_last_list(void)
+{
+	pg_read_barrier();
+	return pg_atomic_read_u64(&shared->last_list);
+}
+
+/* If not, none of our records lies before a position that was taken earlier. */
+bool
+replay_has_met_ours(void)
+{
+	pg_read_barrier();
+	return pg_atomic_read_u64(&shared->replayed) != InvalidXLogRecPtr;
+}
+
+void
+replay_set_watching(bool watching)
+{
+	shared->latch = watching ? MyLatch : NULL;
+	pg_memory_barrier();
+}
+
+void
+replay_wake_watcher(void)
+{
+	Latch *latch = shared->latch;
+
+	if (latch != NULL)
+		SetLatch(latch);
+}

@@ -1,0 +1,53 @@
+/*
+ * wal_record.h
+ *	  The records that a primary writes for its standbys.
+ */
+#ifndef FASTNOTIFY_WAL_RECORD_H
+#define FASTNOTIFY_WAL_RECORD_H
+
+#include "access/transam.h"
+#include "access/xlogreader.h"
+
+#include "base/message.h"
+
+/* These numbers are in the WAL.  A change of format takes new ones. */
+typedef enum RecordKind
+{
+	RECORD_MALFORMED = 0, /* never written */
+	RECORD_MESSAGES = 1,  /* Messages, back to back */
+	RECORD_DROP = 2,	  /* a Dropped */
+	RECORD_LIST = 3		  /* "number" SenderIds, then the list's text and a zero */
+} RecordKind;
+
+/* A list belongs to no transaction, and has zeroes for xid, dbid and pid. */
+typedef struct RecordHeader
+{
+	uint32 kind;
+	uint32 number; /* of the transaction's earlier records */
+	FullTransactionId xid;
+	Oid dbid;
+	int32 pid;
+} RecordHeader;
+
+/* A transaction that may have written records, and was not yet over. */
+typedef struct SenderId
+{
+	TransactionId xid;
+	Oid dbid;
+} SenderId;
+
+typedef struct Record
+{
+	RecordHeader header;
+	Span body; /* not aligned */
+} Record;
+
+extern XLogRecPtr record_write(const RecordHeader *header, Span body);
+extern bool record_is_ours(XLogReaderState *wal);
+extern bool record_is_list(XLogReaderState *wal);
+extern Record record_read(XLogReaderState *wal);
+
+extern SenderId record_sender(const Record *record, uint32 index);
+extern const char *record_list(const Record *record);
+
+#endif

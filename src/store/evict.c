@@ -1,0 +1,128 @@
+/*
+ * evict.c
+ *	  Ends listeners that can no longer get all that is meant for them.
+ *
+ * Whoever evicts a listener frees its backlog, so nothing depends on the victim
+ * running.  The victim may be anywhere, and only SIGTERM reaches a backend
+ * everywhere; it then finds the reason here, and puts that into the message.
+ */
+#include "postgres.h"
+
+#include <signal.h>
+
+#include "storage/ipc.h"
+#include "storage/shmem.h"
+
+#include "base/counters.h"
+#include "fastnotify.h"
+#include "group/group.h"
+#include "store/evict.h"
+#include "store/inbox.h"
+#include "subscription/subscription.h"
+
+typedef struct Explanation
+{
+	int sqlstate;
+	const char *message;
+	const char *hint;
+} Explanation;
+
+static const Explanation explanations[] = {
+	[EVICT_QUEUE_FULL] = {ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+						  "terminating connection because the fastnotify queue is full and this "
+						  "listener is furthest behind",
+						  "Notifications were discarded. See \"fastnotify.on_queue_full\" and "
+						  "\"fastnotify.max_queue_size\"."},
+	[EVICT_EXTENSION_DROPPED] = {ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+								 "terminating connection because extension \"fastnotify\" was "
+								 "dropped",
+								 "Reconnect and use LISTEN, or create the extension again."},
+	[EVICT_NOT_REPLICATED] =
+		{ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+		 "terminating connection because the primary no longer replicates a channel that it listens on",
+		 "Check that the primary loads fastnotify, and its \"fastnotify.replicate_channels\"."},
+	[EVICT_NOT_STORED] =
+		{ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+		 "terminating connection because its notifications could not be stored in the fastnotify queue",
+		 "Notifications were discarded. The standby's log has the reason."},
+	[EVICT_WAL_LOST] =
+		{ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+		 "terminating connection because WAL with its notifications could not be read",
+		 "Reconnect and resynchronize. If the WAL was removed too soon, increase \"wal_keep_size\" on the standby."},
+};
+
+/* For each backend number: the victim's pid in the upper half, and the reason. */
+static pg_atomic_uint64 *notices;
+
+static emit_log_hook_type next_emit_log_hook;
+
+void
+evict_shmem_request(void)
+{
+	RequestAddinShmemSpace(mul_size(MaxBackends, sizeof(pg_atomic_uint64)));
+}
+
+void
+evict_shmem_init(void)
+{
+	bool found;
+
+	notices =
+		ShmemInitStruct("fastnotify evictions", MaxBackends * sizeof(pg_atomic_uint64), &found);
+	for (int i = 0; i < MaxBackends && !found; i++)
+		pg_atomic_init_u64(&notices[i], 0);
+}
+
+static void
+explain_termination(ErrorData *edata)
+{
+	if (edata->elevel == FATAL && edata->sqlerrcode == ERRCODE_ADMIN_SHUTDOWN &&
+		MyBackendType == B_BACKEND && MyProc != NULL && my_backend_number() >= 0)
+	{
+		uint64 notice = pg_atomic_exchange_u64(&notices[my_backend_number()], 0);
+
+		if (notice >> 32 == (uint64) MyProcPid)
+		{
+			const Explanation *explanation = &explanations[(uint32) notice];
+
+			edata->sqlerrcode = explanation->sqlstate;
+			edata->message = pstrdup(explanation->message);
+			edata->hint = pstrdup(explanation->hint);
+		}
+	}
+	if (next_emit_log_hook != NULL)
+		next_emit_log_hook(edata);
+}
+
+void
+evict_install_hook(void)
+{
+	next_emit_log_hook = emit_log_hook;
+	emit_log_hook = explain_termination;
+}
+
+void
+evict_backend(int backend, int32 pid, EvictReason reason)
+{
+	pg_atomic_exchange_u64(&notices[backend], (uint64) pid << 32 | reason);
+	if (kill(pid, SIGTERM) == 0 && reason == EVICT_QUEUE_FULL)
+		counter_add(COUNTER_DISCONNECTS, 1);
+}
+
+/* Closes an inbox, if it is open, and tells its readers.  Cannot fail. */
+void
+evict(int inbox, EvictReason reason)
+{
+	InboxStatus status = inbox_status(inbox);
+
+	/* Closing can take long, and the pid must still be the victim's when it is used. */
+	if (status.open && inbox_kind(inbox) == INBOX_BACKEND)
+		evict_backend(inbox, status.pid, reason);
+	if (!inbox_close(inbox, status.since))
+		return;
+
+	if (inbox_kind(inbox) == INBOX_SUBSCRIPTION)
+		subscription_evicted(inbox, status.since, reason != EVICT_EXTENSION_DROPPED);
+	else if (inbox_kind(inbox) == INBOX_GROUP)
+		group_evicted(inbox, status.since, reason);
+}

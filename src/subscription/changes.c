@@ -1,0 +1,305 @@
+/*
+ * changes.c
+ *	  What a transaction does to subscriptions: creating, dropping, acknowledging.
+ *
+ * Transactions that create, change or drop a subscription take turns, by a lock on
+ * its name.  Readers take no lock.
+ */
+#include "postgres.h"
+
+#include "storage/lock.h"
+#include "utils/memutils.h"
+
+#include "base/counters.h"
+#include "base/staged.h"
+#include "fastnotify.h"
+#include "sql/stand_ins.h"
+#include "standby/standby.h"
+#include "store/inflight.h"
+#include "store/reading.h"
+#include "subscription/changes.h"
+
+/* Tells our advisory locks from those of SQL, which have 1 or 2 here. */
+#define NAME_LOCK_CLASS 0x666E
+
+/* Holds a pin on its subscription, unless it failed before it got one. */
+typedef struct Change
+{
+	SubTransactionId subid;
+	bool pinned;
+	bool creates;
+	bool drops;
+	SubscriptionRef ref;
+	int nkeys;
+	ChannelKey *keys;
+	ChannelSet *registered; /* at pre-commit, for a subscription's last change */
+} Change;
+
+typedef struct Acknowledgement
+{
+	SubTransactionId subid;
+	int inbox;
+	Consumed consumed;
+} Acknowledgement;
+
+static List *changes;
+static List *acknowledgements;
+
+void
+report_gap(const char *name)
+{
+	ereport(ERROR,
+			(errcode(ERRCODE_FASTNOTIFY_GAP),
+			 errmsg("notifications of subscription \"%s\" may have been missed", name),
+			 errdetail("The subscription has expired or was dropped, the server has restarted, or "
+					   "a later id was acknowledged."),
+			 errhint("Subscribe again, then resynchronize from the tables.")));
+}
+
+static void
+check_owner(const SubscriptionRef *ref)
+{
+	if (!has_privs_of_role(GetUserId(), ref->owner))
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("permission denied for subscription \"%s\"", NameStr(ref->name))));
+}
+
+static List *
+dropped_inboxes(void)
+{
+	List *inboxes = NIL;
+	ListCell *cell;
+
+	foreach(cell, changes)
+	{
+		const Change *change = lfirst(cell);
+
+		if (change->drops)
+			inboxes = lappend_int(inboxes, change->ref.inbox);
+	}
+	return inboxes;
+}
+
+static bool
+find_own(const char *name, SubscriptionRef *ref)
+{
+	if (!subscription_by_name(name, dropped_inboxes(), ref))
+		return false;
+	check_owner(ref);
+	return true;
+}
+
+/* Finds the subscription that an id is from, and counts that as a use. */
+void
+subscription_for_reading(const char *name, uint64 token, SubscriptionRef *ref)
+{
+	if (!subscription_by_token(token, ref) || strcmp(NameStr(ref->name), name) != 0 ||
+		list_member_int(dropped_inboxes(), ref->inbox))
+	{
+		find_own(name, ref); /* a stranger gets the better error */
+		report_gap(name);
+	}
+	check_owner(ref);
+	subscription_expire_if_abandoned(ref->inbox);
+	subscription_touch(ref->inbox);
+}
+
+/* The commit time of the message at that position, if it is known, keeps the lag exact. */
+void
+acknowledge(const SubscriptionRef *ref, uint64 position, TimestampTz next_commit)
+{
+	Acknowledgement *acknowledgement = staged_add(&acknowledgements, sizeof(Acknowledgement));
+
+	acknowledgement->inbox = ref->inbox;
+	acknowledgement->consumed = (Consumed){ref->since, position, .last_commit = next_commit};
+}
+
+/* As it will be if this transaction commits. */
+static uint64
+acknowledged_position(const SubscriptionRef *ref)
+{
+	uint64 position;
+	ListCell *cell;
+
+	if (!ref->committed)
+		return 0;
+	position = inbox_status(ref->inbox).position;
+	foreach(cell, acknowledgements)
+	{
+		const Consumed *consumed = &((Acknowledgement *) lfirst(cell))->consumed;
+
+		if (consumed->since == ref->since && position < consumed->position)
+			position = consumed->position;
+	}
+	return position;
+}
+
+static void
+lock_name(const char *name)
+{
+	uint64 hash = hash_bytes_extended((const unsigned char *) name, strlen(name), 0);
+	LOCKTAG tag;
+
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, (uint32) (hash >> 32), (uint32) hash, NAME_LOCK_CLASS);
+	LockAcquire(&tag, ExclusiveLock, false, false);
+}
+
+/* Stages a change, to the existing subscription of this name if there is one. */
+static Change *
+begin_change(const char *name)
+{
+	Change *change = staged_add(&changes, sizeof(Change));
+
+	lock_name(name);
+	subscriptions_expire_abandoned();
+	change->pinned = find_own(name, &change->ref) && subscription_pin(&change->ref);
+	return change;
+}
+
+static int
+compare_names(const ListCell *a, const ListCell *b)
+{
+	return strcmp(lfirst(a), lfirst(b));
+}
+
+Cursor
+subscribe(const char *name, List *channels, bool resume)
+{
+	Change *change = begin_change(name);
+	ListCell *cell;
+
+	if (!change->pinned)
+	{
+		if (resume)
+			report_gap(name);
+		subscription_create_pinned(name, &change->ref);
+		change->pinned = change->creates = true;
+	}
+	subscription_touch(change->ref.inbox);
+
+	list_sort(channels, compare_names);
+	change->keys =
+		MemoryContextAllocHuge(TopTransactionContext, list_length(channels) * sizeof(ChannelKey));
+	foreach(cell, channels)
+	{
+		if (change->nkeys == 0 || strcmp(change->keys[change->nkeys - 1].name, lfirst(cell)) != 0)
+			channel_key_init(&change->keys[change->nkeys++], MyDatabaseId,
+							 cstring_span(lfirst(cell)), false);
+	}
+	for (int i = 0; i < change->nkeys; i++)
+		standby_check_listen(&change->keys[i]);
+	return (Cursor){change->ref.token, acknowledged_position(&change->ref)};
+}
+
+bool
+unsubscribe(const char *name)
+{
+	Change *change = begin_change(name);
+
+	change->drops = change->pinned;
+	return change->drops;
+}
+
+bool
+subscribes_are_staged(void)
+{
+	return changes != NIL || acknowledgements != NIL;
+}
+
+void
+subscribes_rollback(SubTransactionId subid)
+{
+	Change *change;
+
+	staged_discard(&acknowledgements, subid);
+	while ((change = staged_pop(&changes, subid)) != NULL)
+	{
+		if (!change->pinned)
+			continue;
+		channel_set_free(change->registered);
+		if (change->creates)
+			subscription_end(change->ref.inbox);
+		subscription_unpin(change->ref.inbox);
+	}
+}
+
+static List *
+register_channels(Change *change, List *interests)
+{
+	Size size = offsetof(ChannelSet, registrations) + change->nkeys * sizeof(Registration *);
+	ChannelSet *set = change->registered = registry_alloc(size, change->ref.owner);
+
+	for (set->count = 0; set->count < change->nkeys; set->count++)
+	{
+		const ChannelKey *key = &change->keys[set->count];
+
+		set->registrations[set->count] =
+			registry_add(key, change->ref.inbox, change->ref.owner, false);
+		interests = interests_add(interests, key, true);
+	}
+	if (!change->ref.committed)
+		subscription_open(change->ref.inbox);
+	return interests;
+}
+
+/* Registers the channels, beside the old ones, and waits as a new listener does. */
+void
+subscribes_prepare(void)
+{
+	Bitmapset *seen = NULL;
+	List *interests = NIL;
+
+	for (int i = list_length(changes) - 1; i >= 0; i--)
+	{
+		Change *change = list_nth(changes, i);
+
+		if (!change->pinned || bms_is_member(change->ref.inbox, seen))
+			continue;
+		seen = bms_add_member(seen, change->ref.inbox);
+		if (change->drops)
+			continue;
+		extension_lock();
+		interests = register_channels(change, interests);
+	}
+	if (interests == NIL)
+		return;
+
+	inflight_next_epoch();
+	test_step("listen-registered");
+	standby_confirm_listens(interests);
+	inflight_await(interests);
+	test_step("listen-waited");
+}
+
+/* Runs while the names are still locked.  Cannot fail. */
+void
+subscribes_finish(bool committed)
+{
+	ListCell *cell;
+
+	if (!committed)
+	{
+		subscribes_rollback(InvalidSubTransactionId);
+		return;
+	}
+
+	foreach(cell, acknowledgements)
+	{
+		const Acknowledgement *acknowledgement = lfirst(cell);
+
+		counter_add(COUNTER_DELIVERED,
+					inbox_consume(acknowledgement->inbox, &acknowledgement->consumed));
+	}
+	foreach(cell, changes)
+	{
+		const Change *change = lfirst(cell);
+
+		if (change->registered != NULL)
+			subscription_commit(change->ref.inbox, change->registered);
+		if (change->drops)
+			subscription_end(change->ref.inbox);
+		if (change->pinned)
+			subscription_unpin(change->ref.inbox);
+	}
+	changes = acknowledgements = NIL;
+}
