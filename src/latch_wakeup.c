@@ -18,8 +18,8 @@
 #include "storage/latch.h"
 #include "storage/shmem.h"
 
+#include "base/compat.h"
 #include "base/counters.h"
-#include "fastnotify.h"
 #include "latch_wakeup.h"
 
 #define SIGNALLED 0x1  /* set by senders, cleared by the listener */
@@ -45,13 +45,13 @@ static Sleeper *sleepers;
 static Sleeper *me;
 static uint32 my_mode; /* BY_SIGNAL or zero */
 
-void
+static void
 wakeup_shmem_request(void)
 {
 	RequestAddinShmemSpace(mul_size(MaxBackends, sizeof(Sleeper)));
 }
 
-void
+static void
 wakeup_shmem_init(void)
 {
 	bool found;
@@ -61,7 +61,10 @@ wakeup_shmem_init(void)
 		pg_atomic_init_u32(&sleepers[i].state, 0);
 }
 
-/* May make a system call, so the caller holds no lock. */
+/*
+ * Signals a listener, and wakes it if it was IDLE.  That is a system call, so the
+ * caller holds no lock.
+ */
 void
 wakeup_send(int backend)
 {
@@ -115,6 +118,7 @@ wakeup_pending(void)
 bool
 wakeup_begin(void)
 {
+	Assert(!(pg_atomic_read_u32(&me->state) & PROCESSING));
 	if (!wakeup_pending())
 		return false;
 	pg_atomic_exchange_u32(&me->state, PROCESSING | my_mode);
@@ -133,6 +137,7 @@ wakeup_finish(void)
 {
 	uint32 expected = PROCESSING | my_mode;
 
+	Assert(pg_atomic_read_u32(&me->state) & PROCESSING);
 	if (!pg_atomic_compare_exchange_u32(&me->state, &expected, my_mode))
 		pg_atomic_exchange_u32(&me->state, SIGNALLED | my_mode);
 }
@@ -154,3 +159,6 @@ wakeup_is_by_signal(void)
 {
 	return my_mode == BY_SIGNAL;
 }
+
+const Module wakeup_module = {.shmem_request = wakeup_shmem_request,
+							  .shmem_init = wakeup_shmem_init};

@@ -22,8 +22,9 @@
 #ifndef FASTNOTIFY_LATCH_WAKEUP_H
 #define FASTNOTIFY_LATCH_WAKEUP_H
 
-extern void wakeup_shmem_request(void);
-extern void wakeup_shmem_init(void);
+#include "base/module.h"
+
+extern const Module wakeup_module;
 
 extern void wakeup_send(int backend);
 extern const char *wakeup_state_name(int backend);

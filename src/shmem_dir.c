@@ -18,10 +18,11 @@
 #include "storage/shmem.h"
 #include "utils/memutils.h"
 
-#include "base/shmem_area.h"
-#include "fastnotify.h"
+#include "base/compat.h"
+#include "base/settings.h"
+#include "base/shared.h"
 #include "shmem_dir.h"
-#include "store/inbox.h"
+#include "store/consumer.h"
 
 /* An entry, a registration and their buckets while the table doubles, rounded up. */
 #define UNIT_SIZE (208 + NAMEDATALEN - 16)
@@ -46,7 +47,7 @@ struct Registration
 	dlist_node link;
 	Channel *channel;
 	int inbox;
-	bool core_only; /* has what is sent through core from core */
+	bool core_only; /* skips what is sent through core, which delivers that itself */
 };
 
 /* Precedes each object from registry_alloc(). */
@@ -104,7 +105,7 @@ compare_keys(const void *a, const void *b, size_t size, void *arg)
 	return !channel_keys_equal(a, b);
 }
 
-void
+static void
 registry_shmem_request(void)
 {
 	RequestAddinShmemSpace(sizeof(RegistryShared));
@@ -112,7 +113,7 @@ registry_shmem_request(void)
 	RequestNamedLWLockTranche("FastnotifyRegistry", 1);
 }
 
-void
+static void
 registry_shmem_init(void)
 {
 	int tranche = GetNamedLWLockTranche("FastnotifyRegistry")->lock.tranche;
@@ -435,3 +436,6 @@ registry_reset_stats(void)
 		clear_stats(channel);
 	dshash_seq_term(&scan);
 }
+
+const Module registry_module = {.shmem_request = registry_shmem_request,
+								.shmem_init = registry_shmem_init};

@@ -9,6 +9,7 @@
 #include "nodes/pg_list.h"
 
 #include "base/message.h"
+#include "base/module.h"
 
 /* One inbox's listen on one channel or prefix. */
 typedef struct Registration Registration;
@@ -33,8 +34,7 @@ typedef struct ChannelInfo
 	RegistrationInfo registrations[FLEXIBLE_ARRAY_MEMBER];
 } ChannelInfo;
 
-extern void registry_shmem_request(void);
-extern void registry_shmem_init(void);
+extern const Module registry_module;
 
 extern Registration *registry_add(const ChannelKey *key, int inbox, Oid role, bool core_only);
 extern void registry_remove(Registration *registration);
@@ -50,15 +50,5 @@ extern void registry_count_sent(const ChannelKey *key, uint64 count, uint64 byte
 extern List *registry_channels(void);
 extern uint64 registry_bytes(void);
 extern void registry_reset_stats(void);
-
-/*
- * Of anything that roles compete for, one role may hold three quarters of what
- * the others leave.
- */
-static inline bool
-role_has_its_share(uint64 own, uint64 used, uint64 capacity)
-{
-	return used >= capacity || own >= 3 * (capacity - used);
-}
 
 #endif

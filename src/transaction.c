@@ -1,11 +1,6 @@
 /*
  * transaction.c
- *	  Calls the other modules, in order, at the end of a transaction.
- *
- * Before the commit comes all that can fail.  Listens go first, so that the
- * transaction hears itself, and so that it never waits for a sender while others
- * may be waiting for it.  Notifications are released only after the locks are:
- * a worker that woke up sooner could fail to get one.
+ *	  Calls the participants, in order, at the end of a transaction.
  */
 #include "postgres.h"
 
@@ -15,81 +10,67 @@
 
 #include "base/dropped_objects.h"
 #include "base/staged.h"
-#include "fastnotify.h"
 #include "send/outbox.h"
 #include "send/publish.h"
 #include "session/client_comm.h"
 #include "session/listens.h"
 #include "standby/replicate.h"
 #include "standby/standby.h"
-#include "store/reading.h"
+#include "store/evict.h"
 #include "subscription/changes.h"
 #include "transaction.h"
 
-static bool ended; /* and its locks are about to be released */
-static bool committed;
-static FullTransactionId committed_xid;
+/*
+ * Listens go first, so that the transaction hears itself, and so that it never waits for
+ * a sender while others may be waiting for it.  Whatever reads the outbox or the dropped
+ * objects comes before those forget their contents.
+ */
+static const Participant *const participants[] = {
+	&listens_participant, &subscription_changes_participant,
+	&evict_participant,	  &handover_participant,
+	&publish_participant, &replicate_participant,
+	&outbox_participant,  &dropped_objects_participant,
+	&client_participant,
+};
+
+#define CALL_PARTICIPANTS(callback, ...)                                                           \
+	do                                                                                             \
+	{                                                                                              \
+		for (int i = 0; i < lengthof(participants); i++)                                           \
+			if (participants[i]->callback != NULL)                                                 \
+				participants[i]->callback(__VA_ARGS__);                                            \
+	} while (0)
+
+/* Known from the end of a transaction until it has released its locks. */
+typedef enum Outcome
+{
+	OUTCOME_NONE,
+	OUTCOME_COMMITTED,
+	OUTCOME_NOT_COMMITTED
+} Outcome;
+
+static Outcome outcome = OUTCOME_NONE;
 
 static void
-before_commit(void)
+pre_commit(void)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
-	Mailing mailing;
-	bool sends = outbox_get(&mailing);
 
-	listens_prepare();
-	subscribes_prepare();
-	if (sends)
-	{
-		standby_await_handover();
-		publish_prepare(&mailing);
-	}
-	replicate_prepare(sends ? &mailing : NULL);
-	client_before_commit();
+	CALL_PARTICIPANTS(pre_commit, );
 	MemoryContextSwitchTo(caller);
 }
 
+/*
+ * Records the outcome.  If an abort follows a commit, because another callback failed, the
+ * commit stands.
+ */
 static void
-before_prepare(void)
+end_transaction(bool committed)
 {
-	Mailing mailing;
-
-	if (listens_are_staged() || subscribes_are_staged() || outbox_get(&mailing))
-		ereport(ERROR,
-				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				 errmsg("cannot PREPARE a transaction that has executed LISTEN, UNLISTEN, or "
-						"NOTIFY")));
-	if (drops_include_extension())
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("cannot PREPARE a transaction that has dropped extension \"%s\"",
-							   "fastnotify")));
-}
-
-/* If an abort follows a commit, because another callback failed, the commit stands. */
-static void
-before_locks_are_released(bool is_commit)
-{
-	if (ended)
+	if (outcome != OUTCOME_NONE)
 		return;
-	ended = true;
-	committed = is_commit;
-	committed_xid = GetTopFullTransactionIdIfAny();
-
-	reading_release();
-	listens_finish(committed);
-	subscribes_finish(committed);
-	drops_finish(committed);
-	replicate_finish();
-}
-
-static void
-after_locks_are_released(void)
-{
-	ended = false;
-	publish_finish(committed, committed_xid);
-	outbox_reset();
-	staged_set_closed(false);
-	client_after_transaction(committed);
+	outcome = committed ? OUTCOME_COMMITTED : OUTCOME_NOT_COMMITTED;
+	CALL_PARTICIPANTS(at_end, committed);
 }
 
 static void
@@ -99,18 +80,18 @@ on_transaction_event(XactEvent event, void *arg)
 	{
 		case XACT_EVENT_PRE_COMMIT:
 			staged_set_closed(true);
-			before_commit();
+			pre_commit();
 			break;
 		case XACT_EVENT_PRE_PREPARE:
 			staged_set_closed(true);
-			before_prepare();
+			CALL_PARTICIPANTS(check_two_phase, );
 			break;
 		case XACT_EVENT_COMMIT:
-			before_locks_are_released(true);
+			end_transaction(true);
 			break;
 		case XACT_EVENT_ABORT:
 		case XACT_EVENT_PREPARE:
-			before_locks_are_released(false);
+			end_transaction(false);
 			break;
 		case XACT_EVENT_PARALLEL_PRE_COMMIT:
 		case XACT_EVENT_PARALLEL_COMMIT:
@@ -123,27 +104,29 @@ static void
 on_subtransaction_event(SubXactEvent event, SubTransactionId subid, SubTransactionId parent,
 						void *arg)
 {
-	if (event != SUBXACT_EVENT_ABORT_SUB)
-		return;
-	reading_release();
-	outbox_rollback(subid);
-	listens_rollback(subid);
-	subscribes_rollback(subid);
-	drops_rollback(subid);
+	if (event == SUBXACT_EVENT_ABORT_SUB)
+		CALL_PARTICIPANTS(rollback_to, subid);
 }
 
 static void
 on_resource_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level, void *arg)
 {
-	if (ended && phase == RESOURCE_RELEASE_AFTER_LOCKS &&
-		CurrentResourceOwner == TopTransactionResourceOwner)
-		after_locks_are_released();
+	bool committed = outcome == OUTCOME_COMMITTED;
+
+	if (outcome == OUTCOME_NONE || phase != RESOURCE_RELEASE_AFTER_LOCKS ||
+		CurrentResourceOwner != TopTransactionResourceOwner)
+		return;
+	outcome = OUTCOME_NONE;
+	staged_set_closed(false);
+	CALL_PARTICIPANTS(after_locks, committed);
 }
 
-void
-transaction_install_callbacks(void)
+static void
+install(void)
 {
 	RegisterXactCallback(on_transaction_event, NULL);
 	RegisterSubXactCallback(on_subtransaction_event, NULL);
 	RegisterResourceReleaseCallback(on_resource_release, NULL);
 }
+
+const Module transaction_module = {.install = install};

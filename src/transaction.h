@@ -1,10 +1,12 @@
 /*
  * transaction.h
- *	  Calls the other modules, in order, at the end of a transaction.
+ *	  Calls the participants, in order, at the end of a transaction.
  */
 #ifndef FASTNOTIFY_TRANSACTION_H
 #define FASTNOTIFY_TRANSACTION_H
 
-extern void transaction_install_callbacks(void);
+#include "base/module.h"
+
+extern const Module transaction_module;
 
 #endif

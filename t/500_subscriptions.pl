@@ -6,9 +6,7 @@ use Fastnotify::Observe;
 use Fastnotify::Subscriptions;
 use Fastnotify::Test;
 
-# Positions wrap around after a few notifications.
 my $node = new_node('main', conf => <<~'CONF');
-	fastnotify.debug_wraparound = on
 	fastnotify.queue_memory = 1MB
 	max_prepared_transactions = 1
 	CONF
@@ -179,7 +177,7 @@ subtest 'bad arguments' => sub {
 		"wait('args', ID, NULL)");
 	is($reader->sqlstate('SELECT fastnotify_' . s/ID/'$after'/r), '22023', $_) for @calls;
 
-	my $ahead = substr($after, 0, 16) . '0' x 16;
+	my $ahead = substr($after, 0, 16) . '0' x 14 . '20';
 	is($reader->sqlstate(fetch_sql('args', $ahead)), '22023', 'an id that is yet to come');
 	is_gap('args', subscribe($reader, 'other', 'a'), 'the id of another subscription');
 	is_gap('args', 'f' x 32, 'an id that was never given');

@@ -10,7 +10,6 @@ use Fastnotify::Workers;
 my $node = new_node('main', conf => holding_conf() . <<~'CONF');
 	fastnotify.max_worker_groups = 8
 	fastnotify.queue_memory = 1MB
-	fastnotify.debug_wraparound = on
 	CONF
 my $admin = connect_to($node);
 

@@ -19,7 +19,10 @@ typedef struct ListEntry
 	char name[MAX_CHANNEL_LENGTH];
 } ListEntry;
 
-/* Counts on past the end, so that the caller can see that the name is too long. */
+/*
+ * Adds a byte to a name.  It counts on past the end, so that the caller can see that
+ * the name is too long.
+ */
 static void
 add_byte(ListEntry *entry, char byte)
 {
@@ -92,7 +95,7 @@ channel_list_check_setting(char **value, void **extra, GucSource source)
 	return problem == NULL;
 }
 
-/* For a text that is known to be valid. */
+/* Parses a list that is known to be valid. */
 List *
 channel_list_entries(const char *text)
 {
@@ -118,4 +121,24 @@ channel_list_covers(const List *entries, Span name, bool is_prefix)
 			return true;
 	}
 	return false;
+}
+
+static int
+compare_names(const ListCell *a, const ListCell *b)
+{
+	return strcmp(lfirst(a), lfirst(b));
+}
+
+/* Sorts a list of strings, and returns a new one without the repeats. */
+List *
+names_sort_unique(List *names)
+{
+	List *unique = NIL;
+	ListCell *cell;
+
+	list_sort(names, compare_names);
+	foreach(cell, names)
+		if (unique == NIL || strcmp(llast(unique), lfirst(cell)) != 0)
+			unique = lappend(unique, lfirst(cell));
+	return unique;
 }

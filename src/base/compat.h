@@ -15,6 +15,7 @@
 #endif
 
 #include "catalog/pg_proc.h"
+#include "fmgr.h"
 #include "libpq/libpq.h"
 #include "miscadmin.h"
 #include "nodes/plannodes.h"
@@ -33,6 +34,11 @@
 #include "common/file_utils.h"
 
 #endif
+
+/* Declares a function that SQL calls.  Before 16, the server's macro does not export it. */
+#define SQL_FUNCTION(name)                                                                         \
+	extern PGDLLEXPORT Datum name(PG_FUNCTION_ARGS);                                               \
+	PG_FUNCTION_INFO_V1(name)
 
 /* Backends are numbered from 0 to MaxBackends - 1. */
 static inline int

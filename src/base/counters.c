@@ -14,8 +14,9 @@
 #include "storage/shmem.h"
 #include "utils/timestamp.h"
 
+#include "base/compat.h"
 #include "base/counters.h"
-#include "fastnotify.h"
+#include "base/shared.h"
 
 typedef union CounterRow
 {
@@ -49,14 +50,14 @@ sum_rows(uint64 sums[NUM_COUNTERS])
 			sums[i] += pg_atomic_read_u64(&rows[backend].values[i]);
 }
 
-void
+static void
 counters_shmem_request(void)
 {
 	RequestAddinShmemSpace(add_size(rows_size(), sizeof(Baseline)));
 	RequestNamedLWLockTranche("FastnotifyStats", 1);
 }
 
-void
+static void
 counters_shmem_init(void)
 {
 	bool found;
@@ -113,3 +114,6 @@ counters_reset(void)
 	baseline->time = now;
 	LWLockRelease(baseline_lock);
 }
+
+const Module counters_module = {.shmem_request = counters_shmem_request,
+								.shmem_init = counters_shmem_init};

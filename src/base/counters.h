@@ -7,6 +7,8 @@
 
 #include "datatype/timestamp.h"
 
+#include "base/module.h"
+
 /* Bucket i takes latencies up to 2^i microseconds, and the last one the rest. */
 #define LATENCY_BUCKETS 32
 
@@ -28,8 +30,7 @@ typedef enum Counter
 
 #define NUM_COUNTERS (COUNTER_LATENCY + LATENCY_BUCKETS)
 
-extern void counters_shmem_request(void);
-extern void counters_shmem_init(void);
+extern const Module counters_module;
 extern void counter_add(Counter counter, uint64 amount);
 extern void counters_add_pushed(uint64 count, int64 latency);
 extern TimestampTz counters_read(uint64 values[NUM_COUNTERS]);

@@ -1,102 +1,78 @@
 /*
  * dropped_objects.c
- *	  Follows the dropping of the extension, a database or a role.
+ *	  Notes that the transaction drops the extension, a database or a role.
  *
- * Without the extension, pg_notify() reaches LISTEN clients only, so any other
- * listener would go deaf without knowing.  Subscriptions end with their database
- * or their owner.
+ * evict.c ends the inboxes that depend on them, and replicate.c tells standbys.
  */
 #include "postgres.h"
 
 #include "catalog/pg_authid.h"
 #include "catalog/pg_database.h"
+#include "miscadmin.h"
 
+#include "base/compat.h"
 #include "base/dropped_objects.h"
+#include "base/installed.h"
 #include "base/staged.h"
-#include "fastnotify.h"
-#include "session/listener_info.h"
-#include "sql/stand_ins.h"
-#include "store/evict.h"
-#include "store/inbox.h"
 
-typedef struct Drop
+typedef struct StagedDrop
 {
 	SubTransactionId subid;
-	Dropped dropped;
-} Drop;
+	DroppedObject object;
+} StagedDrop;
 
 static List *drops;
 
+/* Notes an object that is being dropped, if it is of interest. */
 void
-drops_note(Oid classid, Oid objectid)
+dropped_objects_note(Oid classid, Oid objectid)
 {
 	if (classid == DatabaseRelationId || classid == AuthIdRelationId ||
 		(classid == ProcedureRelationId && is_extension_marker(objectid)))
 	{
-		Drop *drop = staged_add(&drops, sizeof(Drop));
+		StagedDrop *drop = staged_add(&drops, sizeof(StagedDrop));
 
-		drop->dropped.classid = classid;
-		drop->dropped.objectid = classid == ProcedureRelationId ? MyDatabaseId : objectid;
+		drop->object.classid = classid;
+		drop->object.objectid = classid == ProcedureRelationId ? MyDatabaseId : objectid;
 	}
-}
-
-bool
-drops_include_extension(void)
-{
-	ListCell *cell;
-
-	foreach(cell, drops)
-		if (((Drop *) lfirst(cell))->dropped.classid == ProcedureRelationId)
-			return true;
-	return false;
-}
-
-void
-drops_rollback(SubTransactionId subid)
-{
-	staged_discard(&drops, subid);
-}
-
-static bool
-is_affected(int inbox, const Dropped *drop)
-{
-	InboxStatus status = inbox_status(inbox);
-	InboxKind kind = inbox_kind(inbox);
-
-	if (!status.open)
-		return false;
-	if (drop->classid == ProcedureRelationId)
-		return status.dbid == drop->objectid &&
-			   (kind == INBOX_SUBSCRIPTION ||
-				(kind == INBOX_BACKEND && listener_info(inbox).needs_extension));
-	return kind == INBOX_SUBSCRIPTION &&
-		   drop->objectid == (drop->classid == DatabaseRelationId ? status.dbid : status.role);
 }
 
 /* Visits what the current transaction has dropped. */
 void
-drops_visit(void (*visit)(const Dropped *dropped))
+dropped_objects_visit(void (*visit)(const DroppedObject *object))
 {
 	ListCell *cell;
 
 	foreach(cell, drops)
-		visit(&((Drop *) lfirst(cell))->dropped);
+		visit(&((StagedDrop *) lfirst(cell))->object);
 }
 
-/* Cannot fail. */
-void
-drops_apply(const Dropped *dropped)
+static void
+refuse_if_extension(const DroppedObject *object)
 {
-	for (int inbox = 0; inbox < inbox_count(); inbox++)
-		if (is_affected(inbox, dropped))
-			evict(inbox, EVICT_EXTENSION_DROPPED);
+	if (dropped_object_is_extension(object))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("cannot PREPARE a transaction that has dropped extension \"%s\"",
+							   "fastnotify")));
 }
 
-/* Runs while the dropped objects are still locked.  Cannot fail. */
-void
-drops_finish(bool committed)
+static void
+check_two_phase(void)
 {
-	if (committed)
-		drops_visit(drops_apply);
+	dropped_objects_visit(refuse_if_extension);
+}
+
+static void
+rollback_to(SubTransactionId subid)
+{
+	staged_discard(&drops, subid);
+}
+
+static void
+forget_drops(bool committed)
+{
 	drops = NIL;
 }
+
+const Participant dropped_objects_participant = {
+	.check_two_phase = check_two_phase, .rollback_to = rollback_to, .after_locks = forget_drops};

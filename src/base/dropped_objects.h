@@ -1,21 +1,31 @@
 /*
  * dropped_objects.h
- *	  Follows the dropping of the extension, a database or a role.
+ *	  Notes that the transaction drops the extension, a database or a role.
  */
 #ifndef FASTNOTIFY_DROPPED_OBJECTS_H
 #define FASTNOTIFY_DROPPED_OBJECTS_H
 
-typedef struct Dropped
+#include "catalog/pg_proc.h"
+#include "nodes/pg_list.h"
+
+#include "base/module.h"
+
+/* This is written to the WAL as it is. */
+typedef struct DroppedObject
 {
 	Oid classid;  /* that of functions stands for the extension */
 	Oid objectid; /* for the extension, its database */
-} Dropped;
+} DroppedObject;
 
-extern void drops_note(Oid classid, Oid objectid);
-extern bool drops_include_extension(void);
-extern void drops_rollback(SubTransactionId subid);
-extern void drops_visit(void (*visit)(const Dropped *dropped));
-extern void drops_apply(const Dropped *dropped);
-extern void drops_finish(bool committed);
+extern const Participant dropped_objects_participant;
+
+extern void dropped_objects_note(Oid classid, Oid objectid);
+extern void dropped_objects_visit(void (*visit)(const DroppedObject *object));
+
+static inline bool
+dropped_object_is_extension(const DroppedObject *object)
+{
+	return object->classid == ProcedureRelationId;
+}
 
 #endif

@@ -66,3 +66,14 @@ staged_check_open(void)
 						 "first in \"%s\".",
 						 "shared_preload_libraries")));
 }
+
+/* Raises core's error if a transaction that has staged something is about to be prepared. */
+void
+staged_refuse_two_phase(bool has_staged)
+{
+	if (has_staged)
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("cannot PREPARE a transaction that has executed LISTEN, UNLISTEN, or "
+						"NOTIFY")));
+}

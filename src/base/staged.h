@@ -17,5 +17,6 @@ extern void staged_discard(List **list, SubTransactionId subid);
 
 extern void staged_set_closed(bool closed);
 extern void staged_check_open(void);
+extern void staged_refuse_two_phase(bool has_staged);
 
 #endif

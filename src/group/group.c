@@ -15,11 +15,14 @@
 #include "storage/shmem.h"
 #include "utils/builtins.h"
 
-#include "fastnotify.h"
+#include "base/compat.h"
+#include "base/settings.h"
+#include "consumer/slot_table.h"
 #include "group/group.h"
 #include "latch_wakeup.h"
 #include "shmem_dir.h"
-#include "store/reading.h"
+#include "store/evict.h"
+#include "store/inbox.h"
 
 /* One claim must fit into a socket that is writable. */
 #define CLAIM_SIZE 4096
@@ -29,18 +32,17 @@
 #define WAKE_BATCH 64
 
 /*
- * The fields up to "since" are protected by table_lock, and the rest by the
+ * The fields up to "inbox" are protected by the table's lock, and the rest by the
  * group's own lock.  Changing "members" takes both, so either is enough to read it.
  */
 typedef struct WorkerGroup
 {
-	bool used; /* and, with no members, being cleaned up */
 	bool evicted;
 	Oid role;
 	ChannelKey key;
 	NameData name;
 	Registration *registration;
-	uint64 since;
+	InboxRef inbox;
 
 	LWLock lock;
 	dlist_head members;
@@ -63,29 +65,29 @@ struct GroupMember
 };
 
 static WorkerGroup *groups;
-static LWLock *table_lock;
+static SlotTable table;
 
-void
+static void
 groups_shmem_request(void)
 {
 	RequestAddinShmemSpace(mul_size(fastnotify_settings.max_worker_groups, sizeof(WorkerGroup)));
-	RequestNamedLWLockTranche("FastnotifyGroup", 1);
+	slot_table_request("FastnotifyGroup", fastnotify_settings.max_worker_groups);
 }
 
-void
+static void
 groups_shmem_init(void)
 {
 	Size size = fastnotify_settings.max_worker_groups * sizeof(WorkerGroup);
 	bool found;
 
-	table_lock = &GetNamedLWLockTranche("FastnotifyGroup")->lock;
+	slot_table_init(&table, "FastnotifyGroup", fastnotify_settings.max_worker_groups);
 	groups = ShmemInitStruct("fastnotify worker groups", size, &found);
 	if (found)
 		return;
 	memset(groups, 0, size);
 	for (int i = 0; i < fastnotify_settings.max_worker_groups; i++)
 	{
-		LWLockInitialize(&groups[i].lock, table_lock->tranche);
+		LWLockInitialize(&groups[i].lock, table.lock->tranche);
 		dlist_init(&groups[i].members);
 		dlist_init(&groups[i].ready);
 	}
@@ -94,13 +96,7 @@ groups_shmem_init(void)
 static WorkerGroup *
 group_of(int inbox)
 {
-	return &groups[inbox - inbox_number(INBOX_GROUP, 0)];
-}
-
-static int
-inbox_of(const WorkerGroup *group)
-{
-	return inbox_number(INBOX_GROUP, group - groups);
+	return &groups[consumer_slot(&group_consumer, inbox)];
 }
 
 /* Changes a member's state, and keeps the group's list and sum in step. */
@@ -110,6 +106,8 @@ update_member(GroupMember *member, bool idle, uint64 credit)
 	WorkerGroup *group = member->group;
 	uint64 old_credit = pg_atomic_read_u64(&member->credit);
 
+	Assert(LWLockHeldByMeInMode(&group->lock, LW_EXCLUSIVE));
+	Assert(group->credited >= old_credit && (idle || credit == 0));
 	if (member->idle && old_credit == 0)
 	{
 		dlist_delete(&member->ready_link);
@@ -131,7 +129,7 @@ dispatch_and_unlock(WorkerGroup *group)
 {
 	for (;;)
 	{
-		uint64 backlog = group->nready > 0 ? inbox_deliverable(inbox_of(group)) : 0;
+		uint64 backlog = group->nready > 0 ? inbox_deliverable(group->inbox.number) : 0;
 		int backends[WAKE_BATCH];
 		int count = 0;
 
@@ -152,7 +150,7 @@ dispatch_and_unlock(WorkerGroup *group)
 	}
 }
 
-void
+static void
 group_dispatch(int inbox)
 {
 	LWLockAcquire(&group_of(inbox)->lock, LW_EXCLUSIVE);
@@ -167,29 +165,28 @@ member_set_idle(GroupMember *member, bool idle)
 	dispatch_and_unlock(member->group);
 }
 
-/* Whoever gives credit then calls wakeup_send(), which orders this read. */
+/* Tells whether the member may claim.  The wakeup that follows any credit orders this read. */
 bool
 member_has_credit(GroupMember *member)
 {
 	return pg_atomic_read_u64(&member->credit) > 0;
 }
 
-/* Takes notifications out of the group's inbox into "reading". */
+/* Moves notifications from the group's inbox into the batch, as far as the credit goes. */
 void
-member_claim(GroupMember *member)
+member_claim(GroupMember *member, Batch *batch)
 {
 	WorkerGroup *group = member->group;
 	uint64 credit;
 
 	LWLockAcquire(&group->lock, LW_EXCLUSIVE);
 	credit = pg_atomic_read_u64(&member->credit);
-	inbox_peek(inbox_of(group),
-			   &(Peek){group->since, group->position, Min(credit, CLAIM_COUNT), CLAIM_SIZE});
-	group->position += reading.count;
-	inbox_consume(inbox_of(group), &(Consumed){group->since, group->position});
+	inbox_peek(group->inbox, &(Peek){group->position, Min(credit, CLAIM_COUNT), CLAIM_SIZE}, batch);
+	group->position += batch->count;
+	inbox_consume(group->inbox, &(Consumed){group->position});
 
-	/* Credit can be for what is behind a commit in doubt, whose sender will dispatch. */
-	update_member(member, member->idle, reading.count == 0 ? 0 : credit - reading.count);
+	/* Credit can be for what is behind a sender that is committing, which will dispatch. */
+	update_member(member, member->idle, batch->count == 0 ? 0 : credit - batch->count);
 	dispatch_and_unlock(group);
 }
 
@@ -204,48 +201,61 @@ member_create(void)
 }
 
 static WorkerGroup *
+create_group(uint32 hash, const ChannelKey *key, const char *name, Oid role)
+{
+	int slot = slot_table_acquire(&table, hash, role);
+	int inbox;
+	WorkerGroup *group;
+
+	if (slot == NO_SLOT)
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED), errmsg("too many worker groups"),
+						errhint("Increase \"%s\".", "fastnotify.max_worker_groups")));
+	inbox = consumer_inbox(&group_consumer, slot);
+	group = &groups[slot];
+	PG_TRY();
+	{
+		group->registration = registry_add(key, inbox, role, false);
+	}
+	PG_CATCH();
+	{
+		slot_table_release(&table, slot);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+
+	group->evicted = false;
+	group->role = role;
+	group->key = *key;
+	namestrcpy(&group->name, name);
+	group->inbox = inbox_open(inbox, role);
+	group->position = 0;
+	return group;
+}
+
+/* A group without members is being cleaned up, and is passed over. */
+static WorkerGroup *
 find_or_create_group(const ChannelKey *key, const char *name, Oid role)
 {
-	int capacity = fastnotify_settings.max_worker_groups;
-	int used = 0;
-	int own = 0;
-	WorkerGroup *free_slot = NULL;
+	uint32 hash = hash_combine(key->hash, channel_hash(InvalidOid, cstring_span(name)));
 
-	for (WorkerGroup *group = groups + capacity; group-- > groups;)
+	foreach_slot_with_hash(slot, &table, hash)
 	{
-		if (!group->used)
-		{
-			free_slot = group;
-			continue;
-		}
+		WorkerGroup *group = &groups[slot];
+
 		if (!group->evicted && !dlist_is_empty(&group->members) &&
 			channel_keys_equal(&group->key, key) && strcmp(NameStr(group->name), name) == 0)
 			return group;
-		used++;
-		own += group->role == role;
 	}
-	if (role_has_its_share(own, used, capacity))
-		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED), errmsg("too many worker groups"),
-						errhint("Increase \"%s\".", "fastnotify.max_worker_groups")));
-
-	free_slot->registration = registry_add(key, inbox_of(free_slot), role, false);
-	free_slot->used = true;
-	free_slot->evicted = false;
-	free_slot->role = role;
-	free_slot->key = *key;
-	namestrcpy(&free_slot->name, name);
-	free_slot->since = inbox_open(inbox_of(free_slot), role);
-	free_slot->position = 0;
-	return free_slot;
+	return create_group(hash, key, name, role);
 }
 
-/* A new member is not idle. */
+/* Adds a member to a group, which is created if need be.  The new member is not idle. */
 void
 member_join(GroupMember *member, const ChannelKey *key, const char *name, Oid role)
 {
 	WorkerGroup *group;
 
-	LWLockAcquire(table_lock, LW_EXCLUSIVE);
+	LWLockAcquire(table.lock, LW_EXCLUSIVE);
 	group = find_or_create_group(key, name, role);
 	if (group->role != role)
 		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
@@ -256,10 +266,10 @@ member_join(GroupMember *member, const ChannelKey *key, const char *name, Oid ro
 	member->group = group;
 	dlist_push_tail(&group->members, &member->link);
 	LWLockRelease(&group->lock);
-	LWLockRelease(table_lock);
+	LWLockRelease(table.lock);
 }
 
-/* The last member takes the group and its backlog with it.  Cannot fail. */
+/* Frees a member.  The last one takes its group and the backlog with it.  Cannot fail. */
 void
 member_destroy(GroupMember *member)
 {
@@ -269,26 +279,26 @@ member_destroy(GroupMember *member)
 	if (group != NULL)
 	{
 		member_set_idle(member, false);
-		LWLockAcquire(table_lock, LW_EXCLUSIVE);
+		LWLockAcquire(table.lock, LW_EXCLUSIVE);
 		LWLockAcquire(&group->lock, LW_EXCLUSIVE);
 		dlist_delete(&member->link);
 		was_last = dlist_is_empty(&group->members);
 		LWLockRelease(&group->lock);
-		LWLockRelease(table_lock);
+		LWLockRelease(table.lock);
 	}
 	registry_free(member);
 
 	if (was_last)
 	{
 		registry_remove(group->registration);
-		inbox_close(inbox_of(group), group->since);
-		LWLockAcquire(table_lock, LW_EXCLUSIVE);
-		group->used = false;
-		LWLockRelease(table_lock);
+		inbox_close(group->inbox);
+		LWLockAcquire(table.lock, LW_EXCLUSIVE);
+		slot_table_release(&table, group - groups);
+		LWLockRelease(table.lock);
 	}
 }
 
-/* Copies the member whose pid is the next above "after".  The caller holds table_lock. */
+/* Copies the member whose pid is the next above "after".  The caller holds the table's lock. */
 static bool
 next_member(WorkerGroup *group, int32 after, int *backend, int32 *pid)
 {
@@ -308,48 +318,51 @@ next_member(WorkerGroup *group, int32 after, int *backend, int32 *pid)
 	return *pid != 0;
 }
 
-/* Ends the members of a group whose inbox has been closed.  Cannot fail. */
-void
-group_evicted(int inbox, uint64 since, EvictReason reason)
+/* Closes a group's inbox, and ends its members. */
+static void
+evict_group(InboxRef inbox, EvictReason reason)
 {
-	WorkerGroup *group = group_of(inbox);
+	WorkerGroup *group = group_of(inbox.number);
 	int backend = 0;
 	int32 pid = 0;
 	bool found;
 
+	if (!inbox_close(inbox))
+		return;
 	do
 	{
-		LWLockAcquire(table_lock, LW_EXCLUSIVE);
-		found = group->since == since && next_member(group, pid, &backend, &pid);
+		LWLockAcquire(table.lock, LW_EXCLUSIVE);
+		found =
+			group->inbox.generation == inbox.generation && next_member(group, pid, &backend, &pid);
 		group->evicted |= found;
-		LWLockRelease(table_lock);
+		LWLockRelease(table.lock);
 		if (found)
 			evict_backend(backend, pid, reason);
 	} while (found);
 }
 
-int32
-group_any_pid(int inbox)
+static int
+describe_group(int inbox, unsigned long long kilobytes)
 {
 	int backend;
 	int32 pid;
 
-	LWLockAcquire(table_lock, LW_SHARED);
+	LWLockAcquire(table.lock, LW_SHARED);
 	next_member(group_of(inbox), 0, &backend, &pid);
-	LWLockRelease(table_lock);
-	return pid;
+	LWLockRelease(table.lock);
+	return errdetail("The worker group of the listener with PID %d holds %llu kB.", pid, kilobytes);
 }
 
-/* Returns false if the group is gone. */
+/* Copies a group's state.  Returns false if the group is gone. */
 bool
-group_info(int inbox, uint64 since, GroupInfo *info)
+group_info(int inbox, uint64 generation, GroupInfo *info)
 {
 	WorkerGroup *group = group_of(inbox);
 	dlist_iter iter;
 
 	*info = (GroupInfo){0};
-	LWLockAcquire(table_lock, LW_SHARED);
-	if (group->since == since)
+	LWLockAcquire(table.lock, LW_SHARED);
+	if (group->inbox.generation == generation)
 	{
 		info->name = group->name;
 		namestrcpy(&info->channel, group->key.name);
@@ -361,6 +374,27 @@ group_info(int inbox, uint64 since, GroupInfo *info)
 			info->idle += member->idle; /* may be stale */
 		}
 	}
-	LWLockRelease(table_lock);
+	LWLockRelease(table.lock);
 	return info->pids != NIL;
 }
+
+static int
+max_groups(void)
+{
+	return fastnotify_settings.max_worker_groups;
+}
+
+const Consumer group_consumer = {.capacity = max_groups,
+								 .wake = group_dispatch,
+								 .describe = describe_group,
+								 .evict = evict_group};
+
+static void
+groups_install(void)
+{
+	consumer_register(&group_consumer);
+}
+
+const Module groups_module = {.install = groups_install,
+							  .shmem_request = groups_shmem_request,
+							  .shmem_init = groups_shmem_init};

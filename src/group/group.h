@@ -8,7 +8,9 @@
 #include "nodes/pg_list.h"
 
 #include "base/message.h"
-#include "store/evict.h"
+#include "base/module.h"
+#include "store/consumer.h"
+#include "store/reading.h"
 
 /* A copy of a group's state. */
 typedef struct GroupInfo
@@ -19,14 +21,11 @@ typedef struct GroupInfo
 	int idle;
 } GroupInfo;
 
-extern void groups_shmem_request(void);
-extern void groups_shmem_init(void);
+extern const Module groups_module;
 
 /* For any backend.  A group goes by the number of its inbox. */
-extern void group_dispatch(int inbox);
-extern void group_evicted(int inbox, uint64 since, EvictReason reason);
-extern int32 group_any_pid(int inbox);
-extern bool group_info(int inbox, uint64 since, GroupInfo *info);
+extern const Consumer group_consumer;
+extern bool group_info(int inbox, uint64 generation, GroupInfo *info);
 
 /* For a member itself. */
 typedef struct GroupMember GroupMember;
@@ -37,6 +36,6 @@ extern void member_destroy(GroupMember *member);
 
 extern void member_set_idle(GroupMember *member, bool idle);
 extern bool member_has_credit(GroupMember *member);
-extern void member_claim(GroupMember *member);
+extern void member_claim(GroupMember *member, Batch *batch);
 
 #endif

@@ -8,12 +8,9 @@
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
-#include "fastnotify.h"
 #include "group/group.h"
 #include "group/membership.h"
-#include "session/listens.h"
 #include "store/inflight.h"
-#include "store/reading.h"
 
 typedef struct Membership
 {
@@ -54,7 +51,7 @@ groups_plan_join(const ChannelKey *key, const char *name, Oid role)
 	dlist_push_tail(&memberships, &membership->link);
 }
 
-/* Without a key, this is for all channels. */
+/* Plans to leave the groups on a channel, or without a key all groups. */
 void
 groups_plan_leave(const ChannelKey *key)
 {
@@ -88,7 +85,7 @@ groups_are_joining(void)
 
 /* Joins the new groups, and adds their channels to "interests". */
 List *
-groups_prepare(List *interests)
+groups_join(List *interests)
 {
 	dlist_iter iter;
 
@@ -107,7 +104,7 @@ groups_prepare(List *interests)
 	return interests;
 }
 
-/* Cannot fail. */
+/* Leaves the groups that are not wanted any more.  Cannot fail. */
 void
 groups_finish(bool committed)
 {
@@ -137,28 +134,16 @@ groups_count(void)
 	return committed_count;
 }
 
-static bool
-has_name(const List *names, int from, const char *name)
-{
-	for (int i = from; i < list_length(names); i++)
-		if (strcmp(list_nth(names, i), name) == 0)
-			return true;
-	return false;
-}
-
-/* Adds the groups' channels to the names of the native listens. */
+/* Returns the names of the groups' channels, with repeats. */
 List *
-groups_channels(List *names)
+groups_channels(void)
 {
-	int natives = list_length(names);
+	List *names = NIL;
 	dlist_iter iter;
 
 	dlist_foreach(iter, &memberships)
 	{
-		char *name = membership_at(iter)->key.name;
-
-		if (!(listens_kinds(cstring_span(name)) & LISTEN_NATIVE) && !has_name(names, natives, name))
-			names = lappend(names, name);
+		names = lappend(names, membership_at(iter)->key.name);
 	}
 	return names;
 }
@@ -203,15 +188,15 @@ groups_have_credit(void)
 	return find_credit() != NULL;
 }
 
-/* Fills "reading" from the groups in turn.  Returns false if there was nothing. */
+/* Fills the batch from the groups in turn.  Returns false if there was nothing. */
 bool
-groups_claim(void)
+groups_claim(Batch *batch)
 {
 	Membership *membership = find_credit();
 
 	if (membership == NULL)
 		return false;
 	dlist_move_tail(&memberships, &membership->link);
-	member_claim(membership->member);
-	return reading.count > 0;
+	member_claim(membership->member, batch);
+	return batch->count > 0;
 }

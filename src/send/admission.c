@@ -14,13 +14,15 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
+#include "base/compat.h"
 #include "base/counters.h"
-#include "fastnotify.h"
-#include "group/group.h"
+#include "base/settings.h"
+#include "base/wait_events.h"
 #include "send/admission.h"
+#include "store/consumer.h"
 #include "store/evict.h"
 #include "store/inbox.h"
-#include "subscription/subscription.h"
+#include "store/parcel.h"
 
 /* The headroom is a quarter of the queue, up to this. */
 #define MAX_HEADROOM ((uint64) 256 * 1024 * 1024)
@@ -45,14 +47,14 @@ typedef union Admitted
 static pg_atomic_uint64 *last_warning;
 static Admitted *admitted;
 
-void
+static void
 admission_shmem_request(void)
 {
 	RequestAddinShmemSpace(sizeof(pg_atomic_uint64));
 	RequestAddinShmemSpace(mul_size(MaxBackends, sizeof(Admitted)));
 }
 
-void
+static void
 admission_shmem_init(void)
 {
 	bool found;
@@ -74,7 +76,7 @@ queue_usage(void)
 static uint64
 held_by(int inbox)
 {
-	return inbox == NOBODY ? 0 : pg_atomic_read_u64(&inbox_at(inbox)->held);
+	return inbox == NOBODY ? 0 : pg_atomic_read_u64(&inbox_at(inbox)->size);
 }
 
 static Survey
@@ -101,17 +103,7 @@ survey_inboxes(void)
 static int
 errdetail_holder(int inbox)
 {
-	unsigned long long kilobytes = held_by(inbox) / 1024;
-
-	if (inbox == NOBODY)
-		return 0;
-	if (inbox_kind(inbox) == INBOX_SUBSCRIPTION)
-		return errdetail("A subscription holds %llu kB; see pg_stat_fastnotify_subscriptions.",
-						 kilobytes);
-	if (inbox_kind(inbox) == INBOX_GROUP)
-		return errdetail("The worker group of the listener with PID %d holds %llu kB.",
-						 group_any_pid(inbox), kilobytes);
-	return errdetail("The listener with PID %d holds %llu kB.", inbox_status(inbox).pid, kilobytes);
+	return inbox == NOBODY ? 0 : consumer_of(inbox)->describe(inbox, held_by(inbox) / 1024);
 }
 
 static void
@@ -209,10 +201,10 @@ choose_victim(int laggard, Survey survey)
 {
 	if (survey.largest == NOBODY || Min(survey.backlog, settled_size()) < headroom() / 2)
 		return NOBODY;
-	if (inbox_kind(survey.largest) == INBOX_SUBSCRIPTION ||
+	if (consumer_of(survey.largest)->is_expendable ||
 		fastnotify_settings.on_queue_full == QUEUE_FULL_DISCONNECT)
 		return survey.largest;
-	if (laggard != NOBODY && inbox_kind(laggard) == INBOX_SUBSCRIPTION)
+	if (laggard != NOBODY && consumer_of(laggard)->is_expendable)
 		return laggard;
 	return NOBODY;
 }
@@ -233,15 +225,13 @@ refuse(int holder, uint64 needed)
 								  "fastnotify.max_queue_size")));
 }
 
-/* Nobody announces the end of it, but it is rare and soon over. */
+/* Sleeps a moment while a discarded backlog is being freed, which is rare and soon over. */
 static void
 wait_for_closing(void)
 {
-	static uint32 wait_event;
+	static NamedWait wait = {"FastnotifyQueueRoom"};
 
-	if (wait_event == 0)
-		wait_event = named_wait_event("FastnotifyQueueRoom");
-	pgstat_report_wait_start(wait_event);
+	pgstat_report_wait_start(wait_event_of(&wait));
 	pg_usleep(1000);
 	pgstat_report_wait_end();
 }
@@ -286,3 +276,6 @@ admission_finish(void)
 {
 	pg_atomic_write_u64(&admitted[my_backend_number()].size, 0);
 }
+
+const Module admission_module = {.shmem_request = admission_shmem_request,
+								 .shmem_init = admission_shmem_init};

@@ -5,10 +5,10 @@
 #ifndef FASTNOTIFY_ADMISSION_H
 #define FASTNOTIFY_ADMISSION_H
 
+#include "base/module.h"
 #include "send/route.h"
 
-extern void admission_shmem_request(void);
-extern void admission_shmem_init(void);
+extern const Module admission_module;
 extern void admit(const Routing *routing);
 extern void admission_finish(void);
 extern uint64 max_transaction_footprint(void);

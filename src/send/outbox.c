@@ -11,8 +11,8 @@
 #include "access/xact.h"
 #include "utils/memutils.h"
 
+#include "base/compat.h"
 #include "base/staged.h"
-#include "fastnotify.h"
 #include "send/outbox.h"
 
 /* Up to this many messages, comparing with each is faster than hashing. */
@@ -153,7 +153,7 @@ mark_subtransaction(void)
 		((Mark *) staged_add(&outbox.marks, sizeof(Mark)))->used = outbox.used;
 }
 
-/* The caller has checked the lengths. */
+/* Adds a notification, unless it is a repeat.  The caller has checked the lengths. */
 void
 outbox_add(Span channel, Span payload, int flags)
 {
@@ -198,8 +198,8 @@ outbox_get(Mailing *mailing)
 	return true;
 }
 
-void
-outbox_rollback(SubTransactionId subid)
+static void
+rollback_to(SubTransactionId subid)
 {
 	size_t keep = outbox.used;
 	const Mark *mark;
@@ -218,8 +218,17 @@ outbox_rollback(SubTransactionId subid)
 	outbox.used = keep;
 }
 
-void
-outbox_reset(void)
+static void
+check_two_phase(void)
+{
+	staged_refuse_two_phase(outbox.used > 0);
+}
+
+static void
+forget_outbox(bool committed)
 {
 	memset(&outbox, 0, sizeof(outbox));
 }
+
+const Participant outbox_participant = {
+	.check_two_phase = check_two_phase, .rollback_to = rollback_to, .after_locks = forget_outbox};

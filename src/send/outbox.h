@@ -6,6 +6,7 @@
 #define FASTNOTIFY_OUTBOX_H
 
 #include "base/message.h"
+#include "base/module.h"
 
 #define SEND_VIA_CORE 0x1	 /* core serves the LISTEN clients */
 #define SEND_KEEP_REPEAT 0x2 /* even if an equal one was sent before */
@@ -13,7 +14,7 @@
 extern void outbox_add(Span channel, Span payload, int flags);
 extern bool outbox_has_fast(Span channel, Span payload);
 extern bool outbox_get(Mailing *mailing);
-extern void outbox_rollback(SubTransactionId subid);
-extern void outbox_reset(void);
+
+extern const Participant outbox_participant;
 
 #endif

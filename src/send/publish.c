@@ -4,26 +4,30 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "utils/timestamp.h"
 
+#include "base/compat.h"
 #include "base/counters.h"
-#include "fastnotify.h"
-#include "group/group.h"
-#include "latch_wakeup.h"
+#include "base/test_step.h"
 #include "send/admission.h"
+#include "send/outbox.h"
 #include "send/publish.h"
 #include "send/route.h"
 #include "shmem_dir.h"
+#include "store/consumer.h"
+#include "store/frames.h"
 #include "store/inbox.h"
 #include "store/inflight.h"
+#include "store/parcel.h"
 #include "store/spill.h"
-#include "subscription/subscription.h"
 
 /* The publication in progress. */
 static struct
 {
 	bool active;
 	Oid dbid;
+	FullTransactionId xid;
 	Routing routing;
 	InboxEntry **entries; /* one for each recipient, once they are appended */
 } current;
@@ -77,7 +81,7 @@ append_entries(uint64 epoch)
 }
 
 void
-publish_prepare(const Mailing *mailing)
+publish_begin(const Mailing *mailing)
 {
 	Routing *routing = &current.routing;
 	uint64 epoch;
@@ -97,8 +101,8 @@ publish_prepare(const Mailing *mailing)
 	{
 		int inbox = routing->recipients[i].inbox;
 
-		if (inbox_kind(inbox) == INBOX_SUBSCRIPTION)
-			subscription_expire_if_abandoned(inbox);
+		if (consumer_of(inbox)->expire_if_abandoned != NULL)
+			consumer_of(inbox)->expire_if_abandoned(inbox);
 		spill_if_behind(inbox);
 	}
 	spill_if_memory_is_short(routing->nrecipients);
@@ -128,24 +132,7 @@ count_sent(TimestampTz now)
 	}
 }
 
-static void
-wake_reader(int inbox)
-{
-	switch (inbox_kind(inbox))
-	{
-		case INBOX_BACKEND:
-			wakeup_send(inbox);
-			break;
-		case INBOX_SUBSCRIPTION:
-			subscription_wake(inbox);
-			break;
-		case INBOX_GROUP:
-			group_dispatch(inbox);
-			break;
-	}
-}
-
-/* A woken reader may take our processor, so all doubt ends before any wakeup. */
+/* Marks or removes the entries, and then wakes their readers, who may take our processor. */
 static void
 resolve_entries(bool committed)
 {
@@ -161,7 +148,7 @@ resolve_entries(bool committed)
 		test_step("send-marked");
 	}
 	for (int i = 0; i < nwake; i++)
-		wake_reader(entries[i]->inbox);
+		consumer_of(entries[i]->inbox)->wake(entries[i]->inbox);
 }
 
 /* Cannot fail. */
@@ -198,3 +185,28 @@ publish_finish(bool committed, FullTransactionId xid)
 	admission_finish();
 	memset(&current, 0, sizeof(current));
 }
+
+static void
+publish_outbox(void)
+{
+	Mailing mailing;
+
+	if (outbox_get(&mailing))
+		publish_begin(&mailing);
+}
+
+/* The server forgets the transaction's id before it releases the locks. */
+static void
+remember_xid(bool committed)
+{
+	current.xid = GetTopFullTransactionIdIfAny();
+}
+
+static void
+finish_transaction(bool committed)
+{
+	publish_finish(committed, current.xid);
+}
+
+const Participant publish_participant = {
+	.pre_commit = publish_outbox, .at_end = remember_xid, .after_locks = finish_transaction};

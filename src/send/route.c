@@ -12,10 +12,10 @@
 
 #include "utils/memutils.h"
 
-#include "fastnotify.h"
+#include "base/compat.h"
 #include "send/route.h"
 #include "shmem_dir.h"
-#include "store/inbox.h"
+#include "store/consumer.h"
 
 #define ROOT 0 /* the node of the empty set */
 

@@ -9,6 +9,7 @@
 
 #include "base/message.h"
 #include "store/frames.h"
+#include "store/parcel.h"
 
 #define UNHEARD (-1) /* as a message's route */
 

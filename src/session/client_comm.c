@@ -23,7 +23,8 @@
 #include "tcop/tcopprot.h"
 #include "utils/timeout.h"
 
-#include "fastnotify.h"
+#include "base/compat.h"
+#include "base/message.h"
 #include "group/membership.h"
 #include "latch_wakeup.h"
 #include "session/client_comm.h"
@@ -48,22 +49,48 @@
 static const PQcommMethods *inner;
 static PQcommMethods wrapper;
 
-static bool listening;
-static bool use_own_wait; /* may client_wait() replace the server's read? */
-static bool serving;	  /* between begin_serving() and end_serving() */
-static bool wait_at_flush;
-static bool has_bound; /* is the extended protocol in use since the last ReadyForQuery? */
+/*
+ * Where the backend is in its exchange with the client:
+ *
+ *	  DETACHED -> COMMAND [-> BOUND] -> READY -> COMMAND ...
+ *
+ * A ReadyForQuery that is not followed by client_wait() leads straight back to COMMAND.
+ * Any state but DETACHED can be left for SERVING, which returns to COMMAND or BOUND.
+ */
+typedef enum ClientState
+{
+	CLIENT_DETACHED, /* it listens on nothing */
+	CLIENT_COMMAND,	 /* the server is reading or running a command */
+	CLIENT_BOUND,	 /* likewise, and there was a Bind since the last ReadyForQuery */
+	CLIENT_READY,	 /* ReadyForQuery is buffered, and client_wait() follows its flush */
+	CLIENT_SERVING	 /* we are delivering or waiting, and ignore our own output */
+} ClientState;
 
+/* Where an idle listener sleeps. */
+typedef enum SleepPlace
+{
+	SLEEP_IN_SERVER, /* in the server's own read, to be woken by signal */
+	SLEEP_IN_CLIENT_WAIT
+} SleepPlace;
+
+static ClientState state = CLIENT_DETACHED;
+static SleepPlace sleep_place = SLEEP_IN_SERVER;
+
+/* What end_serving() restores. */
+static ClientState saved_state;
 static bool saved_exit_on_any_error;
 
 /*
- * While it is idle the client expects no error that is not fatal, since that would
- * be followed by another ReadyForQuery.  A cancel has nothing to cancel.
+ * Makes errors end the session, and holds off cancels.  An idle client expects no
+ * error that is not fatal, since that would be followed by another ReadyForQuery, and
+ * a cancel has nothing to cancel.
  */
 static void
 begin_serving(void)
 {
-	serving = true;
+	Assert(state == CLIENT_COMMAND || state == CLIENT_BOUND);
+	saved_state = state;
+	state = CLIENT_SERVING;
 	saved_exit_on_any_error = ExitOnAnyError;
 	ExitOnAnyError = true;
 	HOLD_CANCEL_INTERRUPTS();
@@ -74,13 +101,15 @@ end_serving(void)
 {
 	RESUME_CANCEL_INTERRUPTS();
 	ExitOnAnyError = saved_exit_on_any_error;
-	serving = false;
+	Assert(state == CLIENT_SERVING);
+	state = saved_state;
 }
 
 static bool
 is_watching(void)
 {
-	return listening && !serving && whereToSendOutput == DestRemote && !proc_exit_inprogress;
+	return state != CLIENT_DETACHED && state != CLIENT_SERVING && whereToSendOutput == DestRemote &&
+		   !proc_exit_inprogress;
 }
 
 /*
@@ -98,11 +127,12 @@ rely_on_signal(void)
 	}
 }
 
+/* Moves the sleep into client_wait() once there is traffic on the fast path. */
 static void
 note_traffic(void)
 {
-	if (!use_own_wait && wakeup_pending())
-		use_own_wait = client_wait_is_possible();
+	if (sleep_place == SLEEP_IN_SERVER && wakeup_pending() && client_wait_is_possible())
+		sleep_place = SLEEP_IN_CLIENT_WAIT;
 }
 
 static void
@@ -117,7 +147,7 @@ deliver_before_ready(void)
 	delivery_run();
 	if (notifyInterruptPending)
 		ProcessNotifyInterrupt(false);
-	echo_settle();
+	twins_forget_unneeded();
 	end_serving();
 	if (pause_timer)
 		enable_timeout_after(IDLE_SESSION_TIMEOUT, IdleSessionTimeout);
@@ -126,21 +156,23 @@ deliver_before_ready(void)
 static void
 before_ready_for_query(bool in_block)
 {
-	has_bound = false;
+	state = CLIENT_COMMAND;
 	listener_info_set_in_block(in_block);
 	note_traffic();
-	if (use_own_wait)
+	if (sleep_place == SLEEP_IN_CLIENT_WAIT)
 		wakeup_by_signal(false);
 	if (in_block)
 		return;
 
 	deliver_before_ready();
-	wait_at_flush = use_own_wait;
+	if (sleep_place == SLEEP_IN_CLIENT_WAIT)
+		state = CLIENT_READY;
 }
 
 /*
- * Drivers put a Close ahead of a Parse, which can wait for a lock before any hook
- * runs.  If no more input follows, the signal makes this member idle again.
+ * Marks a group member as busy after a Close.  Drivers put one ahead of a Parse, which
+ * can wait for a lock before any hook runs.  If no more input follows, the signal
+ * makes the member idle again.
  */
 static void
 after_close(void)
@@ -154,7 +186,7 @@ wrapped_putmessage(char type, const char *data, size_t length)
 {
 	if (type == MSG_NOTIFICATION)
 	{
-		if (!delivery_is_running() && echo_from_core((Span){data, length}))
+		if (!delivery_is_running() && twin_from_core((Span){data, length}))
 			return 0;
 	}
 	else if (is_watching())
@@ -162,10 +194,11 @@ wrapped_putmessage(char type, const char *data, size_t length)
 		if (type == MSG_READY_FOR_QUERY)
 			before_ready_for_query(data[0] != 'I');
 		else if (type == MSG_BIND_COMPLETE)
-			has_bound = true;
+			state = CLIENT_BOUND;
 		else if (type == MSG_CLOSE_COMPLETE && !IsTransactionOrTransactionBlock())
 			after_close();
-		else if (type == MSG_COMMAND_COMPLETE && has_bound && !IsTransactionOrTransactionBlock())
+		else if (type == MSG_COMMAND_COMPLETE && state == CLIENT_BOUND &&
+				 !IsTransactionOrTransactionBlock())
 			rely_on_signal();
 	}
 	return inner->putmessage(type, data, length);
@@ -189,10 +222,11 @@ wait_for_input(void)
 static int
 wrapped_flush(void)
 {
-	bool wait = wait_at_flush;
+	bool wait = state == CLIENT_READY;
 	int result;
 
-	wait_at_flush = false;
+	if (wait)
+		state = CLIENT_COMMAND;
 	result = inner->flush();
 	if (result != 0 || !is_watching() || IsTransactionOrTransactionBlock())
 		return result;
@@ -219,30 +253,35 @@ client_attach(bool expect_traffic)
 		wrapper.flush = wrapped_flush;
 		PqCommMethods = &wrapper;
 	}
-	if (!listening)
+	if (state == CLIENT_DETACHED)
 	{
 		wakeup_attach();
 		listener_info_set_in_block(false);
+		state = CLIENT_COMMAND;
 	}
-	listening = true;
-	use_own_wait |= expect_traffic && client_wait_is_possible();
-}
-
-/* The wrapper stays, because another library may have wrapped it. */
-void
-client_detach(void)
-{
-	listening = use_own_wait = false;
-	echo_settle();
+	if (expect_traffic && client_wait_is_possible())
+		sleep_place = SLEEP_IN_CLIENT_WAIT;
 }
 
 /*
- * Only a transaction that the server runs while it is idle commits in the middle
- * of reading a command.  Interrupts are not yet held here, so a backend that has to
- * wait for its client can still be terminated.
+ * Stops following the traffic.  The wrapper stays, because another library may have
+ * wrapped it.
  */
 void
-client_before_commit(void)
+client_detach(void)
+{
+	state = CLIENT_DETACHED;
+	sleep_place = SLEEP_IN_SERVER;
+	twins_forget_unneeded();
+}
+
+/*
+ * Delivers in the empty transaction with which an idle backend answers the signal.  No
+ * other transaction commits in the middle of reading a command.  Interrupts are not
+ * yet held here, so a backend that has to wait for its client can still be terminated.
+ */
+static void
+deliver_if_signalled(void)
 {
 	if (!is_watching() || !pq_is_reading_msg())
 		return;
@@ -253,10 +292,16 @@ client_before_commit(void)
 	end_serving();
 }
 
-/* After an error, the server may skip input up to a Sync that never comes. */
-void
-client_after_transaction(bool committed)
+/*
+ * Asks for the signal where no ReadyForQuery may follow: after an error, the server
+ * skips input up to a Sync that may never come.
+ */
+static void
+after_transaction(bool committed)
 {
 	if (is_watching() && (!committed || wakeup_is_by_signal()))
 		rely_on_signal();
 }
+
+const Participant client_participant = {.pre_commit = deliver_if_signalled,
+										.after_locks = after_transaction};

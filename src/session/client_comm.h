@@ -5,9 +5,11 @@
 #ifndef FASTNOTIFY_CLIENT_COMM_H
 #define FASTNOTIFY_CLIENT_COMM_H
 
+#include "base/module.h"
+
 extern void client_attach(bool expect_traffic);
 extern void client_detach(void);
-extern void client_before_commit(void);
-extern void client_after_transaction(bool committed);
+
+extern const Participant client_participant;
 
 #endif

@@ -18,8 +18,9 @@
 #include "storage/sinval.h"
 #include "tcop/tcopprot.h"
 
-#include "fastnotify.h"
+#include "base/compat.h"
 #include "latch_wakeup.h"
+#include "session/client_socket.h"
 #include "session/client_wait.h"
 #include "session/delivery.h"
 #include "session/twins.h"
@@ -31,7 +32,10 @@
 
 #define NO_INPUT (-2) /* neither a byte nor EOF */
 
-/* GSSAPI's buffer of decrypted input is private, so we could sleep with a query in it. */
+/*
+ * Tells whether this connection can use client_wait().  GSSAPI's buffer of decrypted
+ * input is private, so we could sleep with a query in it.
+ */
 bool
 client_wait_is_possible(void)
 {
@@ -40,23 +44,6 @@ client_wait_is_possible(void)
 #else
 	return true;
 #endif
-}
-
-/* Returns WL_LATCH_SET, "socket_event" or, on a timeout, zero. */
-static uint32
-wait_for_socket(uint32 socket_event, long timeout, uint32 wait_event)
-{
-	WaitEvent event;
-
-	ModifyWaitEvent(FeBeWaitSet, FeBeWaitSetSocketPos, socket_event, NULL);
-	if (WaitEventSetWait(FeBeWaitSet, timeout, &event, 1, wait_event) == 0)
-		return 0;
-	if (event.events & WL_POSTMASTER_DEATH)
-		ereport(FATAL, (errcode(ERRCODE_ADMIN_SHUTDOWN),
-						errmsg("terminating connection due to unexpected postmaster exit")));
-	if (event.events & WL_LATCH_SET)
-		ResetLatch(MyLatch);
-	return event.events;
 }
 
 /* Returns the next byte of input without consuming it or blocking. */
@@ -109,7 +96,7 @@ do_idle_duties(void)
 	if (notifyInterruptPending)
 	{
 		ProcessNotifyInterrupt(false);
-		echo_settle();
+		twins_forget_unneeded();
 	}
 }
 
@@ -147,39 +134,4 @@ client_wait(void)
 			next = peek_input(true);
 	}
 	return next;
-}
-
-/* A socket whose client has hung up takes a write too, so that ends the session here. */
-static bool
-wait_until_writable(long timeout)
-{
-	uint32 wanted = WL_SOCKET_WRITEABLE | (WaitEventSetCanReportClosed() ? WL_SOCKET_CLOSED : 0);
-	uint32 events;
-	bool latch_was_set = false;
-
-	while ((events = wait_for_socket(wanted, timeout, WAIT_EVENT_CLIENT_WRITE)) == WL_LATCH_SET)
-	{
-		ProcessClientWriteInterrupt(true);
-		latch_was_set = true;
-	}
-	if (latch_was_set)
-		SetLatch(MyLatch);
-	if (events & WL_SOCKET_CLOSED)
-	{
-		InterruptPending = ClientConnectionLost = true;
-		CHECK_FOR_INTERRUPTS();
-	}
-	return events != 0;
-}
-
-bool
-client_is_writable(void)
-{
-	return wait_until_writable(0);
-}
-
-void
-client_await_writable(void)
-{
-	wait_until_writable(-1);
 }

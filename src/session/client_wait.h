@@ -8,7 +8,4 @@
 extern bool client_wait_is_possible(void);
 extern int client_wait(void);
 
-extern bool client_is_writable(void);
-extern void client_await_writable(void);
-
 #endif

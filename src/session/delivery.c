@@ -3,8 +3,8 @@
  *	  Writes what is in this backend's inbox to its client.
  *
  * Each round copies some messages into the connection's send buffer, which never
- * blocks, and gives up its references before it flushes.  A client that does not
- * read therefore pins nothing that could not be spilled or evicted.
+ * blocks, and consumes them before it flushes.  A client that does not read
+ * therefore pins nothing that could not be spilled or evicted.
  */
 #include "postgres.h"
 
@@ -12,32 +12,42 @@
 #include "libpq/pqformat.h"
 #include "mb/pg_wchar.h"
 #include "port/pg_bswap.h"
+#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "base/compat.h"
 #include "base/counters.h"
-#include "fastnotify.h"
+#include "base/message.h"
+#include "base/test_step.h"
 #include "group/membership.h"
 #include "latch_wakeup.h"
-#include "session/client_wait.h"
+#include "session/client_socket.h"
 #include "session/delivery.h"
-#include "session/listens.h"
+#include "session/listen_state.h"
 #include "session/twins.h"
-#include "store/frames.h"
 #include "store/reading.h"
 
 /* About what a socket takes in one call; the send buffer grows to this. */
 #define ROUND_SIZE (64 * 1024)
 
-static uint64 inbox_since;
+static InboxRef inbox;
 static uint64 inbox_position;
+static Batch batch; /* kept only for its buffer, in TopMemoryContext */
 static bool running;
 
-/* To be called when the backend's inbox has been opened. */
+/* Starts reading from an inbox that has just been opened. */
 void
-delivery_start(uint64 since)
+delivery_start(InboxRef opened)
 {
-	inbox_since = since;
+	inbox = opened;
 	inbox_position = 0;
+	if (batch.buffer.data == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+		initStringInfo(&batch.buffer);
+		MemoryContextSwitchTo(caller);
+	}
 }
 
 bool
@@ -66,7 +76,7 @@ convert_body(StringInfo body, const Message *message)
 	error_context_stack = context.previous;
 }
 
-/* Returns false if the client has had it already. */
+/* Puts a message into the send buffer, or returns false if the client has had it already. */
 static bool
 put_message(const Message *message, uint64 epoch, bool convert, bool own_inbox)
 {
@@ -79,7 +89,7 @@ put_message(const Message *message, uint64 epoch, bool convert, bool own_inbox)
 		convert_body(&converted, message);
 		body = (Span){converted.data, converted.len};
 	}
-	put = !(own_inbox && echo_from_inbox(message, body, epoch));
+	put = !(own_inbox && twin_from_inbox(message, body, epoch));
 	if (put)
 		pq_putmessage_noblock('A', body.data, body.length);
 	if (convert)
@@ -87,57 +97,39 @@ put_message(const Message *message, uint64 epoch, bool convert, bool own_inbox)
 	return put;
 }
 
-/*
- * Puts the current reading into the send buffer, and adds what it did to "done".
- * Returns how many messages remain in the parcel where it stopped.  A worker
- * group's reading is already consumed, and must be put whole.
- */
-static uint32
-put_reading(bool own_inbox, Consumed *done)
+/* Puts the batch into the send buffer, and adds what it did to "done". */
+static void
+put_batch(bool own_inbox, Consumed *done)
 {
 	bool convert = pg_get_client_encoding() != GetDatabaseEncoding();
 	TimestampTz now;
-	size_t bytes = 0;
-	uint32 unread = 0;
-	bool full = false;
+	uint64 pushed = 0; /* of those with the commit time "last_commit" */
 
 	test_step("deliver-peeked");
 	now = GetCurrentTimestamp();
-	for (int i = 0; i < reading.nslices && !full; i++)
+	foreach_notification(notification, &batch)
 	{
-		const Slice *slice = &reading.slices[i];
-		FrameReader reader;
-		uint64 pushed = 0;
+		const Message *message = notification_message(notification);
+		uint64 stamp = notification->stamp;
 
-		frames_begin_read(&reader, slice->parcel, slice->first);
-		for (uint32 rest = slice->count; rest > 0 && !full; rest--)
+		if (pushed > 0 && notification->commit.time != done->last_commit)
 		{
-			const Message *message = frames_next_message(&reader);
-			uint64 epoch = reader.frame.epoch;
-
-			if ((!own_inbox || !listens_changed_since(epoch) || listens_accept(message, epoch)) &&
-				put_message(message, epoch, convert, own_inbox))
-				pushed++;
-			else
-				done->discarded++;
-			done->position++;
-
-			bytes += message_size(message);
-			full = own_inbox && bytes >= ROUND_SIZE;
-			if (reader.remaining == 0 || rest == 1 || full)
-			{
-				done->last_commit = reader.frame.stamp.time;
-				counters_add_pushed(pushed, now - done->last_commit);
-				pushed = 0;
-			}
+			counters_add_pushed(pushed, now - done->last_commit);
+			pushed = 0;
 		}
-		unread = slice->parcel->count - reader.index + reader.remaining;
+		done->last_commit = notification->commit.time;
+		if ((!own_inbox || !listens_changed_since(stamp) || listens_accept(message, stamp)) &&
+			put_message(message, stamp, convert, own_inbox))
+			pushed++;
+		else
+			done->discarded++;
 	}
-	return unread;
+	counters_add_pushed(pushed, now - done->last_commit);
+	done->position += batch.count;
 }
 
 /*
- * Delivers what was pending at the start, as far as it is not in doubt.  Later
+ * Delivers what was pending at the start, as far as it is committed.  Later
  * senders signal again, so a flood cannot keep the client from being served.
  */
 static void
@@ -147,28 +139,23 @@ drain_inbox(void)
 
 	for (;;)
 	{
-		Peek peek = {inbox_since, inbox_position, wanted, ROUND_SIZE};
-		Consumed done = {inbox_since, inbox_position};
-		uint32 unread;
+		Consumed done = {inbox_position};
 
-		inbox_peek(my_backend_number(), &peek);
-		if (reading.count == 0)
+		inbox_peek(inbox, &(Peek){inbox_position, PG_UINT64_MAX, ROUND_SIZE}, &batch);
+		if (batch.count == 0)
 			return;
 
 		/* The client may be slow to take this; let other members have the jobs. */
 		groups_set_idle(false);
 
-		unread = put_reading(true, &done);
+		put_batch(true, &done);
 		test_step("deliver-written");
-		inbox_consume(my_backend_number(), &done);
-		reading_release();
-
-		wanted = Min(wanted, reading.pending) - (done.position - inbox_position);
+		inbox_consume(inbox, &done);
 		inbox_position = done.position;
 
-		/* If some doubt has ended meanwhile, the count can run out inside a transaction. */
-		wanted = Max(wanted, unread);
-		if (wanted == 0)
+		wanted = Min(wanted, batch.pending);
+		wanted -= Min(wanted, batch.count);
+		if (wanted == 0 && !batch.splits_transaction)
 			return;
 		pq_flush();
 		CHECK_FOR_INTERRUPTS();
@@ -188,7 +175,10 @@ flush_as_member(void)
 	CHECK_FOR_INTERRUPTS();
 }
 
-/* A job cannot be given back, so one is claimed only when the client has room for it. */
+/*
+ * Claims jobs and sends them.  A job cannot be given back, so this first waits until
+ * the client has room.
+ */
 static void
 serve_groups(void)
 {
@@ -200,10 +190,9 @@ serve_groups(void)
 		groups_set_idle(false);
 		client_await_writable();
 	}
-	if (groups_claim())
+	if (groups_claim(&batch))
 	{
-		put_reading(false, &done);
-		reading_release();
+		put_batch(false, &done);
 		flush_as_member();
 	}
 }
@@ -234,6 +223,6 @@ delivery_run(void)
 		wakeup_finish();
 		running = false;
 	}
-	echo_settle();
+	twins_forget_unneeded();
 	listens_forget_ended();
 }

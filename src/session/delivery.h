@@ -5,7 +5,9 @@
 #ifndef FASTNOTIFY_DELIVERY_H
 #define FASTNOTIFY_DELIVERY_H
 
-extern void delivery_start(uint64 since);
+#include "store/consumer.h"
+
+extern void delivery_start(InboxRef opened);
 extern void delivery_run(void);
 extern bool delivery_is_running(void);
 

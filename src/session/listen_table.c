@@ -6,9 +6,8 @@
 
 #include "utils/memutils.h"
 
-#include "fastnotify.h"
+#include "base/compat.h"
 #include "session/listen_table.h"
-#include "session/listens.h"
 
 /* A table that has had more entries than this is freed when it is empty. */
 #define SMALL_TABLE 64
@@ -40,7 +39,7 @@ listen_table_find_name(const ListenTable *table, Span name, bool is_prefix)
 	return listen_table_find(table, &key);
 }
 
-/* A new entry has no kinds. */
+/* Finds a listen, or adds one that has no kinds yet. */
 Listen *
 listen_table_enter(ListenTable *table, const ChannelKey *key)
 {
@@ -111,7 +110,7 @@ begun_by(const Listen *listen, const Message *message, uint64 epoch)
 	for (; listen != NULL; listen = listen->earlier)
 	{
 		if ((listen->kinds & (message->via_core ? LISTEN_FAST : LISTEN_ANY)) &&
-			epoch >= (message->via_core ? listen->via_core_since : listen->since))
+			epoch >= (message->via_core ? listen->via_core_start : listen->start))
 			break;
 	}
 	return listen;

@@ -7,7 +7,17 @@
 
 #include "utils/hsearch.h"
 
+#include "base/message.h"
 #include "shmem_dir.h"
+
+/* The ways of listening on a channel, which can be combined. */
+#define LISTEN_NATIVE 0x1	/* fastnotify_listen() or fastnotify_listen_prefix() */
+#define LISTEN_CORE 0x2		/* LISTEN, which core also serves */
+#define LISTEN_RECOVERY 0x4 /* LISTEN during recovery, which core refuses */
+#define LISTEN_ANY (LISTEN_NATIVE | LISTEN_CORE | LISTEN_RECOVERY)
+
+/* Those that get by the fast path even what is sent through core. */
+#define LISTEN_FAST (LISTEN_NATIVE | LISTEN_RECOVERY)
 
 typedef struct Listen
 {
@@ -16,8 +26,8 @@ typedef struct Listen
 	uint8 next_kinds; /* if the transaction commits */
 	bool touched;
 	struct Listen *next_touched;
-	uint64 since;		   /* the first epoch to accept */
-	uint64 via_core_since; /* the same, for what is sent through core */
+	uint64 start;		   /* the first epoch to accept */
+	uint64 via_core_start; /* the same, for what is sent through core */
 	Registration *registration;
 
 	/* Only in a table of ended listens. */

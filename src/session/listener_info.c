@@ -10,7 +10,7 @@
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 
-#include "fastnotify.h"
+#include "base/compat.h"
 #include "session/listener_info.h"
 
 typedef union InfoWord
@@ -30,13 +30,13 @@ typedef union PaddedWord
 static PaddedWord *words;
 static InfoWord mine;
 
-void
+static void
 listener_info_shmem_request(void)
 {
 	RequestAddinShmemSpace(mul_size(MaxBackends, sizeof(PaddedWord)));
 }
 
-void
+static void
 listener_info_shmem_init(void)
 {
 	bool found;
@@ -69,3 +69,6 @@ listener_info(int backend)
 
 	return word.info;
 }
+
+const Module listener_info_module = {.shmem_request = listener_info_shmem_request,
+									 .shmem_init = listener_info_shmem_init};

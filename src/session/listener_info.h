@@ -5,6 +5,8 @@
 #ifndef FASTNOTIFY_LISTENER_INFO_H
 #define FASTNOTIFY_LISTENER_INFO_H
 
+#include "base/module.h"
+
 typedef struct ListenerInfo
 {
 	uint32 channels;
@@ -13,8 +15,7 @@ typedef struct ListenerInfo
 	bool in_block;		  /* was in a transaction block at its last ReadyForQuery */
 } ListenerInfo;
 
-extern void listener_info_shmem_request(void);
-extern void listener_info_shmem_init(void);
+extern const Module listener_info_module;
 extern void listener_info_set_listens(uint32 channels, bool also_core, bool needs_extension);
 extern void listener_info_set_in_block(bool in_block);
 extern ListenerInfo listener_info(int backend);

@@ -1,6 +1,6 @@
 /*
  * listens.c
- *	  What this backend listens on.
+ *	  What a transaction does to the listens of this backend.
  *
  * Listens and unlistens are staged, and netted out before the commit.  What the
  * backend gains is registered then, and what it loses is removed afterwards, so
@@ -12,19 +12,21 @@
 
 #include "storage/ipc.h"
 
+#include "base/compat.h"
+#include "base/installed.h"
 #include "base/staged.h"
-#include "fastnotify.h"
+#include "consumer/handshake.h"
 #include "group/membership.h"
 #include "session/client_comm.h"
 #include "session/delivery.h"
+#include "session/listen_state.h"
 #include "session/listen_table.h"
 #include "session/listener_info.h"
 #include "session/listens.h"
 #include "shmem_dir.h"
-#include "sql/stand_ins.h"
-#include "standby/standby.h"
+#include "store/consumer.h"
+#include "store/inbox.h"
 #include "store/inflight.h"
-#include "store/reading.h"
 
 typedef struct ListenAction
 {
@@ -37,43 +39,22 @@ typedef struct ListenAction
 	Oid role;
 } ListenAction;
 
-static ListenTable table;
-static ListenTable ended;				   /* see note_endings() */
-static int count_by_kinds[LISTEN_ANY + 1]; /* committed */
-
 static bool inbox_is_open;
-static uint64 inbox_since;
-static uint64 last_change; /* an epoch */
+static InboxRef inbox;
 
 /* The current transaction's. */
 static List *actions;
 static Listen *touched;
-static bool prepared;
+static bool has_netted; /* have the actions been applied to "touched"? */
 
-/* Counts the committed listens that have one of "with" and none of "without". */
-static int
-count_listens(int with, int without)
-{
-	int count = 0;
-
-	for (int kinds = 1; kinds <= LISTEN_ANY; kinds++)
-		if ((kinds & with) && !(kinds & without))
-			count += count_by_kinds[kinds];
-	return count;
-}
-
-bool
-listens_exist(int kinds)
-{
-	return count_listens(kinds, 0) > 0;
-}
+static void settle_listens(bool committed);
 
 void
 listens_stage_listen(const ChannelKey *key, int kind, const char *group)
 {
 	ListenAction *action;
 
-	standby_check_listen(key);
+	handshake_check(key);
 	action = staged_add(&actions, sizeof(ListenAction));
 	action->add = true;
 	action->kinds = kind;
@@ -83,7 +64,10 @@ listens_stage_listen(const ChannelKey *key, int kind, const char *group)
 		strlcpy(action->group, group, NAMEDATALEN);
 }
 
-/* Without a key, this is for all channels and prefixes.  Worker groups count as native. */
+/*
+ * Stages an unlisten, without a key for all channels and prefixes.  Worker groups
+ * count as native.
+ */
 void
 listens_stage_unlisten(const ChannelKey *key, int kinds)
 {
@@ -98,14 +82,14 @@ listens_stage_unlisten(const ChannelKey *key, int kinds)
 		action->key = *key;
 }
 
-bool
-listens_are_staged(void)
+static void
+check_two_phase(void)
 {
-	return actions != NIL;
+	staged_refuse_two_phase(actions != NIL);
 }
 
-void
-listens_rollback(SubTransactionId subid)
+static void
+rollback_to(SubTransactionId subid)
 {
 	staged_discard(&actions, subid);
 }
@@ -128,9 +112,9 @@ change_all_listens(int remove)
 	HASH_SEQ_STATUS scan;
 	Listen *listen;
 
-	if (table.hash == NULL)
+	if (listen_state.table.hash == NULL)
 		return;
-	hash_seq_init(&scan, table.hash);
+	hash_seq_init(&scan, listen_state.table.hash);
 	while ((listen = hash_seq_search(&scan)) != NULL)
 		change_listen(listen, 0, remove);
 }
@@ -143,13 +127,13 @@ replay_action(const ListenAction *action)
 	if (action->group[0] != '\0')
 		groups_plan_join(&action->key, action->group, action->role);
 	else if (action->add)
-		change_listen(listen_table_enter(&table, &action->key), action->kinds, 0);
+		change_listen(listen_table_enter(&listen_state.table, &action->key), action->kinds, 0);
 	else
 	{
 		groups_plan_leave(action->all ? NULL : &action->key);
 		if (action->all)
 			change_all_listens(action->kinds);
-		else if ((listen = listen_table_find(&table, &action->key)) != NULL)
+		else if ((listen = listen_table_find(&listen_state.table, &action->key)) != NULL)
 			change_listen(listen, 0, action->kinds);
 	}
 }
@@ -164,24 +148,24 @@ static void
 report_listens(bool gaining_fast)
 {
 	listener_info_set_listens(
-		count_listens(LISTEN_ANY, 0) + groups_count(), listens_exist(LISTEN_CORE),
-		gaining_fast || count_listens(LISTEN_FAST, LISTEN_CORE) > 0 || groups_count() > 0);
+		listens_count(LISTEN_ANY, 0) + groups_count(), listens_exist(LISTEN_CORE),
+		gaining_fast || listens_count(LISTEN_FAST, LISTEN_CORE) > 0 || groups_count() > 0);
 }
 
 static void
 unlisten_at_exit(int code, Datum arg)
 {
-	reading_release();
-	prepared = true;
+	has_netted = true;
 	groups_plan_leave(NULL);
 	change_all_listens(LISTEN_ANY);
-	listens_finish(true);
+	settle_listens(true);
 }
 
 static void
 open_inbox(void)
 {
-	delivery_start(inbox_since = inbox_open(my_backend_number(), GetSessionUserId()));
+	inbox = inbox_open(my_backend_number(), GetSessionUserId());
+	delivery_start(inbox);
 	inbox_is_open = true;
 }
 
@@ -214,23 +198,18 @@ register_gains(void)
 		else if (gains(listen, LISTEN_FAST))
 			registry_set_core_only(listen->registration, false);
 	}
-	interests = groups_prepare(interests);
+	interests = groups_join(interests);
 
 	if (!inbox_is_open)
 		open_inbox();
-	last_change = inflight_next_epoch();
+	listen_state.last_change = handshake_complete(interests);
 	for (Listen *listen = touched; listen != NULL; listen = listen->next_touched)
 	{
 		if (gains(listen, LISTEN_ANY))
-			listen->since = last_change;
+			listen->start = listen_state.last_change;
 		if (gains(listen, LISTEN_FAST))
-			listen->via_core_since = last_change;
+			listen->via_core_start = listen_state.last_change;
 	}
-
-	test_step("listen-registered");
-	standby_confirm_listens(interests);
-	inflight_await(interests);
-	test_step("listen-waited");
 }
 
 /*
@@ -241,22 +220,15 @@ register_gains(void)
 static void
 note_endings(void)
 {
-	if (table.prefixes == 0 || inbox_is_empty(my_backend_number()))
+	if (listen_state.table.prefixes == 0 || inbox_is_empty(my_backend_number()))
 		return;
 	for (Listen *listen = touched; listen != NULL; listen = listen->next_touched)
 		if (listen->kinds & ~listen->next_kinds)
-			listen_table_add_ended(&ended, listen, inflight_next_epoch());
+			listen_table_add_ended(&listen_state.ended, listen, inflight_next_epoch());
 }
 
-void
-listens_forget_ended(void)
-{
-	if (ended.hash != NULL && inbox_is_empty(my_backend_number()))
-		listen_table_clear(&ended);
-}
-
-void
-listens_prepare(void)
+static void
+register_listens(void)
 {
 	static bool exit_callback_set;
 	ListCell *cell;
@@ -267,22 +239,22 @@ listens_prepare(void)
 		on_shmem_exit(unlisten_at_exit, 0);
 	exit_callback_set = true;
 
-	prepared = true;
+	has_netted = true;
 	foreach(cell, actions)
 		replay_action(lfirst(cell));
 	register_gains();
 	note_endings();
 }
 
-/* Returns whether the inbox may hold something that is not wanted any more. */
+/* Keeps or undoes a change.  Returns whether the inbox may now hold something unwanted. */
 static bool
 settle_listen(Listen *listen, bool committed)
 {
 	int kinds = committed ? listen->next_kinds : listen->kinds;
 	int lost = (listen->kinds | listen->next_kinds) & ~kinds;
 
-	count_by_kinds[listen->kinds]--;
-	count_by_kinds[kinds]++;
+	listen_state.count_by_kinds[listen->kinds]--;
+	listen_state.count_by_kinds[kinds]++;
 	listen->kinds = listen->next_kinds = kinds;
 	listen->touched = false;
 
@@ -292,21 +264,21 @@ settle_listen(Listen *listen, bool committed)
 	{
 		if (listen->registration != NULL)
 			registry_remove(listen->registration);
-		listen_table_remove(&table, listen);
+		listen_table_remove(&listen_state.table, listen);
 	}
 	return lost != 0;
 }
 
-/* Cannot fail. */
-void
-listens_finish(bool committed)
+/* Keeps or undoes the changes, and closes the inbox if no listen is left. */
+static void
+settle_listens(bool committed)
 {
 	bool lost = false;
 
 	actions = NIL;
-	if (!prepared)
+	if (!has_netted)
 		return;
-	prepared = false;
+	has_netted = false;
 
 	while (touched != NULL)
 	{
@@ -321,51 +293,18 @@ listens_finish(bool committed)
 	if (listens_exist(LISTEN_ANY) || groups_count() > 0)
 	{
 		if (lost)
-			last_change = inflight_next_epoch();
+			listen_state.last_change = inflight_next_epoch();
 		return;
 	}
 
 	client_detach();
 	if (inbox_is_open)
-		inbox_close(my_backend_number(), inbox_since);
+		inbox_close(inbox);
 	inbox_is_open = false;
-	listen_table_clear(&ended);
+	listen_table_clear(&listen_state.ended);
 }
 
-int
-listens_kinds(Span channel)
-{
-	const Listen *listen = listen_table_find_name(&table, channel, false);
-
-	return listen == NULL ? 0 : listen->kinds;
-}
-
-/* The names of the channels that are listened on in one of these ways. */
-List *
-listens_channels(int kinds)
-{
-	List *names = NIL;
-	HASH_SEQ_STATUS scan;
-	Listen *listen;
-
-	if (table.hash == NULL)
-		return NIL;
-	hash_seq_init(&scan, table.hash);
-	while ((listen = hash_seq_search(&scan)) != NULL)
-		if ((listen->kinds & kinds) && !listen->key.is_prefix)
-			names = lappend(names, listen->key.name);
-	return names;
-}
-
-bool
-listens_changed_since(uint64 epoch)
-{
-	return epoch < last_change;
-}
-
-/* Has the backend been listening for this message ever since its sender's epoch? */
-bool
-listens_accept(const Message *message, uint64 epoch)
-{
-	return listen_table_hears(&table, &ended, message, epoch);
-}
+const Participant listens_participant = {.pre_commit = register_listens,
+										 .check_two_phase = check_two_phase,
+										 .rollback_to = rollback_to,
+										 .at_end = settle_listens};

@@ -24,8 +24,9 @@
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
-#include "fastnotify.h"
-#include "session/listens.h"
+#include "base/compat.h"
+#include "session/listen_state.h"
+#include "session/listen_table.h"
 #include "session/twins.h"
 #include "store/inbox.h"
 #include "store/inflight.h"
@@ -71,14 +72,14 @@ remember(Path *path, Span body)
 
 	if (path->context == NULL)
 		path->context =
-			AllocSetContextCreate(TopMemoryContext, "fastnotify echoes", ALLOCSET_DEFAULT_SIZES);
+			AllocSetContextCreate(TopMemoryContext, "fastnotify twins", ALLOCSET_DEFAULT_SIZES);
 	if (path->by_digest == NULL)
 	{
 		HASHCTL control = {
 			.keysize = sizeof(uint64), .entrysize = sizeof(Twins), .hcxt = path->context};
 
 		path->by_digest =
-			hash_create("fastnotify echoes", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+			hash_create("fastnotify twins", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	}
 
 	copy = MemoryContextAllocZero(path->context, sizeof(Copy));
@@ -135,7 +136,7 @@ forget_all(Path *path)
 }
 
 bool
-echo_from_core(Span body)
+twin_from_core(Span body)
 {
 	if (match(&from_inbox, body))
 		return true;
@@ -145,7 +146,7 @@ echo_from_core(Span body)
 }
 
 bool
-echo_from_inbox(const Message *message, Span body, uint64 epoch)
+twin_from_inbox(const Message *message, Span body, uint64 epoch)
 {
 	forget_expired(&from_core, epoch);
 	if (!message->via_core)
@@ -164,7 +165,7 @@ echo_from_inbox(const Message *message, Span body, uint64 epoch)
 }
 
 void
-echo_settle(void)
+twins_forget_unneeded(void)
 {
 	if (from_inbox.context != NULL && !notifyInterruptPending)
 		forget_all(&from_inbox);

@@ -11,10 +11,10 @@
  * These return true if the client has had the notification already.  "body" is that
  * of the NotificationResponse that is about to be sent, and "epoch" its sender's.
  */
-extern bool echo_from_core(Span body);
-extern bool echo_from_inbox(const Message *message, Span body, uint64 epoch);
+extern bool twin_from_core(Span body);
+extern bool twin_from_inbox(const Message *message, Span body, uint64 epoch);
 
 /* To be called after a delivery, and after core has read its queue. */
-extern void echo_settle(void);
+extern void twins_forget_unneeded(void);
 
 #endif

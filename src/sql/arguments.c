@@ -9,7 +9,8 @@
 #include "utils/builtins.h"
 #include "utils/tuplestore.h"
 
-#include "fastnotify.h"
+#include "base/compat.h"
+#include "base/settings.h"
 #include "sql/arguments.h"
 
 /* A text value; NULL is empty. */
@@ -24,7 +25,10 @@ datum_span(NullableDatum value)
 	return (Span){VARDATA_ANY(string), VARSIZE_ANY_EXHDR(string)};
 }
 
-/* A name is never truncated, since two long ones could then collide. */
+/*
+ * Returns a name that has been checked.  It is never truncated, since two long ones
+ * could then collide.
+ */
 Span
 name_span(NullableDatum value, const char *what)
 {
@@ -56,7 +60,7 @@ require_argument(NullableDatum value, const char *what)
 				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("%s cannot be null", what)));
 }
 
-/* The conditions under which core refuses UNLISTEN. */
+/* Raises an error under the conditions in which core refuses UNLISTEN. */
 void
 require_listening_allowed(const char *function)
 {

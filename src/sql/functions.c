@@ -6,19 +6,24 @@
 
 #include "access/parallel.h"
 
-#include "fastnotify.h"
+#include "base/channel_list.h"
+#include "base/compat.h"
+#include "base/message.h"
+#include "base/settings.h"
 #include "group/membership.h"
 #include "send/outbox.h"
+#include "session/listen_state.h"
+#include "session/listen_table.h"
 #include "session/listens.h"
 #include "sql/arguments.h"
 
-PG_FUNCTION_INFO_V1(fastnotify_listen);
-PG_FUNCTION_INFO_V1(fastnotify_listen_prefix);
-PG_FUNCTION_INFO_V1(fastnotify_unlisten);
-PG_FUNCTION_INFO_V1(fastnotify_unlisten_prefix);
-PG_FUNCTION_INFO_V1(fastnotify_unlisten_all);
-PG_FUNCTION_INFO_V1(fastnotify_listening_channels);
-PG_FUNCTION_INFO_V1(fastnotify_notify);
+SQL_FUNCTION(fastnotify_listen);
+SQL_FUNCTION(fastnotify_listen_prefix);
+SQL_FUNCTION(fastnotify_unlisten);
+SQL_FUNCTION(fastnotify_unlisten_prefix);
+SQL_FUNCTION(fastnotify_unlisten_all);
+SQL_FUNCTION(fastnotify_listening_channels);
+SQL_FUNCTION(fastnotify_notify);
 
 static ChannelKey
 key_argument(FunctionCallInfo fcinfo, bool is_prefix)
@@ -89,7 +94,8 @@ Datum
 fastnotify_listening_channels(PG_FUNCTION_ARGS)
 {
 	require_preload();
-	return return_names(fcinfo, groups_channels(listens_channels(LISTEN_NATIVE)));
+	return return_names(
+		fcinfo, names_sort_unique(list_concat(listens_channels(LISTEN_NATIVE), groups_channels())));
 }
 
 Datum

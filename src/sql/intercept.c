@@ -15,10 +15,12 @@
 #include "tcop/utility.h"
 #include "utils/resowner.h"
 
+#include "base/compat.h"
 #include "base/dropped_objects.h"
-#include "fastnotify.h"
+#include "base/message.h"
 #include "group/membership.h"
 #include "send/outbox.h"
+#include "session/listen_table.h"
 #include "session/listens.h"
 #include "sql/arguments.h"
 #include "sql/intercept.h"
@@ -138,7 +140,7 @@ run_listen(const UtilityCall *call, const char *channel)
 	listens_stage_listen(&key, in_recovery ? LISTEN_RECOVERY : LISTEN_CORE, NULL);
 }
 
-/* Without a channel, this ends all listens. */
+/* Ends the listens on a channel, or without one all listens. */
 static void
 run_unlisten(const UtilityCall *call, const char *channel)
 {
@@ -182,7 +184,7 @@ on_planning(PLANNER_PARAMETERS)
 	return statement;
 }
 
-/* A member that is woken by signal has no earlier way to see that it is busy. */
+/* Marks a group member as busy.  One that is woken by signal has no earlier way to see that. */
 static void
 on_executor_start(QueryDesc *query, int flags)
 {
@@ -199,10 +201,10 @@ on_object_access(ObjectAccessType access, Oid classid, Oid objectid, int subid, 
 	if (access == OAT_FUNCTION_EXECUTE)
 		stand_in_check_privileges(objectid);
 	else if (access == OAT_DROP)
-		drops_note(classid, objectid);
+		dropped_objects_note(classid, objectid);
 }
 
-void
+static void
 intercept_install_hooks(void)
 {
 	next_utility_hook = ProcessUtility_hook;
@@ -214,3 +216,5 @@ intercept_install_hooks(void)
 	next_object_access_hook = object_access_hook;
 	object_access_hook = on_object_access;
 }
+
+const Module intercept_module = {.install = intercept_install_hooks};

@@ -5,6 +5,8 @@
 #ifndef FASTNOTIFY_INTERCEPT_H
 #define FASTNOTIFY_INTERCEPT_H
 
-extern void intercept_install_hooks(void);
+#include "base/module.h"
+
+extern const Module intercept_module;
 
 #endif

@@ -11,7 +11,7 @@
 
 #include "nodes/nodeFuncs.h"
 
-#include "fastnotify.h"
+#include "base/compat.h"
 #include "sql/plan_rewrite.h"
 #include "sql/stand_ins.h"
 

@@ -11,160 +11,60 @@
 #include "access/parallel.h"
 #include "access/xlog.h"
 #include "catalog/objectaccess.h"
-#include "catalog/pg_namespace.h"
-#include "catalog/pg_type.h"
-#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
-#include "utils/inval.h"
 #include "utils/lsyscache.h"
-#include "utils/plancache.h"
 
-#include "fastnotify.h"
+#include "base/compat.h"
+#include "base/installed.h"
+#include "base/settings.h"
 #include "send/admission.h"
 #include "send/outbox.h"
-#include "session/listens.h"
+#include "session/listen_state.h"
+#include "session/listen_table.h"
 #include "sql/arguments.h"
 #include "sql/stand_ins.h"
 
 /* Core's limit, which is private to it. */
 #define CORE_MAX_PAYLOAD_LENGTH (BLCKSZ - NAMEDATALEN - 128 - 1)
 
-PG_FUNCTION_INFO_V1(fastnotify_pg_notify);
-PG_FUNCTION_INFO_V1(fastnotify_pg_listening_channels);
-PG_FUNCTION_INFO_V1(fastnotify_pg_notification_queue_usage);
+SQL_FUNCTION(fastnotify_pg_notify);
+SQL_FUNCTION(fastnotify_pg_listening_channels);
+SQL_FUNCTION(fastnotify_pg_notification_queue_usage);
 
-typedef struct StandIn
-{
-	Oid builtin;
-	const char *name;
-	int nargs;		/* all of type text */
-	bool looked_up; /* is "oid" up to date? */
-	Oid oid;
-	uint32 cache_hash; /* zero until the first lookup */
-} StandIn;
-
-static StandIn stand_ins[] = {
-	{F_PG_NOTIFY, "fastnotify_pg_notify", 2},
-	{F_PG_LISTENING_CHANNELS, "fastnotify_pg_listening_channels", 0},
-	{F_PG_NOTIFICATION_QUEUE_USAGE, "fastnotify_pg_notification_queue_usage", 0},
+static const Oid builtins[NUM_STAND_INS] = {
+	[STAND_IN_NOTIFY] = F_PG_NOTIFY,
+	[STAND_IN_LISTENING_CHANNELS] = F_PG_LISTENING_CHANNELS,
+	[STAND_IN_QUEUE_USAGE] = F_PG_NOTIFICATION_QUEUE_USAGE,
 };
-
-#define foreach_stand_in(stand_in)                                                                 \
-	for (StandIn *stand_in = stand_ins; stand_in < stand_ins + lengthof(stand_ins); stand_in++)
-
-/* Cached plans must follow a stand-in's coming and going. */
-static void
-on_function_change(Datum arg, SysCacheId cache, uint32 hash)
-{
-	foreach_stand_in(stand_in)
-	{
-		if (hash == 0 || hash == stand_in->cache_hash)
-		{
-			stand_in->looked_up = false;
-
-			/* On a reset of all caches, the plans go anyway. */
-			if (hash != 0)
-				ResetPlanCache();
-		}
-	}
-}
-
-static Oid
-look_up(StandIn *stand_in)
-{
-	static bool callback_set;
-	Oid types[] = {TEXTOID, TEXTOID};
-	Datum name = CStringGetDatum(stand_in->name);
-	Datum schema = ObjectIdGetDatum(PG_CATALOG_NAMESPACE);
-
-	/* Loop, since an invalidation can arrive during the lookup. */
-	while (!stand_in->looked_up)
-	{
-		Datum arguments = PointerGetDatum(buildoidvector(types, stand_in->nargs));
-
-		if (!callback_set)
-			CacheRegisterSyscacheCallback(PROCNAMEARGSNSP, on_function_change, 0);
-		callback_set = true;
-		stand_in->cache_hash = GetSysCacheHashValue3(PROCNAMEARGSNSP, name, arguments, schema);
-
-		stand_in->looked_up = true;
-		PG_TRY();
-		{
-			stand_in->oid =
-				GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, name, arguments, schema);
-		}
-		PG_CATCH();
-		{
-			stand_in->looked_up = false;
-			PG_RE_THROW();
-		}
-		PG_END_TRY();
-	}
-	return stand_in->oid;
-}
-
-static inline Oid
-stand_in_oid(StandIn *stand_in)
-{
-	return likely(stand_in->looked_up) ? stand_in->oid : look_up(stand_in);
-}
 
 /* Returns the function that a plan should call in place of this one, or the same. */
 Oid
 stand_in_for(Oid funcid)
 {
-	foreach_stand_in(stand_in)
-	{
-		if (funcid == stand_in->builtin && OidIsValid(stand_in_oid(stand_in)))
-			return stand_in->oid;
-	}
+	for (int i = 0; i < NUM_STAND_INS; i++)
+		if (funcid == builtins[i] && OidIsValid(stand_in_oid(i)))
+			return stand_in_oid(i);
 	return funcid;
 }
 
-/* Called when the executor is about to use a function: a stand-in is checked as its built-in. */
+/* Checks a stand-in that the executor is about to use as if it were its built-in. */
 void
 stand_in_check_privileges(Oid funcid)
 {
 	if (funcid < FirstNormalObjectId)
 		return;
-	foreach_stand_in(stand_in)
+	for (int i = 0; i < NUM_STAND_INS; i++)
 	{
-		if (funcid == stand_in_oid(stand_in))
+		if (funcid == stand_in_oid(i))
 		{
-			AclResult result = function_aclcheck(stand_in->builtin);
+			AclResult result = function_aclcheck(builtins[i]);
 
 			if (result != ACLCHECK_OK)
-				aclcheck_error(result, OBJECT_FUNCTION, get_func_name(stand_in->builtin));
-			InvokeFunctionExecuteHook(stand_in->builtin);
+				aclcheck_error(result, OBJECT_FUNCTION, get_func_name(builtins[i]));
+			InvokeFunctionExecuteHook(builtins[i]);
 		}
 	}
-}
-
-bool
-extension_is_installed(void)
-{
-	return OidIsValid(stand_in_oid(&stand_ins[0]));
-}
-
-bool
-is_extension_marker(Oid funcid)
-{
-	return funcid == stand_in_oid(&stand_ins[0]);
-}
-
-/* Keeps DROP EXTENSION from overlooking a listener that is just committing. */
-void
-extension_lock(void)
-{
-	Oid marker = stand_in_oid(&stand_ins[0]);
-
-	if (OidIsValid(marker))
-		LockDatabaseObject(ProcedureRelationId, marker, 0, AccessShareLock);
-	if (!OidIsValid(marker) || !is_extension_marker(marker))
-		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						errmsg("extension \"%s\" is not installed in this database", "fastnotify"),
-						errdetail("Without it, this listener would miss calls of pg_notify().")));
 }
 
 /*

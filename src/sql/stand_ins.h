@@ -10,11 +10,6 @@
 extern Oid stand_in_for(Oid funcid);
 extern void stand_in_check_privileges(Oid funcid);
 
-/* The extension counts as installed if the stand-in for pg_notify() exists. */
-extern bool extension_is_installed(void);
-extern bool is_extension_marker(Oid funcid);
-extern void extension_lock(void);
-
 extern bool may_skip_core(Span channel, Span payload);
 
 #endif

@@ -16,27 +16,32 @@
 #include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
 
+#include "base/channel_list.h"
+#include "base/compat.h"
 #include "base/counters.h"
-#include "fastnotify.h"
+#include "base/settings.h"
 #include "group/group.h"
 #include "latch_wakeup.h"
 #include "send/admission.h"
+#include "session/connection.h"
 #include "session/listener_info.h"
 #include "shmem_dir.h"
 #include "sql/view_rows.h"
 #include "standby/replay_watch.h"
 #include "standby/standby.h"
+#include "store/consumer.h"
 #include "store/inbox.h"
+#include "store/parcel.h"
 #include "subscription/subscription.h"
 
-PG_FUNCTION_INFO_V1(fastnotify_stat_server);
-PG_FUNCTION_INFO_V1(fastnotify_stat_latency);
-PG_FUNCTION_INFO_V1(fastnotify_stat_listeners);
-PG_FUNCTION_INFO_V1(fastnotify_stat_subscriptions);
-PG_FUNCTION_INFO_V1(fastnotify_stat_groups);
-PG_FUNCTION_INFO_V1(fastnotify_stat_channels);
-PG_FUNCTION_INFO_V1(fastnotify_stat_standby);
-PG_FUNCTION_INFO_V1(fastnotify_stats_reset);
+SQL_FUNCTION(fastnotify_stat_server);
+SQL_FUNCTION(fastnotify_stat_latency);
+SQL_FUNCTION(fastnotify_stat_listeners);
+SQL_FUNCTION(fastnotify_stat_subscriptions);
+SQL_FUNCTION(fastnotify_stat_groups);
+SQL_FUNCTION(fastnotify_stat_channels);
+SQL_FUNCTION(fastnotify_stat_standby);
+SQL_FUNCTION(fastnotify_stats_reset);
 
 Datum
 fastnotify_stat_server(PG_FUNCTION_ARGS)
@@ -80,7 +85,7 @@ fastnotify_stat_latency(PG_FUNCTION_ARGS)
 	return view_end(&view);
 }
 
-/* A name from a database with another encoding may not be valid text here. */
+/* Returns a name as valid text, which one from a database with another encoding may not be. */
 static const char *
 readable(const char *name)
 {
@@ -168,7 +173,7 @@ fastnotify_stat_subscriptions(PG_FUNCTION_ARGS)
 	subscriptions_expire_abandoned();
 	for (int slot = 0; slot < fastnotify_settings.max_subscriptions; slot++)
 	{
-		int inbox = inbox_number(INBOX_SUBSCRIPTION, slot);
+		int inbox = consumer_inbox(&subscription_consumer, slot);
 		SubscriptionRef ref;
 		List *channels = NIL;
 		TimestampTz last_used;
@@ -178,7 +183,7 @@ fastnotify_stat_subscriptions(PG_FUNCTION_ARGS)
 		if (!subscription_info(inbox, &ref, &channels, &last_used))
 			continue;
 		status = inbox_status(inbox);
-		if (!status.open || status.since != ref.since)
+		if (!status.open || status.generation != ref.inbox.generation)
 			continue;
 		if (columns_owner(&view, &status))
 		{
@@ -201,12 +206,13 @@ fastnotify_stat_groups(PG_FUNCTION_ARGS)
 	View view;
 
 	view_begin(&view, fcinfo);
-	for (int inbox = inbox_number(INBOX_GROUP, 0); inbox < inbox_count(); inbox++)
+	for (int slot = 0; slot < fastnotify_settings.max_worker_groups; slot++)
 	{
+		int inbox = consumer_inbox(&group_consumer, slot);
 		InboxStatus status = inbox_status(inbox);
 		GroupInfo group;
 
-		if (!status.open || !group_info(inbox, status.since, &group))
+		if (!status.open || !group_info(inbox, status.generation, &group))
 			continue;
 		if (columns_owner(&view, &status))
 		{
@@ -236,12 +242,13 @@ sort_unique(List *integers)
 	return unique;
 }
 
-/* Only the listeners that the caller may see are counted. */
+/* Adds a channel's columns, counting only the listeners that the caller may see. */
 static void
 columns_channel(View *view, const ChannelInfo *channel, const int32 *backend_pids)
 {
 	List *pids = NIL;
-	int counts[INBOX_GROUP + 1] = {0};
+	int subscriptions = 0;
+	int groups = 0;
 	bool visible = false;
 
 	for (int i = 0; i < channel->count; i++)
@@ -252,11 +259,12 @@ columns_channel(View *view, const ChannelInfo *channel, const int32 *backend_pid
 		if (!view_may_see(view, channel->registrations[i].role))
 			continue;
 		visible = true;
-		counts[inbox_kind(inbox)]++;
-		if (inbox_kind(inbox) == INBOX_BACKEND && backend_pids[inbox] != 0)
+		subscriptions += consumer_of(inbox) == &subscription_consumer;
+		groups += consumer_of(inbox) == &group_consumer;
+		if (consumer_of(inbox) == &connection_consumer && backend_pids[inbox] != 0)
 			pids = lappend_int(pids, backend_pids[inbox]);
-		else if (inbox_kind(inbox) == INBOX_GROUP &&
-				 group_info(inbox, inbox_status(inbox).since, &group))
+		else if (consumer_of(inbox) == &group_consumer &&
+				 group_info(inbox, inbox_status(inbox).generation, &group))
 			pids = list_concat(pids, group.pids);
 	}
 	if (!visible)
@@ -267,8 +275,8 @@ columns_channel(View *view, const ChannelInfo *channel, const int32 *backend_pid
 	column(view, BoolGetDatum(channel->key.is_prefix));
 	column(view, Int32GetDatum(list_length(pids)));
 	column_int_array(view, pids);
-	column(view, Int32GetDatum(counts[INBOX_SUBSCRIPTION]));
-	column(view, Int32GetDatum(counts[INBOX_GROUP]));
+	column(view, Int32GetDatum(subscriptions));
+	column(view, Int32GetDatum(groups));
 	column(view, Int64GetDatum(channel->sent));
 	column(view, Int64GetDatum(channel->sent_bytes));
 	column_time(view, channel->last_send);
@@ -306,7 +314,7 @@ fastnotify_stat_channels(PG_FUNCTION_ARGS)
 }
 
 static const char *
-reader_state_name(const ReaderStatus *status)
+follower_state_name(const FollowerStatus *status)
 {
 	if (status->pid == 0)
 		return "stopped";
@@ -318,7 +326,7 @@ fastnotify_stat_standby(PG_FUNCTION_ARGS)
 {
 	View view;
 	char list[CHANNEL_LIST_SIZE];
-	ReaderStatus status;
+	FollowerStatus status;
 	XLogRecPtr position;
 	XLogRecPtr replayed;
 	bool started;
@@ -332,7 +340,7 @@ fastnotify_stat_standby(PG_FUNCTION_ARGS)
 	replayed = replay_position(NULL);
 
 	column_if(&view, status.pid != 0, Int32GetDatum(status.pid));
-	column_text(&view, reader_state_name(&status));
+	column_text(&view, follower_state_name(&status));
 	column_text(&view, view.sees_all && status.progress.list_state != LIST_GUESSED ? readable(list)
 																				   : NULL);
 	column_if(&view, started, LSNGetDatum(position));

@@ -13,22 +13,28 @@
 #include "utils/timestamp.h"
 #include "utils/tuplestore.h"
 
-#include "fastnotify.h"
+#include "base/compat.h"
+#include "base/message.h"
+#include "base/settings.h"
+#include "base/wait_events.h"
 #include "sql/arguments.h"
-#include "store/frames.h"
 #include "store/reading.h"
 #include "subscription/changes.h"
+#include "subscription/subscription.h"
 
 /* One fetch stops after about this many bytes, whatever its max_count. */
 #define MAX_FETCH_SIZE ((uint64) 64 * 1024 * 1024)
 
+/* It copies about this many out of the inbox at a time. */
+#define BATCH_SIZE (256 * 1024)
+
 /* An id is a Cursor in hexadecimal. */
 #define ID_LENGTH (2 * sizeof(Cursor))
 
-PG_FUNCTION_INFO_V1(fastnotify_subscribe);
-PG_FUNCTION_INFO_V1(fastnotify_unsubscribe);
-PG_FUNCTION_INFO_V1(fastnotify_fetch);
-PG_FUNCTION_INFO_V1(fastnotify_wait);
+SQL_FUNCTION(fastnotify_subscribe);
+SQL_FUNCTION(fastnotify_unsubscribe);
+SQL_FUNCTION(fastnotify_fetch);
+SQL_FUNCTION(fastnotify_wait);
 
 /* The state of a fetch. */
 typedef struct Fetch
@@ -124,23 +130,24 @@ begin_reading(FunctionCallInfo fcinfo, const char *function, SubscriptionRef *re
 	return cursor;
 }
 
-/* Fills "reading", and returns false if that is empty. */
+/* Fills the batch, and returns false if that is empty. */
 static bool
-peek_at(const SubscriptionRef *ref, uint64 position, uint64 max_count)
+peek_at(const SubscriptionRef *ref, const Peek *peek, Batch *batch)
 {
 	PeekResult result;
 
 	if (!ref->committed)
 		return false;
-	result = inbox_peek(ref->inbox, &(Peek){ref->since, position, max_count, MAX_FETCH_SIZE});
+	result = inbox_peek(ref->inbox, peek, batch);
 	if (result == PEEK_GONE)
 		report_gap(NameStr(ref->name));
 	if (result == PEEK_BEYOND)
-		report_bad_id((NullableDatum){PointerGetDatum(format_id((Cursor){ref->token, position}))});
-	return reading.count > 0;
+		report_bad_id(
+			(NullableDatum){PointerGetDatum(format_id((Cursor){ref->token, peek->position}))});
+	return batch->count > 0;
 }
 
-/* A 32-bit id can only be compared with a snapshot while it is recent. */
+/* Tells whether the snapshot sees a sender's writes.  An id too old to compare is visible. */
 static bool
 snapshot_sees(FullTransactionId xid, FullTransactionId next_xid)
 {
@@ -166,31 +173,25 @@ put_row(Fetch *fetch, const Message *message, TimestampTz commit_time)
 		pfree(DatumGetPointer(values[i]));
 }
 
-/* Turns "reading" into rows.  Returns whether the fetch goes on. */
+/* Turns a batch into rows.  Returns whether the fetch goes on. */
 static bool
-put_rows(Fetch *fetch)
+put_rows(Fetch *fetch, const Batch *batch)
 {
 	FullTransactionId next_xid = ReadNextFullTransactionId();
 
-	for (int i = 0; i < reading.nslices; i++)
+	CHECK_FOR_INTERRUPTS();
+	foreach_notification(notification, batch)
 	{
-		FrameReader reader;
+		const Message *message = notification_message(notification);
 
-		frames_begin_read(&reader, reading.slices[i].parcel, reading.slices[i].first);
-		for (uint32 rest = reading.slices[i].count; rest > 0; rest--)
-		{
-			const Message *message = frames_next_message(&reader);
-
-			CHECK_FOR_INTERRUPTS();
-			if (fetch->bytes >= MAX_FETCH_SIZE || !snapshot_sees(reader.frame.stamp.xid, next_xid))
-				return false;
-			if (fetch->first_commit == 0)
-				fetch->first_commit = reader.frame.stamp.time;
-			fetch->cursor.position++;
-			fetch->rows_left--;
-			fetch->bytes += message_bytes(message);
-			put_row(fetch, message, reader.frame.stamp.time);
-		}
+		if (fetch->bytes >= MAX_FETCH_SIZE || !snapshot_sees(notification->commit.xid, next_xid))
+			return false;
+		if (fetch->first_commit == 0)
+			fetch->first_commit = notification->commit.time;
+		fetch->cursor.position++;
+		fetch->rows_left--;
+		fetch->bytes += message_bytes(message);
+		put_row(fetch, message, notification->commit.time);
 	}
 	return fetch->rows_left > 0;
 }
@@ -201,7 +202,8 @@ fastnotify_fetch(PG_FUNCTION_ARGS)
 	SubscriptionRef ref;
 	Cursor after = begin_reading(fcinfo, "fastnotify_fetch()", &ref);
 	Fetch fetch = {(ReturnSetInfo *) fcinfo->resultinfo, after};
-	bool more = true;
+	Batch batch = {0};
+	Peek peek;
 
 	require_argument(fcinfo->args[2], "max_count");
 	if (PG_GETARG_INT32(2) < 0)
@@ -210,12 +212,9 @@ fastnotify_fetch(PG_FUNCTION_ARGS)
 	fetch.rows_left = PG_GETARG_INT32(2);
 	InitMaterializedSRF(fcinfo, 0);
 
-	/* After an error, the transaction's abort releases the reading. */
-	while (more && peek_at(&ref, fetch.cursor.position, fetch.rows_left))
-	{
-		more = put_rows(&fetch);
-		reading_release();
-	}
+	peek = (Peek){after.position, fetch.rows_left, BATCH_SIZE};
+	while (peek_at(&ref, &peek, &batch) && put_rows(&fetch, &batch))
+		peek = (Peek){fetch.cursor.position, fetch.rows_left, BATCH_SIZE, .continues = true};
 	if (ref.committed)
 		acknowledge(&ref, after.position, fetch.first_commit);
 	return (Datum) 0;
@@ -232,18 +231,17 @@ interval_milliseconds(const Interval *interval)
 Datum
 fastnotify_wait(PG_FUNCTION_ARGS)
 {
-	static uint32 wait_event;
+	static NamedWait wait = {"FastnotifyWait"};
 	SubscriptionRef ref;
 	Cursor after = begin_reading(fcinfo, "fastnotify_wait()", &ref);
 	TimestampTz start = GetCurrentTimestamp();
+	Batch batch = {0};
 	bool arrived;
 
 	require_argument(fcinfo->args[2], "timeout");
-	if (wait_event == 0)
-		wait_event = named_wait_event("FastnotifyWait");
 
-	ConditionVariablePrepareToSleep(subscription_signal(ref.inbox));
-	while (!(arrived = peek_at(&ref, after.position, 1)))
+	ConditionVariablePrepareToSleep(subscription_signal(ref.inbox.number));
+	while (!(arrived = peek_at(&ref, &(Peek){after.position, 1, 1}, &batch)))
 	{
 		double remaining = interval_milliseconds(PG_GETARG_INTERVAL_P(2)) -
 						   (GetCurrentTimestamp() - start) / 1000.0;
@@ -253,10 +251,10 @@ fastnotify_wait(PG_FUNCTION_ARGS)
 
 		/* Waiting is a use, so wake up in time to keep the subscription from expiring. */
 		remaining = Min(remaining + 1, fastnotify_settings.subscription_idle_timeout * 250.0);
-		ConditionVariableTimedSleep(subscription_signal(ref.inbox), (long) remaining, wait_event);
-		subscription_touch(ref.inbox);
+		ConditionVariableTimedSleep(subscription_signal(ref.inbox.number), (long) remaining,
+									wait_event_of(&wait));
+		subscription_touch(ref.inbox.number);
 	}
 	ConditionVariableCancelSleep();
-	reading_release();
 	PG_RETURN_BOOL(arrived);
 }

@@ -14,7 +14,8 @@
 #include "utils/timestamp.h"
 #include "utils/tuplestore.h"
 
-#include "fastnotify.h"
+#include "base/compat.h"
+#include "base/settings.h"
 #include "sql/view_rows.h"
 
 void
@@ -36,7 +37,7 @@ view_may_see(const View *view, Oid role)
 	return view->sees_all || has_privs_of_role(GetUserId(), role);
 }
 
-/* Columns that were not added are null. */
+/* Stores the row.  Columns that were not added are null. */
 void
 view_end_row(View *view)
 {
@@ -76,7 +77,7 @@ column_text(View *view, const char *string)
 	column_if(view, string != NULL, string != NULL ? CStringGetTextDatum(string) : 0);
 }
 
-/* Zero means never. */
+/* Adds a time, which is null if it is zero. */
 void
 column_time(View *view, TimestampTz time)
 {

@@ -2,7 +2,7 @@
  * feed.c
  *	  Gives a standby's listeners what is meant for them, or ends them.
  *
- * The reader publishes as any sender does, in a transaction of its own.  But the
+ * The follower publishes as any sender does, in a transaction of its own.  But the
  * real one has committed and cannot be refused, so what would fail a sender ends
  * the listeners here.
  */
@@ -12,11 +12,12 @@
 #include "utils/memutils.h"
 
 #include "base/channel_list.h"
-#include "base/dropped_objects.h"
-#include "fastnotify.h"
+#include "base/compat.h"
+#include "base/message.h"
 #include "send/publish.h"
 #include "shmem_dir.h"
 #include "standby/feed.h"
+#include "store/evict.h"
 #include "store/inbox.h"
 #include "store/inflight.h"
 
@@ -45,7 +46,7 @@ evict_uncovered(const char *list, Oid dbid, EvictReason reason)
 
 		/* An inbox that was opened since may have another owner, who checks for itself. */
 		for (int i = 0; i < channel->count; i++)
-			if (inbox_status(channel->registrations[i].inbox).since < epoch)
+			if (inbox_status(channel->registrations[i].inbox).generation < epoch)
 				evict(channel->registrations[i].inbox, reason);
 	}
 	MemoryContextSwitchTo(caller);
@@ -84,7 +85,7 @@ error_is_cancellation(void)
 		   geterrcode() == ERRCODE_T_R_SERIALIZATION_FAILURE;
 }
 
-/* Returns false if it was cancelled. */
+/* Publishes the mailing, or ends its recipients.  Returns false if it was cancelled instead. */
 static bool
 try_to_publish(void)
 {
@@ -93,7 +94,7 @@ try_to_publish(void)
 	PG_TRY();
 	{
 		StartTransactionCommand();
-		publish_prepare(&mailing);
+		publish_begin(&mailing);
 	}
 	PG_CATCH();
 	{
@@ -111,7 +112,10 @@ try_to_publish(void)
 	return !cancelled;
 }
 
-/* One that comes later has listened after the commit was replayed. */
+/*
+ * Tells whether anyone listens in a database.  Whoever starts later can already see
+ * the commit.
+ */
 static bool
 has_listeners(Oid dbid)
 {
@@ -126,7 +130,7 @@ has_listeners(Oid dbid)
 }
 
 void
-feed_prepare(Pending *pending, XLogRecPtr commit)
+feed_begin(Pending *pending, XLogRecPtr commit)
 {
 	if (pending->is_complete && pending->size > 0 && pending->messages == NULL &&
 		has_listeners(pending->first.dbid) && !pending_load(pending, commit))
@@ -153,5 +157,5 @@ feed_finish(const Pending *pending)
 	if (!pending->is_complete)
 		evict_uncovered("", pending->first.dbid, EVICT_WAL_LOST);
 	foreach(cell, pending->drops)
-		drops_apply(lfirst(cell));
+		evict_dependents(lfirst(cell));
 }

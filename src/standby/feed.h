@@ -6,14 +6,14 @@
 #define FASTNOTIFY_FEED_H
 
 #include "standby/pending.h"
-#include "store/evict.h"
+#include "store/consumer.h"
 
 /*
- * feed_prepare() does all that can be interrupted, and nothing that must not be
+ * feed_begin() does all that can be interrupted, and nothing that must not be
  * done twice.  The caller holds interrupts from feed_finish() until it has
  * recorded its progress.
  */
-extern void feed_prepare(Pending *pending, XLogRecPtr commit);
+extern void feed_begin(Pending *pending, XLogRecPtr commit);
 extern void feed_finish(const Pending *pending);
 
 extern bool error_is_cancellation(void);

@@ -2,11 +2,11 @@
  * follower.c
  *	  Follows replay on a standby, and acts on what the primary has written.
  *
- * The first reader begins at the last restartpoint, which a declaration of the
+ * The first follower begins at the last restartpoint, which a declaration of the
  * list follows; see replicate.c.  No one can listen until that has been read.
  *
  * Whatever has an effect on listeners is recorded in shared memory before the
- * next interrupt can act.  A reader that takes over reads again from the first
+ * next interrupt can act.  A follower that takes over reads again from the first
  * record of the oldest open transaction, and skips the effects up to that point.
  */
 #include "postgres.h"
@@ -21,14 +21,19 @@
 #include "utils/guc.h"
 #include "utils/timestamp.h"
 
-#include "fastnotify.h"
+#include "base/channel_list.h"
+#include "base/compat.h"
+#include "base/test_step.h"
 #include "standby/feed.h"
 #include "standby/follower.h"
 #include "standby/list_hint.h"
+#include "standby/pending.h"
 #include "standby/replay_watch.h"
 #include "standby/standby.h"
+#include "standby/wal_record.h"
 #include "standby/wal_source.h"
-#include "store/inbox.h"
+#include "store/consumer.h"
+#include "store/evict.h"
 
 /* Progress through records that have no effect is reported after this many bytes. */
 #define REPORT_INTERVAL (1024 * 1024)
@@ -37,7 +42,7 @@
 #define LIST_TIMEOUT 5
 
 /* Copies of what is in shared memory. */
-static ReaderProgress progress;
+static FollowerProgress progress;
 static char list[CHANNEL_LIST_SIZE];
 
 static XLogRecPtr read_to; /* behind progress.position while records are read again */
@@ -94,7 +99,7 @@ on_our_record(XLogReaderState *wal, bool is_new)
 		set_list(""); /* it may have been a list */
 }
 
-/* "wal" may not outlast this. */
+/* Publishes or forgets a transaction.  This may read other WAL, and so overwrite "wal". */
 static void
 on_transaction_end(XLogReaderState *wal, bool committed, bool is_new)
 {
@@ -110,7 +115,7 @@ on_transaction_end(XLogReaderState *wal, bool committed, bool is_new)
 		return;
 	}
 
-	feed_prepare(pending, wal->ReadRecPtr);
+	feed_begin(pending, wal->ReadRecPtr);
 	HOLD_INTERRUPTS();
 	feed_finish(pending);
 	pending_forget(pending);
@@ -145,7 +150,7 @@ on_snapshot_record(void)
 		progress.list_due = GetCurrentTimestamp() + LIST_TIMEOUT * USECS_PER_SEC;
 }
 
-/* A prepared transaction cannot notify, so only plain commits count. */
+/* Acts on one record.  A prepared transaction cannot notify, so only plain commits count. */
 static void
 on_record(XLogReaderState *wal)
 {
@@ -165,9 +170,9 @@ on_record(XLogReaderState *wal)
 		on_our_record(wal, is_new);
 }
 
-/* Nothing is replicated, so there is no need to read until replay wakes us. */
+/* Tells whether nothing is replicated, so that there is no need to read until replay wakes us. */
 bool
-reader_is_dormant(void)
+follower_is_dormant(void)
 {
 	return list[0] == '\0' && !replay_has_met_ours();
 }
@@ -179,7 +184,7 @@ read_replayed_wal(void)
 	XLogRecPtr limit = wal_source_extend();
 	XLogReaderState *wal;
 
-	if (reader_is_dormant() && read_to < limit)
+	if (follower_is_dormant() && read_to < limit)
 		wal_source_seek(read_to = limit);
 
 	while ((wal = wal_source_next()) != NULL)
@@ -224,12 +229,12 @@ static void
 leave_at_exit(int code, Datum arg)
 {
 	replay_set_watching(false);
-	standby_set_reader(0);
+	standby_set_follower(0);
 }
 
-/* Returns false if this server needs no reader. */
+/* Becomes the follower, or returns false if this server needs none. */
 bool
-reader_start(void)
+follower_start(void)
 {
 	progress = standby_status(list).progress;
 	if (!standby_is_fed())
@@ -256,11 +261,11 @@ reader_start(void)
 	wal_source_seek(read_to = progress.restart);
 	on_shmem_exit(leave_at_exit, 0);
 	replay_set_watching(true);
-	standby_set_reader(MyProcPid);
+	standby_set_follower(MyProcPid);
 	return true;
 }
 
-/* The error goes on to end the worker, and the next reader starts afresh. */
+/* Ends all listeners after an error in reading, and lets the next follower start afresh. */
 static void
 give_up(void)
 {
@@ -274,7 +279,7 @@ give_up(void)
 
 /* Reads what has been replayed.  Returns false if that was the last of it. */
 bool
-reader_run(void)
+follower_run(void)
 {
 	/* In this order: once recovery is over, its position is final. */
 	bool goes_on = RecoveryInProgress();

@@ -5,8 +5,8 @@
 #ifndef FASTNOTIFY_FOLLOWER_H
 #define FASTNOTIFY_FOLLOWER_H
 
-extern bool reader_start(void);
-extern bool reader_run(void);
-extern bool reader_is_dormant(void);
+extern bool follower_start(void);
+extern bool follower_run(void);
+extern bool follower_is_dormant(void);
 
 #endif

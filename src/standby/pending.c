@@ -1,6 +1,6 @@
 /*
  * pending.c
- *	  The transactions whose records the reader has met, and not yet their end.
+ *	  The transactions whose records the follower has met, and not yet their end.
  *
  * Records are written just before the commit, so these are only the transactions
  * that were committing at one moment, and a list will do.  Their messages are kept in
@@ -11,8 +11,10 @@
 
 #include "utils/memutils.h"
 
+#include "base/compat.h"
 #include "base/dropped_objects.h"
-#include "fastnotify.h"
+#include "base/message.h"
+#include "base/settings.h"
 #include "standby/pending.h"
 #include "standby/wal_source.h"
 
@@ -121,12 +123,12 @@ add_drop(Pending *pending, Span dropped)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 
-	pending->drops =
-		lappend(pending->drops, memcpy(palloc(sizeof(Dropped)), dropped.data, sizeof(Dropped)));
+	pending->drops = lappend(
+		pending->drops, memcpy(palloc(sizeof(DroppedObject)), dropped.data, sizeof(DroppedObject)));
 	MemoryContextSwitchTo(caller);
 }
 
-/* For any record but a list.  One that is malformed leaves its transaction incomplete. */
+/* Adds any record but a list to its transaction, which a malformed one leaves incomplete. */
 void
 pending_add_record(XLogReaderState *wal, const Record *record)
 {
@@ -148,7 +150,7 @@ pending_add_record(XLogReaderState *wal, const Record *record)
 		add_drop(pending, record->body);
 }
 
-/* The senders that a list names are incomplete until their first record turns up. */
+/* Adds the senders that a list names.  They are incomplete until their first record turns up. */
 void
 pending_add_senders(XLogReaderState *wal, const Record *list)
 {
@@ -169,7 +171,10 @@ names_sender(const Record *list, TransactionId xid)
 	return false;
 }
 
-/* A list can name a sender after its commit record.  The next list clears that up. */
+/*
+ * Forgets the senders that only an earlier list named, which it can do after their
+ * commit record.
+ */
 void
 pending_keep_senders(const Record *list)
 {

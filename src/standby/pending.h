@@ -1,6 +1,6 @@
 /*
  * pending.h
- *	  The transactions whose records the reader has met, and not yet their end.
+ *	  The transactions whose records the follower has met, and not yet their end.
  */
 #ifndef FASTNOTIFY_PENDING_H
 #define FASTNOTIFY_PENDING_H
@@ -20,7 +20,7 @@ typedef struct Pending
 	uint32 records;
 	size_t size;	/* of all its messages */
 	char *messages; /* NULL if they were left in the WAL */
-	List *drops;	/* of Dropped */
+	List *drops;	/* of DroppedObject */
 } Pending;
 
 extern void pending_add_record(XLogReaderState *wal, const Record *record);

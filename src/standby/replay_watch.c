@@ -1,6 +1,6 @@
 /*
  * replay_watch.c
- *	  Tells the reader how far replay has come, as soon as it has.
+ *	  Tells the follower how far replay has come, as soon as it has.
  *
  * The server has no hook for this, so two redo functions are wrapped.  They set a
  * latch and never wait.  Until one of our records has been replayed they do not
@@ -14,7 +14,7 @@
 #include "storage/latch.h"
 #include "storage/shmem.h"
 
-#include "fastnotify.h"
+#include "base/compat.h"
 #include "standby/replay_watch.h"
 #include "standby/wal_record.h"
 
@@ -24,20 +24,20 @@ typedef struct WatchShared
 	pg_atomic_uint64 replayed;
 	pg_atomic_uint64 last_list; /* likewise, and first: the start of one */
 
-	/* Written by the reader.  Setting a latch that it has left does no harm. */
+	/* Written by the follower.  Setting a latch that it has left does no harm. */
 	Latch *volatile latch;
 } WatchShared;
 
 static WatchShared *shared;
 static void (*inner_redo[RM_N_BUILTIN_IDS])(XLogReaderState *wal);
 
-void
+static void
 replay_watch_shmem_request(void)
 {
 	RequestAddinShmemSpace(sizeof(WatchShared));
 }
 
-void
+static void
 replay_watch_shmem_init(void)
 {
 	bool found;
@@ -50,7 +50,10 @@ replay_watch_shmem_init(void)
 	shared->latch = NULL;
 }
 
-/* After a commit's redo, its rows are visible and its locks are gone. */
+/*
+ * Replays a record and wakes the follower.  After a commit's redo, its rows are
+ * visible and its locks are gone.
+ */
 static void
 watched_redo(XLogReaderState *wal)
 {
@@ -73,7 +76,7 @@ wrap_redo(RmgrId manager)
 	RmgrTable[manager].rm_redo = watched_redo;
 }
 
-void
+static void
 replay_watch_install(void)
 {
 	wrap_redo(RM_XACT_ID);
@@ -81,8 +84,9 @@ replay_watch_install(void)
 }
 
 /*
- * The server's own position moves only after our wakeup.  The wrapped records do
- * not change the timeline, so the one that is read afterwards is new enough.
+ * Returns how far replay has come.  The server's own position moves only after our
+ * wakeup.  The wrapped records do not change the timeline, so the one that is read
+ * afterwards is new enough.
  */
 XLogRecPtr
 replay_position(TimeLineID *timeline)
@@ -95,7 +99,10 @@ replay_position(TimeLineID *timeline)
 	return Max(ours, servers);
 }
 
-/* No later list lies before a position that was taken earlier. */
+/*
+ * Returns the start of the last list that was replayed, as of an earlier
+ * replay_position() or later.
+ */
 XLogRecPtr
 replay_last_list(void)
 {
@@ -103,7 +110,10 @@ replay_last_list(void)
 	return pg_atomic_read_u64(&shared->last_list);
 }
 
-/* If not, none of our records lies before a position that was taken earlier. */
+/*
+ * Tells whether one of our records has been replayed, as of an earlier
+ * replay_position() or later.
+ */
 bool
 replay_has_met_ours(void)
 {
@@ -126,3 +136,7 @@ replay_wake_watcher(void)
 	if (latch != NULL)
 		SetLatch(latch);
 }
+
+const Module replay_watch_module = {.install = replay_watch_install,
+									.shmem_request = replay_watch_shmem_request,
+									.shmem_init = replay_watch_shmem_init};

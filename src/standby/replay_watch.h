@@ -1,15 +1,15 @@
 /*
  * replay_watch.h
- *	  Tells the reader how far replay has come, as soon as it has.
+ *	  Tells the follower how far replay has come, as soon as it has.
  */
 #ifndef FASTNOTIFY_REPLAY_WATCH_H
 #define FASTNOTIFY_REPLAY_WATCH_H
 
 #include "access/xlogdefs.h"
 
-extern void replay_watch_shmem_request(void);
-extern void replay_watch_shmem_init(void);
-extern void replay_watch_install(void);
+#include "base/module.h"
+
+extern const Module replay_watch_module;
 
 extern XLogRecPtr replay_position(TimeLineID *timeline);
 extern XLogRecPtr replay_last_list(void);

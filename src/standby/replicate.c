@@ -15,7 +15,7 @@
  *	 tell a primary that replicates nothing by a commit that comes first,
  * - after the start of each checkpoint, since that is where a standby begins to
  *	 read, and
- * - every few seconds while WAL is being written, for a reader that has lost its place.
+ * - every few seconds while WAL is being written, for a follower that has lost its place.
  *
  * A declaration names the senders whose records may lie before it.
  */
@@ -31,13 +31,19 @@
 #include "utils/timestamp.h"
 
 #include "base/channel_list.h"
+#include "base/compat.h"
 #include "base/counters.h"
 #include "base/dropped_objects.h"
-#include "fastnotify.h"
+#include "base/message.h"
+#include "base/settings.h"
+#include "base/test_step.h"
 #include "send/admission.h"
+#include "send/outbox.h"
 #include "standby/replicate.h"
 #include "standby/wal_record.h"
+#include "store/frames.h"
 #include "store/inflight.h"
+#include "store/parcel.h"
 
 /* A record of messages ends with the one that takes it to this size. */
 #define CHUNK_SIZE (256 * 1024)
@@ -89,14 +95,17 @@ shared_size(void)
 	return offsetof(ReplicateShared, senders) + MaxBackends * sizeof(pg_atomic_uint64);
 }
 
-/* There can be no standby below wal_level = replica. */
+/*
+ * Returns the list that the settings ask for.  There can be no standby below wal_level
+ * = replica.
+ */
 static const char *
 wanted_list(void)
 {
 	return XLogStandbyInfoActive() ? fastnotify_settings.replicate_channels : "";
 }
 
-/* A full barrier. */
+/* Publishes a new version of the lists, with a full barrier. */
 static void
 lists_have_changed(void)
 {
@@ -106,14 +115,14 @@ lists_have_changed(void)
 	pg_memory_barrier();
 }
 
-void
+static void
 replicate_shmem_request(void)
 {
 	RequestAddinShmemSpace(shared_size());
 	RequestNamedLWLockTranche("FastnotifyReplicate", 1);
 }
 
-void
+static void
 replicate_shmem_init(void)
 {
 	bool found;
@@ -144,7 +153,10 @@ replicate_list(void)
 	return shared->list;
 }
 
-/* The caller holds the lock, and flushes the WAL up to the result after releasing it. */
+/*
+ * Writes a list to the WAL and returns its end, up to which the caller flushes after
+ * releasing list_lock.
+ */
 static XLogRecPtr
 declare(const char *list)
 {
@@ -153,6 +165,7 @@ declare(const char *list)
 	StringInfoData body;
 	XLogRecPtr end;
 
+	Assert(LWLockHeldByMeInMode(list_lock, LW_EXCLUSIVE));
 	initStringInfo(&body);
 	for (int i = 0; i < MaxBackends; i++)
 	{
@@ -195,7 +208,7 @@ declare_if_due(bool anyway)
 		XLogFlush(end);
 }
 
-/* An idle primary writes nothing. */
+/* Declares the list again if that is due.  An idle primary writes nothing. */
 void
 replicate_repeat_list(void)
 {
@@ -311,7 +324,10 @@ fits_in_queue(uint64 messages_size)
 	return parcel_footprint(frames_max_size(messages_size), 1) <= max_transaction_footprint();
 }
 
-/* A standby cannot refuse a transaction, so this holds even if nobody listens here. */
+/*
+ * Refuses a transaction that no queue could take, even if nobody listens here: a
+ * standby cannot refuse it.
+ */
 static void
 check_size(const Mailing *mailing)
 {
@@ -363,27 +379,33 @@ write_messages(const Mailing *mailing)
 }
 
 static void
-write_drop(const Dropped *dropped)
+write_drop(const DroppedObject *dropped)
 {
-	write_part(RECORD_DROP, (Span){(const char *) dropped, sizeof(Dropped)});
+	write_part(RECORD_DROP, (Span){(const char *) dropped, sizeof(DroppedObject)});
 }
 
-/* A new list waits for those who drop, as it does for senders. */
+/*
+ * Announces a transaction that drops something, so that a change of the list waits for
+ * it as for a sender.
+ */
 static void
-announce_drop(const Dropped *dropped)
+announce_drop(const DroppedObject *dropped)
 {
 	if (!announced_drop)
 		inflight_announce(&(Mailing){.dbid = MyDatabaseId});
 	announced_drop = true;
 }
 
-void
-replicate_prepare(const Mailing *mailing)
+/* Writes the records of a committing transaction, which publish.c has announced if it sends. */
+static void
+write_transaction(void)
 {
 	static bool has_looked;
+	Mailing mailing;
+	bool sends = outbox_get(&mailing);
 
-	if (mailing == NULL)
-		drops_visit(announce_drop);
+	if (!sends)
+		dropped_objects_visit(announce_drop);
 	if (likely(!replicate_is_on()) || RecoveryInProgress())
 		return;
 
@@ -396,13 +418,13 @@ replicate_prepare(const Mailing *mailing)
 		declare_if_due(false);
 	has_looked = true;
 
-	if (mailing != NULL)
-		write_messages(mailing);
-	drops_visit(write_drop);
+	if (sends)
+		write_messages(&mailing);
+	dropped_objects_visit(write_drop);
 }
 
-void
-replicate_finish(void)
+static void
+end_transaction(bool committed)
 {
 	if (unlikely(announced_drop))
 		inflight_withdraw();
@@ -413,3 +435,9 @@ replicate_finish(void)
 	is_sender = false;
 	records_written = 0;
 }
+
+const Participant replicate_participant = {.pre_commit = write_transaction,
+										   .at_end = end_transaction};
+
+const Module replicate_module = {.shmem_request = replicate_shmem_request,
+								 .shmem_init = replicate_shmem_init};

@@ -5,17 +5,11 @@
 #ifndef FASTNOTIFY_REPLICATE_H
 #define FASTNOTIFY_REPLICATE_H
 
-#include "base/message.h"
+#include "base/module.h"
 
-extern void replicate_shmem_request(void);
-extern void replicate_shmem_init(void);
+extern const Module replicate_module;
 
-/*
- * For every transaction.  replicate_prepare() follows publish_prepare(), and gets
- * NULL if there is no mailing.
- */
-extern void replicate_prepare(const Mailing *mailing);
-extern void replicate_finish(void);
+extern const Participant replicate_participant;
 
 /* For the worker. */
 extern bool replicate_is_on(void);

@@ -1,6 +1,6 @@
 /*
  * replication_worker.c
- *	  The background worker: a standby's reader, and the keeper of a primary's list.
+ *	  The background worker: a standby's follower, and the keeper of a primary's list.
  *
  * On a primary that replicates nothing, it exits and frees its slot.  A reload
  * may then need it again.  The postmaster cannot start a worker on request, so the
@@ -17,7 +17,8 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
-#include "fastnotify.h"
+#include "base/compat.h"
+#include "base/wait_events.h"
 #include "standby/follower.h"
 #include "standby/list_hint.h"
 #include "standby/replicate.h"
@@ -39,13 +40,13 @@ PGDLLEXPORT void fastnotify_worker_main(Datum arg);
 static pg_atomic_uint32 *state;
 static bool has_job;
 
-void
+static void
 worker_shmem_request(void)
 {
 	RequestAddinShmemSpace(sizeof(pg_atomic_uint32));
 }
 
-void
+static void
 worker_shmem_init(void)
 {
 	bool found;
@@ -70,7 +71,7 @@ describe_worker(void)
 
 /* The assign hook of fastnotify.replicate_channels. */
 void
-worker_note_setting(const char *value, void *extra)
+replication_worker_note_setting(const char *value, void *extra)
 {
 	BackgroundWorker worker;
 
@@ -87,7 +88,7 @@ worker_note_setting(const char *value, void *extra)
 								  "max_worker_processes")));
 }
 
-void
+static void
 worker_register(void)
 {
 	BackgroundWorker worker = describe_worker();
@@ -102,7 +103,7 @@ leave_job(int code, Datum arg)
 		pg_atomic_fetch_and_u32(state, ~RUNNING);
 }
 
-/* Returns false if a reload may have brought new work. */
+/* Gives up the job, unless a reload may have brought new work.  Returns whether it did. */
 static bool
 try_to_leave(void)
 {
@@ -124,12 +125,16 @@ follow_reload(void)
 	ProcessConfigFile(PGC_SIGHUP);
 }
 
-/* Exit code 0 gives up the worker's slot; after any other, the postmaster restarts it. */
+/*
+ * The worker's main loop.  Exit code 0 gives up its slot; after any other, the
+ * postmaster restarts it.
+ */
 void
 fastnotify_worker_main(Datum arg)
 {
+	static NamedWait main_wait = {"FastnotifyWorkerMain"};
 	uint32 wait_event;
-	bool is_reader;
+	bool is_follower;
 	bool is_dormant;
 	bool hint_is_stale = true;
 
@@ -138,22 +143,22 @@ fastnotify_worker_main(Datum arg)
 	BackgroundWorkerUnblockSignals();
 	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
 	MemoryContextSwitchTo(TopMemoryContext);
-	wait_event = named_wait_event("FastnotifyWorkerMain");
+	wait_event = wait_event_of(&main_wait);
 
 	on_shmem_exit(leave_job, 0);
 	has_job = !(pg_atomic_fetch_or_u32(state, RUNNING) & RUNNING);
 	if (!has_job)
 		proc_exit(0);
 
-	for (is_reader = reader_start();;)
+	for (is_follower = follower_start();;)
 	{
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
 		follow_reload();
 		hint_is_stale |= replicate_follow_setting();
 
-		is_reader = is_reader && reader_run();
-		if (!is_reader)
+		is_follower = is_follower && follower_run();
+		if (!is_follower)
 		{
 			if (hint_is_stale)
 				list_hint_write(replicate_list());
@@ -163,8 +168,12 @@ fastnotify_worker_main(Datum arg)
 			else if (try_to_leave())
 				proc_exit(0);
 		}
-		is_dormant = is_reader && reader_is_dormant() && !replicate_is_on();
+		is_dormant = is_follower && follower_is_dormant() && !replicate_is_on();
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
 						 is_dormant ? DORMANT_POLL_INTERVAL : POLL_INTERVAL, wait_event);
 	}
 }
+
+const Module replication_worker_module = {.install = worker_register,
+										  .shmem_request = worker_shmem_request,
+										  .shmem_init = worker_shmem_init};

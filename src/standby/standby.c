@@ -1,8 +1,8 @@
 /*
  * standby.c
- *	  What the reader of a standby shares with backends, and what they wait for.
+ *	  What the follower of a standby shares with backends, and what they wait for.
  *
- * The reader publishes a new list and then ends the registered listeners that it
+ * The follower publishes a new list and then ends the registered listeners that it
  * does not cover.  A listener registers and then looks at the list.  So one of
  * them sees the other.
  */
@@ -17,35 +17,38 @@
 #include "utils/inval.h"
 #include "utils/timestamp.h"
 
-#include "fastnotify.h"
-#include "sql/stand_ins.h"
+#include "base/installed.h"
+#include "base/message.h"
+#include "base/wait_events.h"
+#include "consumer/handshake.h"
+#include "send/outbox.h"
 #include "standby/replay_watch.h"
 #include "standby/standby.h"
 #include "store/inflight.h"
 
-/* How long the listens of one statement wait for the reader in all, in seconds. */
-#define READER_TIMEOUT 10
+/* How long the listens of one statement wait for the follower in all, in seconds. */
+#define FOLLOWER_TIMEOUT 10
 
-/* Written by the reader only.  status_lock protects "status" and "list". */
+/* Written by the follower only.  status_lock protects "status" and "list". */
 typedef struct StandbyShared
 {
-	pg_atomic_uint32 fed; /* from the first reader's start until all replayed WAL is read */
+	pg_atomic_uint32 fed; /* from the first follower's start until all replayed WAL is read */
 	ConditionVariable changed;
-	ReaderStatus status;
+	FollowerStatus status;
 	char list[CHANNEL_LIST_SIZE];
 } StandbyShared;
 
 static StandbyShared *shared;
 static LWLock *status_lock;
 
-void
+static void
 standby_shmem_request(void)
 {
 	RequestAddinShmemSpace(sizeof(StandbyShared));
 	RequestNamedLWLockTranche("FastnotifyStandby", 1);
 }
 
-void
+static void
 standby_shmem_init(void)
 {
 	bool found;
@@ -60,16 +63,16 @@ standby_shmem_init(void)
 }
 
 void
-standby_set_reader(int32 pid)
+standby_set_follower(int32 pid)
 {
 	LWLockAcquire(status_lock, LW_EXCLUSIVE);
 	shared->status.pid = pid;
 	LWLockRelease(status_lock);
 }
 
-/* Without a list, that stays as it is. */
+/* Publishes the follower's progress and, unless that is NULL, its list. */
 void
-standby_report(const ReaderProgress *progress, const char *list)
+standby_report(const FollowerProgress *progress, const char *list)
 {
 	LWLockAcquire(status_lock, LW_EXCLUSIVE);
 	shared->status.progress = *progress;
@@ -93,10 +96,10 @@ standby_is_fed(void)
 	return pg_atomic_read_u32(&shared->fed);
 }
 
-ReaderStatus
+FollowerStatus
 standby_status(char list[CHANNEL_LIST_SIZE])
 {
-	ReaderStatus status;
+	FollowerStatus status;
 
 	LWLockAcquire(status_lock, LW_SHARED);
 	status = shared->status;
@@ -105,26 +108,27 @@ standby_status(char list[CHANNEL_LIST_SIZE])
 	return status;
 }
 
-/* The caller loops, and ends with ConditionVariableCancelSleep(). */
+/*
+ * Sleeps until the follower reports.  The caller loops, and ends with
+ * ConditionVariableCancelSleep().
+ */
 static void
-wait_for_reader(long milliseconds)
+wait_for_follower(long milliseconds)
 {
-	static uint32 wait_event;
+	static NamedWait wait = {"FastnotifyReader"};
 
-	if (wait_event == 0)
-		wait_event = named_wait_event("FastnotifyReader");
-	ConditionVariableTimedSleep(&shared->changed, milliseconds, wait_event);
+	ConditionVariableTimedSleep(&shared->changed, milliseconds, wait_event_of(&wait));
 }
 
-/* After a promotion, lets all that was replayed go first. */
-void
-standby_await_handover(void)
+/* Waits, after a promotion, until the follower has passed on all that was replayed. */
+static void
+await_handover(void)
 {
 	if (likely(!standby_is_fed()))
 		return;
 	replay_wake_watcher();
 	while (standby_is_fed())
-		wait_for_reader(-1);
+		wait_for_follower(-1);
 	ConditionVariableCancelSleep();
 }
 
@@ -142,7 +146,7 @@ require_covered(const List *entries, const ChannelKey *key)
 }
 
 static void
-report_not_ready(const ReaderStatus *status)
+report_not_ready(const FollowerStatus *status)
 {
 	ereport(ERROR,
 			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -158,8 +162,8 @@ report_not_ready(const ReaderStatus *status)
 }
 
 /*
- * Waits until the reader has come to where replay is now, and knows the list.  A
- * guessed list only says whether it is worth waiting for the real one.  A reader
+ * Waits until the follower has come to where replay is now, and knows the list.  A
+ * guessed list only says whether it is worth waiting for the real one.  A follower
  * that is merely behind at the timeout will still serve the listener, or end it.
  */
 static void
@@ -172,7 +176,7 @@ await_verdict(const ChannelKey *key)
 	char list[CHANNEL_LIST_SIZE];
 
 	if (statement != GetCurrentStatementStartTimestamp())
-		patience = READER_TIMEOUT * USECS_PER_SEC;
+		patience = FOLLOWER_TIMEOUT * USECS_PER_SEC;
 	statement = GetCurrentStatementStartTimestamp();
 	deadline = GetCurrentTimestamp() + patience;
 
@@ -180,7 +184,7 @@ await_verdict(const ChannelKey *key)
 	while (RecoveryInProgress())
 	{
 		long remaining = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
-		ReaderStatus status = standby_status(list);
+		FollowerStatus status = standby_status(list);
 		bool caught_up = status.progress.position >= replayed;
 		bool guessed = status.progress.list_state == LIST_GUESSED;
 
@@ -195,15 +199,18 @@ await_verdict(const ChannelKey *key)
 		}
 		if (remaining == 0)
 			report_not_ready(&status);
-		wait_for_reader(remaining);
+		wait_for_follower(remaining);
 		patience = deadline - GetCurrentTimestamp();
 	}
 	ConditionVariableCancelSleep();
 }
 
-/* A listen after a promotion waits too, so that the old primary's list cannot end it. */
-void
-standby_check_listen(const ChannelKey *key)
+/*
+ * Refuses a listen that a standby could not serve.  After a promotion it waits for the
+ * follower, so that the old primary's list cannot end it.
+ */
+static void
+check_listen(const ChannelKey *key)
 {
 	if (RecoveryInProgress())
 	{
@@ -211,14 +218,15 @@ standby_check_listen(const ChannelKey *key)
 		await_verdict(key);
 	}
 	if (!RecoveryInProgress())
-		standby_await_handover();
+		await_handover();
 }
 
-void
-standby_confirm_listens(const List *interests)
+/* Checks the listens again, now that the follower can see them. */
+static void
+confirm_listens(const List *interests)
 {
 	char list[CHANNEL_LIST_SIZE];
-	ReaderStatus status;
+	FollowerStatus status;
 	List *entries;
 	ListCell *cell;
 
@@ -236,3 +244,26 @@ standby_confirm_listens(const List *interests)
 	AcceptInvalidationMessages();
 	extension_lock();
 }
+
+static void
+hold_up_sender(void)
+{
+	Mailing mailing;
+
+	if (outbox_get(&mailing))
+		await_handover();
+}
+
+const Participant handover_participant = {.pre_commit = hold_up_sender};
+
+static void
+standby_install(void)
+{
+	static const ListenGuard guard = {check_listen, confirm_listens};
+
+	handshake_add_guard(&guard);
+}
+
+const Module standby_module = {.install = standby_install,
+							   .shmem_request = standby_shmem_request,
+							   .shmem_init = standby_shmem_init};

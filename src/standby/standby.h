@@ -1,6 +1,6 @@
 /*
  * standby.h
- *	  What the reader of a standby shares with backends, and what they wait for.
+ *	  What the follower of a standby shares with backends, and what they wait for.
  */
 #ifndef FASTNOTIFY_STANDBY_H
 #define FASTNOTIFY_STANDBY_H
@@ -9,8 +9,9 @@
 #include "datatype/timestamp.h"
 
 #include "base/channel_list.h"
+#include "base/module.h"
 
-/* How far the reader's list of channels can be relied on. */
+/* How far the follower's list of channels can be relied on. */
 typedef enum ListState
 {
 	LIST_GUESSED,  /* not at all; it is from list_hint.c */
@@ -18,8 +19,8 @@ typedef enum ListState
 	LIST_LAPSED	   /* the primary has restarted, and has committed nothing since */
 } ListState;
 
-/* All that a reader needs to take over from one that was killed. */
-typedef struct ReaderProgress
+/* All that a follower needs to take over from one that was killed. */
+typedef struct FollowerProgress
 {
 	XLogRecPtr position;   /* all records before this have had their effect */
 	XLogRecPtr restart;	   /* no transaction that is still open has a record before this */
@@ -27,32 +28,27 @@ typedef struct ReaderProgress
 	ListState list_state;
 	TimestampTz list_due; /* in LIST_LAPSED: zero until the primary is seen to be up */
 	uint64 transactions;
-	TimestampTz caught_up; /* when the reader last had nothing left to read */
-} ReaderProgress;
+	TimestampTz caught_up; /* when the follower last had nothing left to read */
+} FollowerProgress;
 
-typedef struct ReaderStatus
+typedef struct FollowerStatus
 {
-	int32 pid; /* zero while no reader runs */
-	ReaderProgress progress;
-} ReaderStatus;
+	int32 pid; /* zero while no follower runs */
+	FollowerProgress progress;
+} FollowerStatus;
 
-extern void standby_shmem_request(void);
-extern void standby_shmem_init(void);
+extern const Module standby_module;
 
-/* For the reader. */
-extern void standby_set_reader(int32 pid);
-extern void standby_report(const ReaderProgress *progress, const char *list);
+/* For the follower. */
+extern void standby_set_follower(int32 pid);
+extern void standby_report(const FollowerProgress *progress, const char *list);
 extern void standby_set_fed(bool fed);
 
 /* For anyone. */
 extern bool standby_is_fed(void);
-extern ReaderStatus standby_status(char list[CHANNEL_LIST_SIZE]);
+extern FollowerStatus standby_status(char list[CHANNEL_LIST_SIZE]);
 
-/* For listeners: first at the statement, and again once they are registered. */
-extern void standby_check_listen(const ChannelKey *key);
-extern void standby_confirm_listens(const List *interests);
-
-/* For senders. */
-extern void standby_await_handover(void);
+/* After a promotion, makes senders wait for all that was replayed. */
+extern const Participant handover_participant;
 
 #endif

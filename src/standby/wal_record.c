@@ -18,7 +18,7 @@
 
 #define PREFIX "fastnotify"
 
-/* Returns the end of the record. */
+/* Writes a record, and returns its end. */
 XLogRecPtr
 record_write(const RecordHeader *header, Span body)
 {
@@ -52,7 +52,7 @@ record_is_ours(XLogReaderState *wal)
 		   !OidIsValid(message->dbId) && memcmp(message->message, PREFIX, sizeof(PREFIX)) == 0;
 }
 
-/* For a record that is ours.  Checks nothing. */
+/* Tells whether a record of ours claims to be a list, without checking it. */
 bool
 record_is_list(XLogReaderState *wal)
 {
@@ -96,7 +96,7 @@ body_is_valid(const Record *record)
 		case RECORD_MESSAGES:
 			return messages_are_valid(body);
 		case RECORD_DROP:
-			return body.length == sizeof(Dropped);
+			return body.length == sizeof(DroppedObject);
 		case RECORD_LIST:
 			return (uint64) record->header.number * sizeof(SenderId) < body.length &&
 				   body.data[body.length - 1] == '\0' &&

@@ -15,7 +15,7 @@ typedef enum RecordKind
 {
 	RECORD_MALFORMED = 0, /* never written */
 	RECORD_MESSAGES = 1,  /* Messages, back to back */
-	RECORD_DROP = 2,	  /* a Dropped */
+	RECORD_DROP = 2,	  /* a DroppedObject */
 	RECORD_LIST = 3		  /* "number" SenderIds, then the list's text and a zero */
 } RecordKind;
 

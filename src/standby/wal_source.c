@@ -22,6 +22,7 @@
 #include "utils/memutils.h"
 #include "utils/wait_event.h"
 
+#include "base/compat.h"
 #include "standby/replay_watch.h"
 #include "standby/wal_source.h"
 
@@ -56,7 +57,10 @@ newest_timeline(void)
 	return timeline;
 }
 
-/* Leaves *timeline alone: WALRead() opens the file again when replay's timeline changes. */
+/*
+ * Opens a segment.  It leaves *timeline alone: WALRead() opens the file again when
+ * replay's timeline changes.
+ */
 static void
 open_segment(XLogReaderState *state, XLogSegNo segment, TimeLineID *timeline)
 {
@@ -92,7 +96,7 @@ wal_source_close(void)
 	wal = NULL;
 }
 
-/* "position" is the start or the end of a record. */
+/* Goes to a position, which is the start or the end of a record. */
 void
 wal_source_seek(XLogRecPtr position)
 {
@@ -153,7 +157,10 @@ try_to_read_record(void)
 	return succeeded;
 }
 
-/* Returns false if there is no hope.  The first retry with each timeline is at once. */
+/*
+ * Waits before the next attempt, or returns false if there is no hope.  The first
+ * retry with each timeline is at once.
+ */
 static bool
 wait_to_retry(int failures)
 {

@@ -13,12 +13,10 @@
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 
+#include "base/compat.h"
 #include "base/counters.h"
-#include "fastnotify.h"
-#include "group/group.h"
 #include "store/evict.h"
 #include "store/inbox.h"
-#include "subscription/subscription.h"
 
 typedef struct Explanation
 {
@@ -33,10 +31,10 @@ static const Explanation explanations[] = {
 						  "listener is furthest behind",
 						  "Notifications were discarded. See \"fastnotify.on_queue_full\" and "
 						  "\"fastnotify.max_queue_size\"."},
-	[EVICT_EXTENSION_DROPPED] = {ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-								 "terminating connection because extension \"fastnotify\" was "
-								 "dropped",
-								 "Reconnect and use LISTEN, or create the extension again."},
+	[EVICT_OBJECT_DROPPED] = {ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+							  "terminating connection because extension \"fastnotify\" was "
+							  "dropped",
+							  "Reconnect and use LISTEN, or create the extension again."},
 	[EVICT_NOT_REPLICATED] =
 		{ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 		 "terminating connection because the primary no longer replicates a channel that it listens on",
@@ -56,13 +54,13 @@ static pg_atomic_uint64 *notices;
 
 static emit_log_hook_type next_emit_log_hook;
 
-void
+static void
 evict_shmem_request(void)
 {
 	RequestAddinShmemSpace(mul_size(MaxBackends, sizeof(pg_atomic_uint64)));
 }
 
-void
+static void
 evict_shmem_init(void)
 {
 	bool found;
@@ -94,13 +92,14 @@ explain_termination(ErrorData *edata)
 		next_emit_log_hook(edata);
 }
 
-void
+static void
 evict_install_hook(void)
 {
 	next_emit_log_hook = emit_log_hook;
 	emit_log_hook = explain_termination;
 }
 
+/* Terminates a listening backend, and leaves it the reason. */
 void
 evict_backend(int backend, int32 pid, EvictReason reason)
 {
@@ -115,14 +114,35 @@ evict(int inbox, EvictReason reason)
 {
 	InboxStatus status = inbox_status(inbox);
 
-	/* Closing can take long, and the pid must still be the victim's when it is used. */
-	if (status.open && inbox_kind(inbox) == INBOX_BACKEND)
-		evict_backend(inbox, status.pid, reason);
-	if (!inbox_close(inbox, status.since))
-		return;
-
-	if (inbox_kind(inbox) == INBOX_SUBSCRIPTION)
-		subscription_evicted(inbox, status.since, reason != EVICT_EXTENSION_DROPPED);
-	else if (inbox_kind(inbox) == INBOX_GROUP)
-		group_evicted(inbox, status.since, reason);
+	if (status.open)
+		consumer_of(inbox)->evict((InboxRef){inbox, status.generation}, reason);
 }
+
+/* Evicts the inboxes that cannot outlive an object that was dropped.  Cannot fail. */
+void
+evict_dependents(const DroppedObject *object)
+{
+	for (int inbox = 0; inbox < inbox_count(); inbox++)
+	{
+		const Consumer *consumer = consumer_of(inbox);
+		InboxStatus status = inbox_status(inbox);
+
+		if (status.open && consumer->depends_on != NULL &&
+			consumer->depends_on(inbox, status.dbid, status.role, object))
+			evict(inbox, EVICT_OBJECT_DROPPED);
+	}
+}
+
+/* Acts on the transaction's drops, while the dropped objects are still locked. */
+static void
+evict_after_drops(bool committed)
+{
+	if (committed)
+		dropped_objects_visit(evict_dependents);
+}
+
+const Participant evict_participant = {.at_end = evict_after_drops};
+
+const Module evict_module = {.install = evict_install_hook,
+							 .shmem_request = evict_shmem_request,
+							 .shmem_init = evict_shmem_init};

@@ -5,20 +5,15 @@
 #ifndef FASTNOTIFY_EVICT_H
 #define FASTNOTIFY_EVICT_H
 
-typedef enum EvictReason
-{
-	EVICT_QUEUE_FULL,
-	EVICT_EXTENSION_DROPPED,
-	EVICT_NOT_REPLICATED,
-	EVICT_NOT_STORED,
-	EVICT_WAL_LOST
-} EvictReason;
+#include "base/dropped_objects.h"
+#include "base/module.h"
+#include "store/consumer.h"
 
-extern void evict_shmem_request(void);
-extern void evict_shmem_init(void);
-extern void evict_install_hook(void);
+extern const Module evict_module;
+extern const Participant evict_participant;
 
 extern void evict(int inbox, EvictReason reason);
+extern void evict_dependents(const DroppedObject *object);
 extern void evict_backend(int backend, int32 pid, EvictReason reason);
 
 #endif

@@ -2,11 +2,11 @@
  * inbox.c
  *	  Inboxes: for each listener, the parcels addressed to it, in order.
  *
- * A sender appends one entry, in doubt, to each of its inboxes while it holds
+ * A sender appends one entry, as committing, to each of its inboxes while it holds
  * all of their locks.  Two senders that share an inbox therefore exclude each
  * other, and all inboxes agree on one order without a global lock or counter.
  * When its transaction is over, the sender marks its entries as committed or
- * takes them out.  Readers stop at the first entry that is in doubt.
+ * takes them out.  Readers stop at the first entry that is still committing.
  */
 #include "postgres.h"
 
@@ -14,8 +14,10 @@
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 
+#include "base/compat.h"
 #include "base/message.h"
-#include "fastnotify.h"
+#include "base/shared.h"
+#include "base/test_step.h"
 #include "store/inbox.h"
 #include "store/inflight.h"
 
@@ -34,28 +36,6 @@ static LWLockPadded *locks;
 /* How many closed inboxes have backlog that is not yet freed. */
 static pg_atomic_uint32 *closing;
 
-int
-inbox_number(InboxKind kind, int slot)
-{
-	if (kind == INBOX_BACKEND)
-		return slot;
-	return MaxBackends + (kind == INBOX_GROUP ? fastnotify_settings.max_subscriptions : 0) + slot;
-}
-
-int
-inbox_count(void)
-{
-	return inbox_number(INBOX_GROUP, fastnotify_settings.max_worker_groups);
-}
-
-InboxKind
-inbox_kind(int number)
-{
-	if (number < MaxBackends)
-		return INBOX_BACKEND;
-	return number < inbox_number(INBOX_GROUP, 0) ? INBOX_SUBSCRIPTION : INBOX_GROUP;
-}
-
 Inbox *
 inbox_at(int number)
 {
@@ -68,7 +48,7 @@ inbox_lock(int number)
 	return &locks[number % INBOX_LOCKS].lock;
 }
 
-void
+static void
 queue_shmem_request(void)
 {
 	RequestAddinShmemSpace(mul_size(inbox_count(), sizeof(PaddedInbox)));
@@ -76,7 +56,7 @@ queue_shmem_request(void)
 	RequestNamedLWLockTranche("FastnotifyInbox", INBOX_LOCKS);
 }
 
-void
+static void
 queue_shmem_init(void)
 {
 	bool found;
@@ -91,9 +71,9 @@ queue_shmem_init(void)
 		Inbox *inbox = inbox_at(number);
 
 		dlist_init(&inbox->entries);
-		pg_atomic_init_u64(&inbox->held, 0);
+		pg_atomic_init_u64(&inbox->size, 0);
 		pg_atomic_init_u64(&inbox->backlog, 0);
-		pg_atomic_init_u64(&inbox->loose, 0);
+		pg_atomic_init_u64(&inbox->spillable, 0);
 		pg_atomic_init_flag(&inbox->spilling);
 		inbox->status = (InboxStatus){0};
 	}
@@ -130,11 +110,12 @@ mark_committed(Inbox *inbox, InboxEntry *entry)
 void
 inbox_link(Inbox *inbox, dlist_node *before, InboxEntry *entry, EntryState state)
 {
+	Assert(LWLockHeldByMeInMode(inbox_lock(entry->inbox), LW_EXCLUSIVE));
 	parcel_retain(entry->parcel, 1);
 	dlist_insert_before(before, &entry->link);
-	single_writer_add(&inbox->held, entry_share(entry));
-	single_writer_add(&inbox->loose, parcel_loose_size(entry->parcel));
-	entry->state = ENTRY_IN_DOUBT;
+	single_writer_add(&inbox->size, entry_share(entry));
+	single_writer_add(&inbox->spillable, parcel_spillable_size(entry->parcel));
+	entry->state = ENTRY_COMMITTING;
 	if (state == ENTRY_COMMITTED)
 		mark_committed(inbox, entry);
 }
@@ -143,6 +124,7 @@ inbox_link(Inbox *inbox, dlist_node *before, InboxEntry *entry, EntryState state
 void
 inbox_unlink(Inbox *inbox, InboxEntry *entry, dlist_head *garbage)
 {
+	Assert(LWLockHeldByMeInMode(inbox_lock(entry->inbox), LW_EXCLUSIVE));
 	if (entry->state == ENTRY_COMMITTED)
 	{
 		single_writer_add(&inbox->backlog, -entry->parcel->footprint);
@@ -150,8 +132,8 @@ inbox_unlink(Inbox *inbox, InboxEntry *entry, dlist_head *garbage)
 		inbox->status.pending_bytes -= entry->bytes;
 	}
 	entry->state = ENTRY_UNLINKED;
-	single_writer_add(&inbox->held, -entry_share(entry));
-	single_writer_add(&inbox->loose, -parcel_loose_size(entry->parcel));
+	single_writer_add(&inbox->size, -entry_share(entry));
+	single_writer_add(&inbox->spillable, -parcel_spillable_size(entry->parcel));
 	dlist_delete(&entry->link);
 	dlist_push_tail(garbage, &entry->link);
 }
@@ -163,9 +145,10 @@ inbox_trim(Inbox *inbox, InboxEntry *entry, uint32 count, TimestampTz last_commi
 	uint64 bytes = (uint64) ((double) entry->bytes * count / entry->count);
 	uint64 share = entry_share(entry);
 
+	Assert(LWLockHeldByMeInMode(inbox_lock(entry->inbox), LW_EXCLUSIVE));
 	entry->count -= count;
 	entry->bytes -= bytes;
-	single_writer_add(&inbox->held, entry_share(entry) - share);
+	single_writer_add(&inbox->size, entry_share(entry) - share);
 	entry->time = Max(entry->time, last_commit);
 	inbox->status.pending -= count;
 	inbox->status.pending_bytes -= bytes;
@@ -183,40 +166,38 @@ entries_release(dlist_head *garbage)
 }
 
 /*
- * Opens an inbox once its first registrations are made, and returns a new epoch.
+ * Opens an inbox once its first registrations are made, in a new epoch.
  * It refuses senders with an older one: they may have seen only some of those
  * registrations, or those of the inbox's previous owner.
  */
-uint64
+InboxRef
 inbox_open(int number, Oid role)
 {
 	InboxStatus status = {.open = true, .dbid = MyDatabaseId, .role = role};
 
-	if (inbox_kind(number) == INBOX_BACKEND)
-	{
-		status.pid = MyProcPid;
-		status.proc = MyProc;
-	}
+	status.pid = MyProcPid;
+	status.proc = MyProc;
 
 	LWLockAcquire(inbox_lock(number), LW_EXCLUSIVE);
 	Assert(!inbox_at(number)->status.open);
-	status.since = inflight_next_epoch();
+	status.generation = inflight_next_epoch();
 	inbox_at(number)->status = status;
 	LWLockRelease(inbox_lock(number));
-	return status.since;
+	return (InboxRef){number, status.generation};
 }
 
 /* Discards all entries.  Returns false if someone else has closed it first. */
 bool
-inbox_close(int number, uint64 since)
+inbox_close(InboxRef ref)
 {
+	int number = ref.number;
 	Inbox *inbox = inbox_at(number);
 	dlist_head garbage = DLIST_STATIC_INIT(garbage);
 	InboxEntry *entry;
 	bool was_open;
 
 	LWLockAcquire(inbox_lock(number), LW_EXCLUSIVE);
-	was_open = inbox_is_opening(inbox, since);
+	was_open = inbox_is_current(inbox, ref.generation);
 	if (was_open)
 	{
 		inbox->status.open = false;
@@ -236,7 +217,7 @@ inbox_close(int number, uint64 since)
 	return was_open;
 }
 
-/* If not, all is freed that the caller has seen vanish from an inbox by its closing. */
+/* Tells whether some inbox has been closed, and its backlog is not yet freed. */
 bool
 inboxes_are_closing(void)
 {
@@ -286,7 +267,7 @@ inbox_deliverable(int number)
 	return count;
 }
 
-/* Entries in doubt count.  Needs the lock: a spill empties an inbox for a moment. */
+/* Tells whether the inbox has no entry at all, not even of a sender that is committing. */
 bool
 inbox_is_empty(int number)
 {
@@ -326,8 +307,8 @@ inboxes_append(InboxEntry *const *entries, int count, uint64 epoch)
 	{
 		Inbox *inbox = inbox_at(entries[i]->inbox);
 
-		if (inbox->status.open && epoch >= inbox->status.since)
-			inbox_link(inbox, &inbox->entries.head, entries[i], ENTRY_IN_DOUBT);
+		if (inbox->status.open && epoch >= inbox->status.generation)
+			inbox_link(inbox, &inbox->entries.head, entries[i], ENTRY_COMMITTING);
 	}
 
 	/* LWLockRelease() finds the latest lock first. */
@@ -341,9 +322,9 @@ inboxes_append(InboxEntry *const *entries, int count, uint64 epoch)
 }
 
 /*
- * Ends an entry's doubt.  The sender still has its reference to the parcel.
- * Returns whether there is now something to wake the inbox's reader for; if an
- * earlier entry is in doubt, its sender will do that.
+ * Marks an entry as committed, or takes it out.  Returns whether there is now
+ * something to wake the inbox's reader for; if an earlier sender is still committing,
+ * that one will do it.
  */
 bool
 inbox_resolve(InboxEntry *entry, bool committed)
@@ -354,7 +335,7 @@ inbox_resolve(InboxEntry *entry, bool committed)
 	bool wake = false;
 
 	LWLockAcquire(inbox_lock(number), LW_EXCLUSIVE);
-	if (entry->state == ENTRY_IN_DOUBT)
+	if (entry->state == ENTRY_COMMITTING)
 	{
 		entry->time = entry->parcel->stamp.time;
 		if (committed)
@@ -367,3 +348,5 @@ inbox_resolve(InboxEntry *entry, bool committed)
 	entries_release(&garbage);
 	return wake;
 }
+
+const Module inbox_module = {.shmem_request = queue_shmem_request, .shmem_init = queue_shmem_init};

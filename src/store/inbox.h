@@ -8,33 +8,28 @@
 #include "storage/lwlock.h"
 #include "storage/proc.h"
 
+#include "base/module.h"
+#include "store/consumer.h"
 #include "store/parcel.h"
-
-typedef enum InboxKind
-{
-	INBOX_BACKEND,
-	INBOX_SUBSCRIPTION,
-	INBOX_GROUP
-} InboxKind;
 
 /* What the views show, and what evict.c needs to know. */
 typedef struct InboxStatus
 {
 	bool open;
-	uint64 since; /* the epoch at which it was opened; identifies that opening */
+	uint64 generation; /* the epoch at which it was opened */
 	Oid dbid;
 	Oid role;
-	int32 pid;		 /* of a backend's inbox */
+	int32 pid;		 /* of the backend that opened it */
 	PGPROC *proc;	 /* likewise */
 	uint64 position; /* how many messages have been consumed */
-	uint64 pending;	 /* committed messages, including those behind one in doubt */
+	uint64 pending;	 /* committed messages, including those behind one still committing */
 	uint64 pending_bytes;
 	uint64 delivered;
 	TimestampTz last_delivery;
 
 	/* Filled in by inbox_status() only. */
 	TimestampTz oldest; /* the commit time of the first pending message */
-	int32 blocked_by;	/* the sender whose entry is first, if it is in doubt */
+	int32 blocked_by;	/* the sender whose entry is first, if it is still committing */
 } InboxStatus;
 
 /*
@@ -44,25 +39,20 @@ typedef struct InboxStatus
 typedef struct Inbox
 {
 	dlist_head entries;
-	pg_atomic_uint64 held;	  /* the entries' shares of their parcels */
-	pg_atomic_uint64 backlog; /* the footprint of the committed entries' parcels */
-	pg_atomic_uint64 loose;	  /* the parcels' parcel_loose_size() */
+	pg_atomic_uint64 size;		/* the entries' shares of their parcels */
+	pg_atomic_uint64 backlog;	/* the footprint of the committed entries' parcels */
+	pg_atomic_uint64 spillable; /* the parcels' parcel_spillable_size() */
 	InboxStatus status;
 	pg_atomic_flag spilling;
 } Inbox;
 
-extern void queue_shmem_request(void);
-extern void queue_shmem_init(void);
+extern const Module inbox_module;
 
-/* Inboxes are numbered: first those of backends, by backend number. */
-extern int inbox_count(void);
-extern int inbox_number(InboxKind kind, int slot);
-extern InboxKind inbox_kind(int number);
 extern Inbox *inbox_at(int number);
 extern LWLock *inbox_lock(int number);
 
-extern uint64 inbox_open(int number, Oid role);
-extern bool inbox_close(int number, uint64 since);
+extern InboxRef inbox_open(int number, Oid role);
+extern bool inbox_close(InboxRef ref);
 extern bool inboxes_are_closing(void);
 extern InboxStatus inbox_status(int number);
 extern uint64 inbox_deliverable(int number);
@@ -80,10 +70,11 @@ inbox_first_entry(Inbox *inbox)
 										   : dlist_head_element(InboxEntry, link, &inbox->entries);
 }
 
+/* Tells whether the inbox is open, and still in this generation. */
 static inline bool
-inbox_is_opening(const Inbox *inbox, uint64 since)
+inbox_is_current(const Inbox *inbox, uint64 generation)
 {
-	return inbox->status.open && inbox->status.since == since;
+	return inbox->status.open && inbox->status.generation == generation;
 }
 
 extern void inbox_link(Inbox *inbox, dlist_node *before, InboxEntry *entry, EntryState state);

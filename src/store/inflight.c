@@ -11,7 +11,7 @@
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 
-#include "fastnotify.h"
+#include "base/compat.h"
 #include "store/inflight.h"
 
 /* With 100 channels in a transaction, one listen in 2,500 waits needlessly. */
@@ -65,13 +65,13 @@ announcements_size(void)
 	return mul_size(MaxBackends, sizeof(PaddedAnnouncement));
 }
 
-void
+static void
 inflight_shmem_request(void)
 {
 	RequestAddinShmemSpace(add_size(shared_size(), announcements_size()));
 }
 
-void
+static void
 inflight_shmem_init(void)
 {
 	bool found;
@@ -254,3 +254,6 @@ inflight_await_all(void)
 {
 	await_senders(NIL, true);
 }
+
+const Module inflight_module = {.shmem_request = inflight_shmem_request,
+								.shmem_init = inflight_shmem_init};

@@ -18,6 +18,7 @@
 #include "nodes/pg_list.h"
 
 #include "base/message.h"
+#include "base/module.h"
 
 /* A channel or prefix that a listener is about to gain. */
 typedef struct Interest
@@ -26,8 +27,7 @@ typedef struct Interest
 	bool via_core; /* also in what is sent through core? */
 } Interest;
 
-extern void inflight_shmem_request(void);
-extern void inflight_shmem_init(void);
+extern const Module inflight_module;
 
 extern uint64 inflight_announce(const Mailing *mailing);
 extern void inflight_withdraw(void);

@@ -12,8 +12,9 @@
 #include "storage/lwlock.h"
 #include "storage/shmem.h"
 
-#include "base/shmem_area.h"
-#include "fastnotify.h"
+#include "base/compat.h"
+#include "base/settings.h"
+#include "base/shared.h"
 #include "store/parcel.h"
 #include "store/parcel_file.h"
 
@@ -47,7 +48,7 @@ index_size(void)
 	return SETTING_BYTES(queue_memory) / 8 + 8 * 1024 * 1024;
 }
 
-void
+static void
 parcel_shmem_request(void)
 {
 	RequestAddinShmemSpace(sizeof(ParcelShared));
@@ -56,7 +57,7 @@ parcel_shmem_request(void)
 	RequestNamedLWLockTranche("FastnotifyHeap", 1);
 }
 
-void
+static void
 parcel_shmem_init(void)
 {
 	int tranche = GetNamedLWLockTranche("FastnotifyHeap")->lock.tranche;
@@ -187,6 +188,7 @@ parcel_create(uint64 size, int nentries, bool spilled)
 void
 parcel_retain(Parcel *parcel, uint32 references)
 {
+	Assert(pg_atomic_read_u32(&parcel->references) > 0);
 	pg_atomic_fetch_add_u32(&parcel->references, references);
 }
 
@@ -223,7 +225,7 @@ parcel_is_small_file(const Parcel *parcel)
 
 /* How much a spill would tidy up: zero if the parcel can stay as it is. */
 uint64
-parcel_loose_size(const Parcel *parcel)
+parcel_spillable_size(const Parcel *parcel)
 {
 	if (!parcel->on_disk)
 		return parcel->footprint;
@@ -266,3 +268,6 @@ parcels_disk_size(void)
 {
 	return pg_atomic_read_u64(&shared->disk);
 }
+
+const Module parcel_module = {.shmem_request = parcel_shmem_request,
+							  .shmem_init = parcel_shmem_init};

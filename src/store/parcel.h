@@ -15,6 +15,8 @@
 #include "port/atomics.h"
 #include "utils/dsa.h"
 
+#include "base/module.h"
+
 /*
  * A file is small, and gets merged with its neighbours, until it has this many
  * bytes for each entry.  That bounds the index to about a thousandth of the
@@ -45,7 +47,7 @@ typedef struct Frame
 typedef enum EntryState
 {
 	ENTRY_UNLINKED,
-	ENTRY_IN_DOUBT,
+	ENTRY_COMMITTING,
 	ENTRY_COMMITTED
 } EntryState;
 
@@ -99,8 +101,7 @@ parcel_footprint(uint64 size, int nentries)
 	return offsetof(Parcel, entries) + nentries * sizeof(InboxEntry) + size;
 }
 
-extern void parcel_shmem_request(void);
-extern void parcel_shmem_init(void);
+extern const Module parcel_module;
 
 extern bool parcel_reserve(uint64 footprint);
 extern void parcel_unreserve(void);
@@ -110,7 +111,7 @@ extern void parcel_retain(Parcel *parcel, uint32 references);
 extern void parcel_release(Parcel *parcel);
 
 extern bool parcel_is_small_file(const Parcel *parcel);
-extern uint64 parcel_loose_size(const Parcel *parcel);
+extern uint64 parcel_spillable_size(const Parcel *parcel);
 
 extern bool parcels_need_spilling(void);
 extern uint64 parcels_total_size(void);

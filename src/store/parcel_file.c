@@ -12,7 +12,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "fastnotify.h"
+#include "base/compat.h"
+#include "base/test_step.h"
+#include "base/wait_events.h"
 #include "store/parcel_file.h"
 
 #define TEMP_DIRECTORY "base/" PG_TEMP_FILES_DIR
@@ -48,19 +50,17 @@ transfer(const char *path, int flags, uint64 offset, char *data, int length, uin
 void
 parcel_file_write(uint64 number, uint64 offset, char *data, int length)
 {
-	static uint32 wait_event;
+	static NamedWait wait = {"FastnotifyFileWrite"};
 	char path[MAXPGPATH];
 	int done;
 
 	test_step("file-write");
-	if (wait_event == 0)
-		wait_event = named_wait_event("FastnotifyFileWrite");
 	if (offset == 0)
 		PathNameCreateTemporaryDir(TEMP_DIRECTORY, SPILL_DIRECTORY);
 
 	file_path(path, number);
 	done = transfer(path, offset == 0 ? O_WRONLY | O_CREAT | O_TRUNC : O_WRONLY, offset, data,
-					length, wait_event);
+					length, wait_event_of(&wait));
 	if (done == length)
 		return;
 	if (done >= 0)
@@ -72,15 +72,12 @@ parcel_file_write(uint64 number, uint64 offset, char *data, int length)
 void
 parcel_file_read(uint64 number, uint64 offset, char *data, int length)
 {
-	static uint32 wait_event;
+	static NamedWait wait = {"FastnotifyFileRead"};
 	char path[MAXPGPATH];
 	int done;
 
-	if (wait_event == 0)
-		wait_event = named_wait_event("FastnotifyFileRead");
-
 	file_path(path, number);
-	done = transfer(path, O_RDONLY, offset, data, length, wait_event);
+	done = transfer(path, O_RDONLY, offset, data, length, wait_event_of(&wait));
 	if (done < 0)
 		ereport(ERROR, (errcode_for_file_access(),
 						errmsg("could not read fastnotify queue file \"%s\": %m", path)));

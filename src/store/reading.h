@@ -1,44 +1,27 @@
 /*
  * reading.h
- *	  Takes messages out of an inbox.
+ *	  Takes notifications out of an inbox.
  *
- * Reading takes two steps.  inbox_peek() takes references, so that the messages
- * can be read with no lock held, and inbox_consume() removes them.  Messages are
- * addressed by position, which a spill in between does not change.
+ * Reading takes two steps: inbox_peek() copies notifications out, and inbox_consume()
+ * removes them.  Nothing is held in between, so a reader that fails has nothing to release.
  */
 #ifndef FASTNOTIFY_READING_H
 #define FASTNOTIFY_READING_H
 
-#include "store/inbox.h"
+#include "lib/stringinfo.h"
 
-/* Some messages of a parcel, to which the reader holds a reference. */
-typedef struct Slice
-{
-	Parcel *parcel;
-	uint32 first;
-	uint32 count;
-} Slice;
-
-/* Bounds how long a reader holds the lock. */
-#define MAX_SLICES 256
+#include "base/message.h"
+#include "store/consumer.h"
+#include "store/parcel.h"
 
 /* What a reader asks for. */
 typedef struct Peek
 {
-	uint64 since;	 /* as returned by inbox_open() */
-	uint64 position; /* of the first message wanted */
+	uint64 position; /* how many of the inbox's notifications come before the first one wanted */
 	uint64 max_count;
-	uint64 max_bytes; /* approximate; at least one message is returned */
+	uint64 max_bytes; /* approximate; at least one notification is returned */
+	bool continues;	  /* does it go on from the last peek, with nothing acknowledged since? */
 } Peek;
-
-/* What a reader is done with. */
-typedef struct Consumed
-{
-	uint64 since;
-	uint64 position;		 /* after the last message */
-	uint64 discarded;		 /* how many were not delivered */
-	TimestampTz last_commit; /* of the last message or the next; zero if not known */
-} Consumed;
 
 typedef enum PeekResult
 {
@@ -47,19 +30,59 @@ typedef enum PeekResult
 	PEEK_BEYOND /* the position has not been reached */
 } PeekResult;
 
-/* A process has one reading at a time. */
-typedef struct Reading
+/* Precedes each message of a batch. */
+typedef struct Notification
+{
+	uint64 stamp; /* its sender's epoch; see inflight.h */
+	CommitStamp commit;
+} Notification;
+
+/*
+ * Private copies of some notifications, in order.  All zeroes is an empty batch.  Its buffer
+ * is made in the memory context of the first peek, and serves later ones too.
+ */
+typedef struct Batch
 {
 	uint64 pending; /* in the whole inbox */
-	uint64 count;	/* in the slices */
-	int nslices;
-	Slice slices[MAX_SLICES];
-} Reading;
+	uint64 count;
+	bool splits_transaction; /* does the last one's transaction go on? */
+	StringInfoData buffer;
+} Batch;
 
-extern Reading reading;
+/* What a reader is done with. */
+typedef struct Consumed
+{
+	uint64 position;		 /* after the last notification */
+	uint64 discarded;		 /* how many were not delivered */
+	TimestampTz last_commit; /* of the last notification or the next; zero if not known */
+} Consumed;
 
-extern PeekResult inbox_peek(int number, const Peek *peek);
-extern void reading_release(void);
-extern uint64 inbox_consume(int number, const Consumed *consumed);
+extern PeekResult inbox_peek(InboxRef ref, const Peek *peek, Batch *batch);
+extern uint64 inbox_consume(InboxRef ref, const Consumed *consumed);
+
+/* The message has the sender's pid. */
+static inline const Message *
+notification_message(const Notification *notification)
+{
+	return (const Message *) (notification + 1);
+}
+
+static inline size_t
+notification_size(const Message *message)
+{
+	return MAXALIGN(sizeof(Notification) + message_size(message));
+}
+
+static inline const Notification *
+notification_after(const Notification *notification)
+{
+	return (const Notification *) ((const char *) notification +
+								   notification_size(notification_message(notification)));
+}
+
+#define foreach_notification(notification, batch)                                                  \
+	for (const Notification *notification = (const Notification *) (batch)->buffer.data;           \
+		 (const char *) notification < (batch)->buffer.data + (batch)->buffer.len;                 \
+		 notification = notification_after(notification))
 
 #endif

@@ -16,9 +16,13 @@
 
 #include "utils/memutils.h"
 
-#include "fastnotify.h"
+#include "base/compat.h"
+#include "base/settings.h"
+#include "base/test_step.h"
+#include "store/consumer.h"
 #include "store/frames.h"
 #include "store/inbox.h"
+#include "store/parcel.h"
 #include "store/spill.h"
 
 /* Bounds how long the inbox's lock is held, and how long the sender is delayed. */
@@ -51,14 +55,14 @@ static bool
 can_join_run(const InboxEntry *entry, uint64 max_size)
 {
 	return entry != NULL && entry->state == ENTRY_COMMITTED &&
-		   entry->parcel->entries[entry->parcel->nentries - 1].state != ENTRY_IN_DOUBT &&
+		   entry->parcel->entries[entry->parcel->nentries - 1].state != ENTRY_COMMITTING &&
 		   spill.size + entry->parcel->size <= max_size;
 }
 
 static bool
 is_loose(const InboxEntry *entry, uint64 max_size)
 {
-	return can_join_run(entry, max_size) && parcel_loose_size(entry->parcel) > 0;
+	return can_join_run(entry, max_size) && parcel_spillable_size(entry->parcel) > 0;
 }
 
 /* An entry that starts inside its parcel can only be the first of a run. */
@@ -191,7 +195,7 @@ static bool
 may_share(const InboxEntry *entry, uint64 min_size)
 {
 	return entry->state == ENTRY_COMMITTED && entry->inbox >= 0 &&
-		   pg_atomic_read_u64(&inbox_at(entry->inbox)->held) >= min_size;
+		   pg_atomic_read_u64(&inbox_at(entry->inbox)->size) >= min_size;
 }
 
 static int
@@ -319,7 +323,7 @@ spill_inbox(int number)
 void
 spill_if_behind(int inbox)
 {
-	if (pg_atomic_read_u64(&inbox_at(inbox)->loose) > SETTING_BYTES(queue_memory) / 8)
+	if (pg_atomic_read_u64(&inbox_at(inbox)->spillable) > SETTING_BYTES(queue_memory) / 8)
 		spill_inbox(inbox);
 }
 
@@ -332,7 +336,7 @@ spill_largest(void)
 	for (int number = 0; number < inbox_count(); number++)
 	{
 		Inbox *inbox = inbox_at(number);
-		uint64 size = pg_atomic_read_u64(&inbox->loose);
+		uint64 size = pg_atomic_read_u64(&inbox->spillable);
 
 		if (size > largest_size && pg_atomic_unlocked_test_flag(&inbox->spilling))
 		{

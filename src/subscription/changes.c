@@ -10,11 +10,16 @@
 #include "storage/lock.h"
 #include "utils/memutils.h"
 
+#include "base/channel_list.h"
+#include "base/compat.h"
 #include "base/counters.h"
+#include "base/installed.h"
+#include "base/message.h"
 #include "base/staged.h"
-#include "fastnotify.h"
-#include "sql/stand_ins.h"
-#include "standby/standby.h"
+#include "consumer/handshake.h"
+#include "shmem_dir.h"
+#include "store/consumer.h"
+#include "store/inbox.h"
 #include "store/inflight.h"
 #include "store/reading.h"
 #include "subscription/changes.h"
@@ -38,7 +43,7 @@ typedef struct Change
 typedef struct Acknowledgement
 {
 	SubTransactionId subid;
-	int inbox;
+	InboxRef inbox;
 	Consumed consumed;
 } Acknowledgement;
 
@@ -75,7 +80,7 @@ dropped_inboxes(void)
 		const Change *change = lfirst(cell);
 
 		if (change->drops)
-			inboxes = lappend_int(inboxes, change->ref.inbox);
+			inboxes = lappend_int(inboxes, change->ref.inbox.number);
 	}
 	return inboxes;
 }
@@ -94,27 +99,30 @@ void
 subscription_for_reading(const char *name, uint64 token, SubscriptionRef *ref)
 {
 	if (!subscription_by_token(token, ref) || strcmp(NameStr(ref->name), name) != 0 ||
-		list_member_int(dropped_inboxes(), ref->inbox))
+		list_member_int(dropped_inboxes(), ref->inbox.number))
 	{
 		find_own(name, ref); /* a stranger gets the better error */
 		report_gap(name);
 	}
 	check_owner(ref);
-	subscription_expire_if_abandoned(ref->inbox);
-	subscription_touch(ref->inbox);
+	subscription_expire_if_abandoned(ref->inbox.number);
+	subscription_touch(ref->inbox.number);
 }
 
-/* The commit time of the message at that position, if it is known, keeps the lag exact. */
+/*
+ * Stages an acknowledgement.  The commit time of the next message, if known, keeps the
+ * lag exact.
+ */
 void
 acknowledge(const SubscriptionRef *ref, uint64 position, TimestampTz next_commit)
 {
 	Acknowledgement *acknowledgement = staged_add(&acknowledgements, sizeof(Acknowledgement));
 
 	acknowledgement->inbox = ref->inbox;
-	acknowledgement->consumed = (Consumed){ref->since, position, .last_commit = next_commit};
+	acknowledgement->consumed = (Consumed){position, .last_commit = next_commit};
 }
 
-/* As it will be if this transaction commits. */
+/* Returns the acknowledged position, as it will be if this transaction commits. */
 static uint64
 acknowledged_position(const SubscriptionRef *ref)
 {
@@ -123,13 +131,13 @@ acknowledged_position(const SubscriptionRef *ref)
 
 	if (!ref->committed)
 		return 0;
-	position = inbox_status(ref->inbox).position;
+	position = inbox_status(ref->inbox.number).position;
 	foreach(cell, acknowledgements)
 	{
-		const Consumed *consumed = &((Acknowledgement *) lfirst(cell))->consumed;
+		const Acknowledgement *acknowledgement = lfirst(cell);
 
-		if (consumed->since == ref->since && position < consumed->position)
-			position = consumed->position;
+		if (acknowledgement->inbox.generation == ref->inbox.generation)
+			position = Max(position, acknowledgement->consumed.position);
 	}
 	return position;
 }
@@ -156,12 +164,6 @@ begin_change(const char *name)
 	return change;
 }
 
-static int
-compare_names(const ListCell *a, const ListCell *b)
-{
-	return strcmp(lfirst(a), lfirst(b));
-}
-
 Cursor
 subscribe(const char *name, List *channels, bool resume)
 {
@@ -175,19 +177,16 @@ subscribe(const char *name, List *channels, bool resume)
 		subscription_create_pinned(name, &change->ref);
 		change->pinned = change->creates = true;
 	}
-	subscription_touch(change->ref.inbox);
+	subscription_touch(change->ref.inbox.number);
 
-	list_sort(channels, compare_names);
+	channels = names_sort_unique(channels);
 	change->keys =
 		MemoryContextAllocHuge(TopTransactionContext, list_length(channels) * sizeof(ChannelKey));
 	foreach(cell, channels)
-	{
-		if (change->nkeys == 0 || strcmp(change->keys[change->nkeys - 1].name, lfirst(cell)) != 0)
-			channel_key_init(&change->keys[change->nkeys++], MyDatabaseId,
-							 cstring_span(lfirst(cell)), false);
-	}
+		channel_key_init(&change->keys[change->nkeys++], MyDatabaseId, cstring_span(lfirst(cell)),
+						 false);
 	for (int i = 0; i < change->nkeys; i++)
-		standby_check_listen(&change->keys[i]);
+		handshake_check(&change->keys[i]);
 	return (Cursor){change->ref.token, acknowledged_position(&change->ref)};
 }
 
@@ -200,14 +199,14 @@ unsubscribe(const char *name)
 	return change->drops;
 }
 
-bool
-subscribes_are_staged(void)
+static void
+check_two_phase(void)
 {
-	return changes != NIL || acknowledgements != NIL;
+	staged_refuse_two_phase(changes != NIL || acknowledgements != NIL);
 }
 
-void
-subscribes_rollback(SubTransactionId subid)
+static void
+rollback_to(SubTransactionId subid)
 {
 	Change *change;
 
@@ -218,8 +217,8 @@ subscribes_rollback(SubTransactionId subid)
 			continue;
 		channel_set_free(change->registered);
 		if (change->creates)
-			subscription_end(change->ref.inbox);
-		subscription_unpin(change->ref.inbox);
+			subscription_end(change->ref.inbox.number);
+		subscription_unpin(change->ref.inbox.number);
 	}
 }
 
@@ -234,17 +233,17 @@ register_channels(Change *change, List *interests)
 		const ChannelKey *key = &change->keys[set->count];
 
 		set->registrations[set->count] =
-			registry_add(key, change->ref.inbox, change->ref.owner, false);
+			registry_add(key, change->ref.inbox.number, change->ref.owner, false);
 		interests = interests_add(interests, key, true);
 	}
 	if (!change->ref.committed)
-		subscription_open(change->ref.inbox);
+		subscription_open(change->ref.inbox.number);
 	return interests;
 }
 
 /* Registers the channels, beside the old ones, and waits as a new listener does. */
-void
-subscribes_prepare(void)
+static void
+register_changes(void)
 {
 	Bitmapset *seen = NULL;
 	List *interests = NIL;
@@ -253,33 +252,27 @@ subscribes_prepare(void)
 	{
 		Change *change = list_nth(changes, i);
 
-		if (!change->pinned || bms_is_member(change->ref.inbox, seen))
+		if (!change->pinned || bms_is_member(change->ref.inbox.number, seen))
 			continue;
-		seen = bms_add_member(seen, change->ref.inbox);
+		seen = bms_add_member(seen, change->ref.inbox.number);
 		if (change->drops)
 			continue;
 		extension_lock();
 		interests = register_channels(change, interests);
 	}
-	if (interests == NIL)
-		return;
-
-	inflight_next_epoch();
-	test_step("listen-registered");
-	standby_confirm_listens(interests);
-	inflight_await(interests);
-	test_step("listen-waited");
+	if (interests != NIL)
+		handshake_complete(interests);
 }
 
-/* Runs while the names are still locked.  Cannot fail. */
-void
-subscribes_finish(bool committed)
+/* Applies or undoes the changes, while their names are still locked. */
+static void
+apply_changes(bool committed)
 {
 	ListCell *cell;
 
 	if (!committed)
 	{
-		subscribes_rollback(InvalidSubTransactionId);
+		rollback_to(InvalidSubTransactionId);
 		return;
 	}
 
@@ -295,11 +288,16 @@ subscribes_finish(bool committed)
 		const Change *change = lfirst(cell);
 
 		if (change->registered != NULL)
-			subscription_commit(change->ref.inbox, change->registered);
+			subscription_commit(change->ref.inbox.number, change->registered);
 		if (change->drops)
-			subscription_end(change->ref.inbox);
+			subscription_end(change->ref.inbox.number);
 		if (change->pinned)
-			subscription_unpin(change->ref.inbox);
+			subscription_unpin(change->ref.inbox.number);
 	}
 	changes = acknowledgements = NIL;
 }
+
+const Participant subscription_changes_participant = {.pre_commit = register_changes,
+													  .check_two_phase = check_two_phase,
+													  .rollback_to = rollback_to,
+													  .at_end = apply_changes};

@@ -5,6 +5,7 @@
 #ifndef FASTNOTIFY_CHANGES_H
 #define FASTNOTIFY_CHANGES_H
 
+#include "base/module.h"
 #include "subscription/subscription.h"
 
 #define ERRCODE_FASTNOTIFY_GAP MAKE_SQLSTATE('F', 'N', '0', '0', '1')
@@ -22,9 +23,6 @@ extern void subscription_for_reading(const char *name, uint64 token, Subscriptio
 extern void acknowledge(const SubscriptionRef *ref, uint64 position, TimestampTz next_commit);
 extern void report_gap(const char *name);
 
-extern bool subscribes_are_staged(void);
-extern void subscribes_rollback(SubTransactionId subid);
-extern void subscribes_prepare(void);
-extern void subscribes_finish(bool committed);
+extern const Participant subscription_changes_participant;
 
 #endif

@@ -7,14 +7,18 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_authid.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
+#include "base/compat.h"
 #include "base/counters.h"
-#include "fastnotify.h"
-#include "store/evict.h"
+#include "base/dropped_objects.h"
+#include "base/message.h"
+#include "base/settings.h"
+#include "consumer/slot_table.h"
 #include "store/inbox.h"
 #include "store/inflight.h"
 #include "subscription/subscription.h"
@@ -26,7 +30,7 @@ typedef enum SlotState
 	SLOT_ENDED /* freed by whoever removes the last pin */
 } SlotState;
 
-/* Protected by table_lock, except the last two fields. */
+/* Protected by the slot table's lock, except the last two fields. */
 typedef struct Slot
 {
 	SlotState state;
@@ -44,12 +48,8 @@ typedef struct SubscriptionTable
 	Slot slots[FLEXIBLE_ARRAY_MEMBER];
 } SubscriptionTable;
 
-#define foreach_slot(slot)                                                                         \
-	for (Slot *slot = table->slots; slot < table->slots + fastnotify_settings.max_subscriptions;   \
-		 slot++)
-
 static SubscriptionTable *table;
-static LWLock *table_lock;
+static SlotTable slots;
 
 static Size
 table_size(void)
@@ -58,19 +58,19 @@ table_size(void)
 		   fastnotify_settings.max_subscriptions * sizeof(Slot);
 }
 
-void
+static void
 subscriptions_shmem_request(void)
 {
 	RequestAddinShmemSpace(table_size());
-	RequestNamedLWLockTranche("FastnotifySubscription", 1);
+	slot_table_request("FastnotifySubscription", fastnotify_settings.max_subscriptions);
 }
 
-void
+static void
 subscriptions_shmem_init(void)
 {
 	bool found;
 
-	table_lock = &GetNamedLWLockTranche("FastnotifySubscription")->lock;
+	slot_table_init(&slots, "FastnotifySubscription", fastnotify_settings.max_subscriptions);
 	table = ShmemInitStruct("fastnotify subscriptions", table_size(), &found);
 	if (found)
 		return;
@@ -78,9 +78,11 @@ subscriptions_shmem_init(void)
 	if (!pg_strong_random(&table->next_serial, sizeof(table->next_serial)))
 		ereport(ERROR, (errcode(ERRCODE_INTERNAL_ERROR),
 						errmsg("could not generate random subscription ids")));
-	foreach_slot(slot)
+	for (int i = 0; i < slots.capacity; i++)
 	{
-		slot->ref.inbox = inbox_number(INBOX_SUBSCRIPTION, slot - table->slots);
+		Slot *slot = &table->slots[i];
+
+		slot->ref.inbox.number = consumer_inbox(&subscription_consumer, i);
 		pg_atomic_init_u64(&slot->last_used, 0);
 		ConditionVariableInit(&slot->arrived);
 	}
@@ -89,7 +91,7 @@ subscriptions_shmem_init(void)
 static Slot *
 slot_of(int inbox)
 {
-	return &table->slots[inbox - inbox_number(INBOX_SUBSCRIPTION, 0)];
+	return &table->slots[consumer_slot(&subscription_consumer, inbox)];
 }
 
 static bool
@@ -104,13 +106,13 @@ subscription_signal(int inbox)
 	return &slot_of(inbox)->arrived;
 }
 
-void
+static void
 subscription_wake(int inbox)
 {
 	ConditionVariableBroadcast(subscription_signal(inbox));
 }
 
-/* One attempt is enough: if it fails, someone else has touched or ended it. */
+/* Notes a use.  If the one attempt fails, someone else has just used or ended it. */
 void
 subscription_touch(int inbox)
 {
@@ -129,47 +131,49 @@ is_abandoned(int inbox)
 	return last_used != 0 &&
 		   (GetCurrentTimestamp() - last_used >
 				fastnotify_settings.subscription_idle_timeout * USECS_PER_SEC ||
-			pg_atomic_read_u64(&inbox_at(inbox)->held) > SETTING_BYTES(max_subscription_backlog));
+			pg_atomic_read_u64(&inbox_at(inbox)->size) > SETTING_BYTES(max_subscription_backlog));
 }
 
+/* Closes a subscription's inbox, and ends the subscription. */
+static void
+evict_subscription(InboxRef inbox, EvictReason reason)
+{
+	SubscriptionRef ref;
+
+	if (!inbox_close(inbox))
+		return;
+	LWLockAcquire(slots.lock, LW_SHARED);
+	ref = slot_of(inbox.number)->ref;
+	LWLockRelease(slots.lock);
+	if (ref.inbox.generation != inbox.generation || !subscription_pin(&ref))
+		return;
+
+	subscription_end(inbox.number);
+	subscription_unpin(inbox.number);
+	if (reason != EVICT_OBJECT_DROPPED)
+		counter_add(COUNTER_EXPIRIES, 1);
+}
+
+/* Ends a subscription that has been unused for too long, or holds too much. */
 void
 subscription_expire_if_abandoned(int inbox)
 {
-	uint64 since;
+	InboxRef ref = {inbox};
 
 	if (!is_abandoned(inbox))
 		return;
 
 	/* Look again, in case the slot has just gone to another subscription. */
-	since = inbox_status(inbox).since;
-	if (is_abandoned(inbox) && inbox_close(inbox, since))
-		subscription_evicted(inbox, since, true);
+	ref.generation = inbox_status(inbox).generation;
+	if (is_abandoned(inbox))
+		evict_subscription(ref, EVICT_QUEUE_FULL);
 }
 
 void
 subscriptions_expire_abandoned(void)
 {
-	foreach_slot(slot)
-		subscription_expire_if_abandoned(slot->ref.inbox);
-}
-
-/* Ends a subscription whose inbox has been closed.  Cannot fail. */
-void
-subscription_evicted(int inbox, uint64 since, bool is_expiry)
-{
-	Slot *slot = slot_of(inbox);
-	SubscriptionRef ref;
-
-	LWLockAcquire(table_lock, LW_SHARED);
-	ref = slot->ref;
-	LWLockRelease(table_lock);
-	if (ref.since != since || !subscription_pin(&ref))
-		return;
-
-	subscription_end(inbox);
-	subscription_unpin(inbox);
-	if (is_expiry)
-		counter_add(COUNTER_EXPIRIES, 1);
+	for (int i = 0; i < slots.capacity; i++)
+		subscription_expire_if_abandoned(table->slots[i].ref.inbox.number);
 }
 
 bool
@@ -180,36 +184,42 @@ subscription_by_token(uint64 token, SubscriptionRef *ref)
 
 	if (index >= fastnotify_settings.max_subscriptions)
 		return false;
-	LWLockAcquire(table_lock, LW_SHARED);
+	LWLockAcquire(slots.lock, LW_SHARED);
 	*ref = table->slots[index].ref;
 	found = is_visible(&table->slots[index]) && ref->token == token && ref->dbid == MyDatabaseId;
-	LWLockRelease(table_lock);
+	LWLockRelease(slots.lock);
 	return found;
 }
 
-/* "ignored" lists the inboxes of subscriptions that this transaction has dropped. */
+/*
+ * Finds a subscription.  "ignored" lists the inboxes of those that this transaction
+ * has dropped.
+ */
 bool
 subscription_by_name(const char *name, const List *ignored, SubscriptionRef *ref)
 {
+	uint32 hash = channel_hash(MyDatabaseId, cstring_span(name));
 	bool found = false;
 
-	LWLockAcquire(table_lock, LW_SHARED);
-	foreach_slot(slot)
+	LWLockAcquire(slots.lock, LW_SHARED);
+	foreach_slot_with_hash(i, &slots, hash)
 	{
+		const Slot *slot = &table->slots[i];
+
 		if (is_visible(slot) && slot->ref.dbid == MyDatabaseId &&
 			strcmp(NameStr(slot->ref.name), name) == 0 &&
-			!list_member_int(ignored, slot->ref.inbox))
+			!list_member_int(ignored, slot->ref.inbox.number))
 		{
 			*ref = slot->ref;
 			found = true;
 			break;
 		}
 	}
-	LWLockRelease(table_lock);
+	LWLockRelease(slots.lock);
 	return found;
 }
 
-/* Returns false unless the slot has a committed subscription. */
+/* Copies a slot's subscription.  Returns false unless it has a committed one. */
 bool
 subscription_info(int inbox, SubscriptionRef *ref, List **channels, TimestampTz *last_used)
 {
@@ -218,13 +228,13 @@ subscription_info(int inbox, SubscriptionRef *ref, List **channels, TimestampTz 
 
 	if ((*last_used = pg_atomic_read_u64(&slot->last_used)) == 0)
 		return false;
-	LWLockAcquire(table_lock, LW_SHARED);
+	LWLockAcquire(slots.lock, LW_SHARED);
 	*ref = slot->ref;
 	found = slot->state == SLOT_LIVE && ref->committed;
 	for (int i = 0; found && channels != NULL && i < slot->channels->count; i++)
 		*channels =
 			lappend(*channels, pstrdup(registry_key(slot->channels->registrations[i])->name));
-	LWLockRelease(table_lock);
+	LWLockRelease(slots.lock);
 	return found;
 }
 
@@ -232,50 +242,46 @@ void
 subscription_create_pinned(const char *name, SubscriptionRef *ref)
 {
 	Oid owner = GetUserId();
-	Slot *chosen = NULL;
-	int used = 0;
-	int own = 0;
+	int index = NO_SLOT;
+	bool has_quota;
+	Slot *chosen;
 
-	LWLockAcquire(table_lock, LW_EXCLUSIVE);
-	foreach_slot(slot)
-	{
-		if (slot->state == SLOT_FREE && chosen == NULL)
-			chosen = slot;
-		used += slot->state != SLOT_FREE;
-		own += slot->state == SLOT_LIVE && slot->ref.owner == owner;
-	}
-	if (own >= fastnotify_settings.max_subscriptions_per_role ||
-		role_has_its_share(own, used, fastnotify_settings.max_subscriptions))
+	LWLockAcquire(slots.lock, LW_EXCLUSIVE);
+	has_quota = slot_table_owned(&slots, owner) < fastnotify_settings.max_subscriptions_per_role;
+	if (has_quota)
+		index = slot_table_acquire(&slots, channel_hash(MyDatabaseId, cstring_span(name)), owner);
+	if (index == NO_SLOT)
 		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED), errmsg("too many subscriptions"),
 						errhint("Drop some with fastnotify_unsubscribe(), or increase \"%s\".",
-								own >= fastnotify_settings.max_subscriptions_per_role
-									? "fastnotify.max_subscriptions_per_role"
-									: "fastnotify.max_subscriptions")));
+								!has_quota ? "fastnotify.max_subscriptions_per_role"
+										   : "fastnotify.max_subscriptions")));
 
+	chosen = &table->slots[index];
+	Assert(chosen->state == SLOT_FREE && chosen->pins == 0);
 	chosen->state = SLOT_LIVE;
 	chosen->pins = 1;
 	chosen->creator = MyProcPid;
-	chosen->ref.token = table->next_serial++ << TOKEN_SLOT_BITS | (chosen - table->slots);
+	chosen->ref.token = table->next_serial++ << SUBSCRIPTION_SLOT_BITS | index;
 	chosen->ref.committed = false;
-	chosen->ref.since = inflight_next_epoch(); /* not that of any inbox */
+	chosen->ref.inbox.generation = inflight_next_epoch(); /* not that of any inbox */
 	chosen->ref.dbid = MyDatabaseId;
 	chosen->ref.owner = owner;
 	namestrcpy(&chosen->ref.name, name);
 	*ref = chosen->ref;
-	LWLockRelease(table_lock);
+	LWLockRelease(slots.lock);
 }
 
-/* Returns false if the subscription has ended. */
+/* Keeps a subscription's slot from being reused.  Returns false if it has ended. */
 bool
 subscription_pin(const SubscriptionRef *ref)
 {
-	Slot *slot = slot_of(ref->inbox);
+	Slot *slot = slot_of(ref->inbox.number);
 	bool live;
 
-	LWLockAcquire(table_lock, LW_EXCLUSIVE);
+	LWLockAcquire(slots.lock, LW_EXCLUSIVE);
 	live = slot->state == SLOT_LIVE && slot->ref.token == ref->token;
 	slot->pins += live;
-	LWLockRelease(table_lock);
+	LWLockRelease(slots.lock);
 	return live;
 }
 
@@ -289,25 +295,27 @@ channel_set_free(ChannelSet *set)
 	registry_free(set);
 }
 
-/* Cannot fail, nor can the following functions. */
+/* Removes a pin.  The last one frees a subscription that has ended.  Cannot fail. */
 void
 subscription_unpin(int inbox)
 {
 	Slot *slot = slot_of(inbox);
 	bool last;
 
-	LWLockAcquire(table_lock, LW_EXCLUSIVE);
+	LWLockAcquire(slots.lock, LW_EXCLUSIVE);
+	Assert(slot->pins > 0 && slot->state != SLOT_FREE);
 	last = --slot->pins == 0 && slot->state == SLOT_ENDED;
-	LWLockRelease(table_lock);
+	LWLockRelease(slots.lock);
 	if (!last)
 		return;
 
 	/* No one else can reach the slot now. */
 	channel_set_free(slot->channels);
 	slot->channels = NULL;
-	LWLockAcquire(table_lock, LW_EXCLUSIVE);
+	LWLockAcquire(slots.lock, LW_EXCLUSIVE);
 	slot->state = SLOT_FREE;
-	LWLockRelease(table_lock);
+	slot_table_release(&slots, slot - table->slots);
+	LWLockRelease(slots.lock);
 }
 
 /* Lets a new subscription take notifications, once its channels are registered. */
@@ -316,9 +324,9 @@ subscription_open(int inbox)
 {
 	Slot *slot = slot_of(inbox);
 
-	LWLockAcquire(table_lock, LW_EXCLUSIVE);
-	slot->ref.since = inbox_open(inbox, slot->ref.owner);
-	LWLockRelease(table_lock);
+	LWLockAcquire(slots.lock, LW_EXCLUSIVE);
+	slot->ref.inbox = inbox_open(inbox, slot->ref.owner);
+	LWLockRelease(slots.lock);
 }
 
 /* Makes the subscription visible, with these channels in place of its old ones. */
@@ -329,29 +337,68 @@ subscription_commit(int inbox, ChannelSet *channels)
 	TimestampTz now = GetCurrentTimestamp();
 	ChannelSet *old;
 
-	LWLockAcquire(table_lock, LW_EXCLUSIVE);
+	LWLockAcquire(slots.lock, LW_EXCLUSIVE);
 	old = slot->channels;
 	slot->channels = channels;
 	slot->ref.committed = true;
 	if (slot->state == SLOT_LIVE)
 		pg_atomic_write_u64(&slot->last_used, now);
-	LWLockRelease(table_lock);
+	LWLockRelease(slots.lock);
 	channel_set_free(old);
 }
 
-/* The caller has a pin. */
+/* Ends a subscription on which the caller has a pin.  Cannot fail. */
 void
 subscription_end(int inbox)
 {
 	Slot *slot = slot_of(inbox);
-	uint64 since;
+	InboxRef ref;
 
-	LWLockAcquire(table_lock, LW_EXCLUSIVE);
+	LWLockAcquire(slots.lock, LW_EXCLUSIVE);
+	Assert(slot->pins > 0);
 	slot->state = SLOT_ENDED;
 	pg_atomic_exchange_u64(&slot->last_used, 0);
-	since = slot->ref.since;
-	LWLockRelease(table_lock);
+	ref = slot->ref.inbox;
+	LWLockRelease(slots.lock);
 
-	inbox_close(inbox, since);
+	inbox_close(ref);
 	subscription_wake(inbox);
 }
+
+static int
+max_subscriptions(void)
+{
+	return fastnotify_settings.max_subscriptions;
+}
+
+static int
+describe_subscription(int inbox, unsigned long long kilobytes)
+{
+	return errdetail("A subscription holds %llu kB; see pg_stat_fastnotify_subscriptions.",
+					 kilobytes);
+}
+
+/* A subscription ends with its owner, its database or the extension. */
+static bool
+depends_on(int inbox, Oid dbid, Oid role, const DroppedObject *object)
+{
+	return object->objectid == (object->classid == AuthIdRelationId ? role : dbid);
+}
+
+const Consumer subscription_consumer = {.capacity = max_subscriptions,
+										.wake = subscription_wake,
+										.describe = describe_subscription,
+										.evict = evict_subscription,
+										.expire_if_abandoned = subscription_expire_if_abandoned,
+										.depends_on = depends_on,
+										.is_expendable = true};
+
+static void
+subscriptions_install(void)
+{
+	consumer_register(&subscription_consumer);
+}
+
+const Module subscriptions_module = {.install = subscriptions_install,
+									 .shmem_request = subscriptions_shmem_request,
+									 .shmem_init = subscriptions_shmem_init};

@@ -8,19 +8,16 @@
 #include "nodes/pg_list.h"
 #include "storage/condition_variable.h"
 
+#include "base/module.h"
 #include "shmem_dir.h"
-
-/* A token has a subscription's slot in its low bits. */
-#define TOKEN_SLOT_BITS 20
-#define MAX_SUBSCRIPTIONS (1 << TOKEN_SLOT_BITS)
+#include "store/consumer.h"
 
 /* A copy of what identifies a subscription. */
 typedef struct SubscriptionRef
 {
-	uint64 token; /* never used again, and random across restarts */
-	int inbox;
+	uint64 token;	/* never reused, and random across restarts; the low bits are the slot */
+	InboxRef inbox; /* its generation is known once the subscription is committed */
 	bool committed; /* if not, only its creator knows of it */
-	uint64 since;	/* of the inbox, once it is committed */
 	Oid dbid;
 	Oid owner;
 	NameData name;
@@ -33,14 +30,12 @@ typedef struct ChannelSet
 	Registration *registrations[FLEXIBLE_ARRAY_MEMBER];
 } ChannelSet;
 
-extern void subscriptions_shmem_request(void);
-extern void subscriptions_shmem_init(void);
+extern const Module subscriptions_module;
 
 /* For senders and the views.  A subscription goes by the number of its inbox. */
-extern void subscription_wake(int inbox);
+extern const Consumer subscription_consumer;
 extern void subscription_expire_if_abandoned(int inbox);
 extern void subscriptions_expire_abandoned(void);
-extern void subscription_evicted(int inbox, uint64 since, bool is_expiry);
 extern bool subscription_info(int inbox, SubscriptionRef *ref, List **channels,
 							  TimestampTz *last_used);
 

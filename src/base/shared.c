@@ -1,8 +1,8 @@
 /*
- * shmem_area.c
- *	  Allocators inside the reserved segment.
+ * shared.c
+ *	  What the modules that keep state in shared memory have in common.
  *
- * These are DSA areas that may not grow.  Allocating and freeing therefore make
+ * Allocators inside the reserved segment are DSA areas that may not grow.  Allocating and freeing therefore make
  * no system call, and an object has the same address in every process, so
  * shared structures link to each other with ordinary pointers.  Backends
  * inherit the postmaster's attachment.
@@ -13,12 +13,15 @@
 #include "storage/shmem.h"
 #include "utils/memutils.h"
 
-#include "base/shmem_area.h"
+#include "base/shared.h"
 
 /* DSA keeps a partly used 64 kB block for each of about 40 size classes. */
 #define SIZE_CLASS_SLACK ((Size) 3 * 1024 * 1024)
 
-/* Its page map takes one pointer for each 4 kB. */
+/*
+ * Returns the size of an area with so much usable space.  DSA's page map takes one
+ * pointer for each 4 kB.
+ */
 static Size
 area_size(Size usable)
 {

@@ -1,0 +1,43 @@
+/*
+ * settings.h
+ *	  The library's settings.
+ */
+#ifndef FASTNOTIFY_SETTINGS_H
+#define FASTNOTIFY_SETTINGS_H
+
+#include "utils/guc.h"
+
+typedef enum QueueFullAction
+{
+	QUEUE_FULL_ERROR,
+	QUEUE_FULL_DISCONNECT
+} QueueFullAction;
+
+/* Sizes are in kilobytes and times in seconds. */
+typedef struct Settings
+{
+	bool accelerate;
+	int queue_memory;
+	int max_registry_memory;
+	int max_queue_size;
+	int on_queue_full;
+	int max_subscriptions;
+	int max_subscriptions_per_role;
+	int max_subscription_backlog;
+	int subscription_idle_timeout;
+	int max_worker_groups;
+	char *replicate_channels;
+} Settings;
+
+extern Settings fastnotify_settings;
+
+#define SETTING_BYTES(name) ((uint64) fastnotify_settings.name * 1024)
+
+/* Bounds fastnotify.max_subscriptions: an id has this many bits for the slot. */
+#define SUBSCRIPTION_SLOT_BITS 20
+#define MAX_SUBSCRIPTIONS (1 << SUBSCRIPTION_SLOT_BITS)
+
+extern void settings_define(GucStringAssignHook on_replicate_channels);
+extern void require_preload(void);
+
+#endif

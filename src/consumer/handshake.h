@@ -1,0 +1,26 @@
+/*
+ * handshake.h
+ *	  What any kind of consumer does to start listening.
+ */
+#ifndef FASTNOTIFY_HANDSHAKE_H
+#define FASTNOTIFY_HANDSHAKE_H
+
+#include "nodes/pg_list.h"
+
+#include "base/message.h"
+
+/* Lets a higher layer refuse listens.  The callbacks raise an error to do so. */
+typedef struct ListenGuard
+{
+	/* Called for each channel or prefix at the statement that listens. */
+	void (*check)(const ChannelKey *key);
+
+	/* Called with the Interests again, once they are registered. */
+	void (*confirm)(const List *interests);
+} ListenGuard;
+
+extern void handshake_add_guard(const ListenGuard *guard);
+extern void handshake_check(const ChannelKey *key);
+extern uint64 handshake_complete(const List *interests);
+
+#endif

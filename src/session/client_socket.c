@@ -1,0 +1,70 @@
+/*
+ * client_socket.c
+ *	  Waits for the client's socket.
+ */
+#include "postgres.h"
+
+#include "libpq/libpq.h"
+#include "storage/latch.h"
+#include "tcop/tcopprot.h"
+
+#include "base/compat.h"
+#include "session/client_socket.h"
+
+/*
+ * Waits for the socket or the latch.  Returns WL_LATCH_SET, "socket_event" or, on a
+ * timeout, zero.
+ */
+uint32
+wait_for_socket(uint32 socket_event, long timeout, uint32 wait_event)
+{
+	WaitEvent event;
+
+	ModifyWaitEvent(FeBeWaitSet, FeBeWaitSetSocketPos, socket_event, NULL);
+	if (WaitEventSetWait(FeBeWaitSet, timeout, &event, 1, wait_event) == 0)
+		return 0;
+	if (event.events & WL_POSTMASTER_DEATH)
+		ereport(FATAL, (errcode(ERRCODE_ADMIN_SHUTDOWN),
+						errmsg("terminating connection due to unexpected postmaster exit")));
+	if (event.events & WL_LATCH_SET)
+		ResetLatch(MyLatch);
+	return event.events;
+}
+
+/*
+ * Waits for room in the socket.  Ends the session if the client has hung up, since a
+ * write would seem to succeed.
+ */
+static bool
+wait_until_writable(long timeout)
+{
+	uint32 wanted = WL_SOCKET_WRITEABLE | (WaitEventSetCanReportClosed() ? WL_SOCKET_CLOSED : 0);
+	uint32 events;
+	bool latch_was_set = false;
+
+	while ((events = wait_for_socket(wanted, timeout, WAIT_EVENT_CLIENT_WRITE)) == WL_LATCH_SET)
+	{
+		ProcessClientWriteInterrupt(true);
+		latch_was_set = true;
+	}
+	if (latch_was_set)
+		SetLatch(MyLatch);
+	if (events & WL_SOCKET_CLOSED)
+	{
+		InterruptPending = ClientConnectionLost = true;
+		CHECK_FOR_INTERRUPTS();
+	}
+	return events != 0;
+}
+
+bool
+client_is_writable(void)
+{
+	return wait_until_writable(0);
+}
+
+void
+client_await_writable(void)
+{
+	wait_until_writable(-1);
+}

@@ -1,0 +1,12 @@
+/*
+ * client_socket.h
+ *	  Waits for the client's socket.
+ */
+#ifndef FASTNOTIFY_CLIENT_SOCKET_H
+#define FASTNOTIFY_CLIENT_SOCKET_H
+
+extern uint32 wait_for_socket(uint32 socket_event, long timeout, uint32 wait_event);
+extern bool client_is_writable(void);
+extern void client_await_writable(void);
+
+#endif

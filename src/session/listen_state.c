@@ -1,0 +1,74 @@
+/*
+ * listen_state.c
+ *	  What this backend listens on now.
+ */
+#include "postgres.h"
+
+#include "base/compat.h"
+#include "session/listen_state.h"
+#include "store/inbox.h"
+
+ListenState listen_state;
+
+/* Counts the committed listens that have one of "with" and none of "without". */
+int
+listens_count(int with, int without)
+{
+	int count = 0;
+
+	for (int kinds = 1; kinds <= LISTEN_ANY; kinds++)
+		if ((kinds & with) && !(kinds & without))
+			count += listen_state.count_by_kinds[kinds];
+	return count;
+}
+
+bool
+listens_exist(int kinds)
+{
+	return listens_count(kinds, 0) > 0;
+}
+
+int
+listens_kinds(Span channel)
+{
+	const Listen *listen = listen_table_find_name(&listen_state.table, channel, false);
+
+	return listen == NULL ? 0 : listen->kinds;
+}
+
+/* The names of the channels that are listened on in one of these ways. */
+List *
+listens_channels(int kinds)
+{
+	List *names = NIL;
+	HASH_SEQ_STATUS scan;
+	Listen *listen;
+
+	if (listen_state.table.hash == NULL)
+		return NIL;
+	hash_seq_init(&scan, listen_state.table.hash);
+	while ((listen = hash_seq_search(&scan)) != NULL)
+		if ((listen->kinds & kinds) && !listen->key.is_prefix)
+			names = lappend(names, listen->key.name);
+	return names;
+}
+
+bool
+listens_changed_since(uint64 epoch)
+{
+	return epoch < listen_state.last_change;
+}
+
+void
+listens_forget_ended(void)
+{
+	if (listen_state.ended.hash != NULL && inbox_is_empty(my_backend_number()))
+		listen_table_clear(&listen_state.ended);
+}
+
+/* Has the backend been listening for this message ever since its sender's epoch? */
+bool
+listens_accept(const Message *message, uint64 epoch)
+{
+	return listen_table_hears(&listen_state.table, &listen_state.ended, message, epoch);
+}

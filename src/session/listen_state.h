@@ -1,0 +1,32 @@
+/*
+ * listen_state.h
+ *	  What this backend listens on now.
+ */
+#ifndef FASTNOTIFY_LISTEN_STATE_H
+#define FASTNOTIFY_LISTEN_STATE_H
+
+#include "nodes/pg_list.h"
+
+#include "base/message.h"
+#include "session/listen_table.h"
+
+/* Only listens.c changes this. */
+typedef struct ListenState
+{
+	ListenTable table;
+	ListenTable ended;					/* see note_endings() */
+	int count_by_kinds[LISTEN_ANY + 1]; /* of the committed listens */
+	uint64 last_change;					/* an epoch */
+} ListenState;
+
+extern ListenState listen_state;
+
+extern int listens_count(int with, int without);
+extern bool listens_exist(int kinds);
+extern int listens_kinds(Span channel);
+extern List *listens_channels(int kinds);
+extern bool listens_changed_since(uint64 epoch);
+extern void listens_forget_ended(void);
+extern bool listens_accept(const Message *message, uint64 epoch);
+
+#endif
