@@ -110,13 +110,13 @@ registry_shmem_request(void)
 {
 	RequestAddinShmemSpace(sizeof(RegistryShared));
 	shmem_area_request(SETTING_BYTES(max_registry_memory));
-	RequestNamedLWLockTranche("FastnotifyRegistry", 1);
+	named_locks_request("FastnotifyRegistry", 1);
 }
 
 static void
 registry_shmem_init(void)
 {
-	int tranche = GetNamedLWLockTranche("FastnotifyRegistry")->lock.tranche;
+	int tranche = named_locks("FastnotifyRegistry")->lock.tranche;
 	dshash_parameters for_channels =
 		DSHASH_PARAMETERS(ChannelKey, Channel, compare_keys, hash_key, tranche);
 	dshash_parameters for_roles =

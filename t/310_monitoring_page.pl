@@ -63,7 +63,8 @@ cmp_ok(scalar @columns, '>', 40, 'the views have columns');
 is_deeply([ grep { !$in_a_table{$_} } @columns ], [], 'and the page explains each');
 
 my %in_the_page = map { $_ => 1 } slurp_file('docs/monitoring.md') =~ /`(Fastnotify\w+)`/g;
-my %in_the_source = map { $_ => 1 } map { slurp_file($_) =~ /"(Fastnotify\w+)"/g } glob 'src/*.c src/*/*.c';
+my %in_the_source =
+  map { $_ => 1 } map { slurp_file($_) =~ /"(Fastnotify\w+)"/g } glob 'src/*.c src/*/*.c';
 is_deeply(\%in_the_page, \%in_the_source, 'the page has each wait event');
 
 done_testing();

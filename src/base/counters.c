@@ -54,7 +54,7 @@ static void
 counters_shmem_request(void)
 {
 	RequestAddinShmemSpace(add_size(rows_size(), sizeof(Baseline)));
-	RequestNamedLWLockTranche("FastnotifyStats", 1);
+	named_locks_request("FastnotifyStats", 1);
 }
 
 static void
@@ -62,7 +62,7 @@ counters_shmem_init(void)
 {
 	bool found;
 
-	baseline_lock = &GetNamedLWLockTranche("FastnotifyStats")->lock;
+	baseline_lock = &named_locks("FastnotifyStats")->lock;
 	baseline = ShmemInitStruct("fastnotify counter baseline", sizeof(Baseline), &found);
 	rows = ShmemInitStruct("fastnotify counters", rows_size(), &found);
 	if (found)

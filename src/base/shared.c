@@ -18,6 +18,29 @@
 /* DSA keeps a partly used 64 kB block for each of about 40 size classes. */
 #define SIZE_CLASS_SLACK ((Size) 3 * 1024 * 1024)
 
+/* Requests some locks, in a tranche of their own. */
+void
+named_locks_request(const char *tranche, int count)
+{
+	RequestAddinShmemSpace(PG_CACHE_LINE_SIZE);
+	RequestNamedLWLockTranche(tranche, count);
+}
+
+/*
+ * Returns the locks of a tranche, while shared memory is being initialized.  Under
+ * EXEC_BACKEND only the postmaster can look them up, so it leaves the address for its children.
+ */
+LWLockPadded *
+named_locks(const char *tranche)
+{
+	bool found;
+	LWLockPadded **address = ShmemInitStruct(tranche, sizeof(LWLockPadded *), &found);
+
+	if (!found)
+		*address = GetNamedLWLockTranche(tranche);
+	return *address;
+}
+
 /*
  * Returns the size of an area with so much usable space.  DSA's page map takes one
  * pointer for each 4 kB.

@@ -6,7 +6,11 @@
 #define FASTNOTIFY_SHARED_H
 
 #include "port/atomics.h"
+#include "storage/lwlock.h"
 #include "utils/dsa.h"
+
+extern void named_locks_request(const char *tranche, int count);
+extern LWLockPadded *named_locks(const char *tranche);
 
 extern void shmem_area_request(Size usable);
 extern dsa_area *shmem_area_init(const char *name, Size usable, int tranche);

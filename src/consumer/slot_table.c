@@ -45,7 +45,7 @@ slot_table_request(const char *tranche, int capacity)
 {
 	RequestAddinShmemSpace(
 		add_size(index_size(capacity), hash_estimate_size(capacity, sizeof(Owner))));
-	RequestNamedLWLockTranche(tranche, 1);
+	named_locks_request(tranche, 1);
 }
 
 void
@@ -55,7 +55,7 @@ slot_table_init(SlotTable *table, const char *tranche, int capacity)
 	char name[SHMEM_INDEX_KEYSIZE];
 	bool found;
 
-	table->lock = &GetNamedLWLockTranche(tranche)->lock;
+	table->lock = &named_locks(tranche)->lock;
 	table->capacity = capacity;
 	snprintf(name, sizeof(name), "%s owners", tranche);
 	table->owners = ShmemInitHash(name, capacity, capacity, &control, HASH_ELEM | HASH_BLOBS);

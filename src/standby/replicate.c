@@ -36,6 +36,7 @@
 #include "base/dropped_objects.h"
 #include "base/message.h"
 #include "base/settings.h"
+#include "base/shared.h"
 #include "base/test_step.h"
 #include "send/admission.h"
 #include "send/outbox.h"
@@ -119,7 +120,7 @@ static void
 replicate_shmem_request(void)
 {
 	RequestAddinShmemSpace(shared_size());
-	RequestNamedLWLockTranche("FastnotifyReplicate", 1);
+	named_locks_request("FastnotifyReplicate", 1);
 }
 
 static void
@@ -127,7 +128,7 @@ replicate_shmem_init(void)
 {
 	bool found;
 
-	list_lock = &GetNamedLWLockTranche("FastnotifyReplicate")->lock;
+	list_lock = &named_locks("FastnotifyReplicate")->lock;
 	shared = ShmemInitStruct("fastnotify replication", shared_size(), &found);
 	if (found)
 		return;

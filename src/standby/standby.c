@@ -19,6 +19,7 @@
 
 #include "base/installed.h"
 #include "base/message.h"
+#include "base/shared.h"
 #include "base/wait_events.h"
 #include "consumer/handshake.h"
 #include "send/outbox.h"
@@ -45,7 +46,7 @@ static void
 standby_shmem_request(void)
 {
 	RequestAddinShmemSpace(sizeof(StandbyShared));
-	RequestNamedLWLockTranche("FastnotifyStandby", 1);
+	named_locks_request("FastnotifyStandby", 1);
 }
 
 static void
@@ -53,7 +54,7 @@ standby_shmem_init(void)
 {
 	bool found;
 
-	status_lock = &GetNamedLWLockTranche("FastnotifyStandby")->lock;
+	status_lock = &named_locks("FastnotifyStandby")->lock;
 	shared = ShmemInitStruct("fastnotify standby", sizeof(StandbyShared), &found);
 	if (found)
 		return;

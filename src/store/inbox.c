@@ -53,7 +53,7 @@ queue_shmem_request(void)
 {
 	RequestAddinShmemSpace(mul_size(inbox_count(), sizeof(PaddedInbox)));
 	RequestAddinShmemSpace(sizeof(pg_atomic_uint32));
-	RequestNamedLWLockTranche("FastnotifyInbox", INBOX_LOCKS);
+	named_locks_request("FastnotifyInbox", INBOX_LOCKS);
 }
 
 static void
@@ -61,7 +61,7 @@ queue_shmem_init(void)
 {
 	bool found;
 
-	locks = GetNamedLWLockTranche("FastnotifyInbox");
+	locks = named_locks("FastnotifyInbox");
 	closing = ShmemInitStruct("fastnotify closing inboxes", sizeof(pg_atomic_uint32), &found);
 	if (!found)
 		pg_atomic_init_u32(closing, 0);

@@ -54,13 +54,13 @@ parcel_shmem_request(void)
 	RequestAddinShmemSpace(sizeof(ParcelShared));
 	shmem_area_request(SETTING_BYTES(queue_memory));
 	shmem_area_request(index_size());
-	RequestNamedLWLockTranche("FastnotifyHeap", 1);
+	named_locks_request("FastnotifyHeap", 1);
 }
 
 static void
 parcel_shmem_init(void)
 {
-	int tranche = GetNamedLWLockTranche("FastnotifyHeap")->lock.tranche;
+	int tranche = named_locks("FastnotifyHeap")->lock.tranche;
 	bool found;
 
 	shared = ShmemInitStruct("fastnotify queue size", sizeof(ParcelShared), &found);
