@@ -12,8 +12,11 @@
 #include "base/module.h"
 #include "base/settings.h"
 #include "base/test_step.h"
+#include "courier/courier.h"
+#include "durable/durable.h"
 #include "group/group.h"
 #include "latch_wakeup.h"
+#include "privilege/privilege.h"
 #include "send/admission.h"
 #include "session/connection.h"
 #include "session/listener_info.h"
@@ -30,6 +33,7 @@
 #include "store/parcel.h"
 #include "subscription/subscription.h"
 #include "transaction.h"
+#include "watch/watch.h"
 
 PG_MODULE_MAGIC;
 
@@ -54,6 +58,10 @@ static const Module *const modules[] = {
 	&replicate_module,
 	&standby_module,
 	&replication_worker_module,
+	&privilege_module,
+	&durable_module,
+	&courier_module,
+	&watch_module,
 	&intercept_module,
 	&transaction_module,
 };

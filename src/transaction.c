@@ -10,6 +10,8 @@
 
 #include "base/dropped_objects.h"
 #include "base/staged.h"
+#include "durable/durable.h"
+#include "privilege/privilege.h"
 #include "send/outbox.h"
 #include "send/publish.h"
 #include "session/client_comm.h"
@@ -26,11 +28,12 @@
  * objects comes before those forget their contents.
  */
 static const Participant *const participants[] = {
-	&listens_participant, &subscription_changes_participant,
-	&evict_participant,	  &handover_participant,
-	&publish_participant, &replicate_participant,
-	&outbox_participant,  &dropped_objects_participant,
-	&client_participant,
+	&listens_participant,		  &subscription_changes_participant,
+	&evict_participant,			  &privilege_participant,
+	&handover_participant,		  &announce_participant,
+	&durable_participant,		  &publish_participant,
+	&replicate_participant,		  &outbox_participant,
+	&dropped_objects_participant, &client_participant,
 };
 
 #define CALL_PARTICIPANTS(callback, ...)                                                           \

@@ -18,10 +18,18 @@
 #include "base/counters.h"
 #include "base/shared.h"
 
-typedef union CounterRow
+/* Written by its backend only, which holds the lock to change "unheard". */
+typedef struct BackendCounters
 {
 	pg_atomic_uint64 values[NUM_COUNTERS];
-	char pad[CACHELINEALIGN(NUM_COUNTERS * sizeof(pg_atomic_uint64))];
+	LWLock lock;
+	UnheardChannel unheard;
+} BackendCounters;
+
+typedef union CounterRow
+{
+	BackendCounters row;
+	char pad[CACHELINEALIGN(sizeof(BackendCounters))];
 } CounterRow;
 
 /* Protected by baseline_lock. */
@@ -47,7 +55,7 @@ sum_rows(uint64 sums[NUM_COUNTERS])
 	memset(sums, 0, NUM_COUNTERS * sizeof(uint64));
 	for (int backend = 0; backend < MaxBackends; backend++)
 		for (int i = 0; i < NUM_COUNTERS; i++)
-			sums[i] += pg_atomic_read_u64(&rows[backend].values[i]);
+			sums[i] += pg_atomic_read_u64(&rows[backend].row.values[i]);
 }
 
 static void
@@ -68,15 +76,19 @@ counters_shmem_init(void)
 	if (found)
 		return;
 	for (int backend = 0; backend < MaxBackends; backend++)
+	{
 		for (int i = 0; i < NUM_COUNTERS; i++)
-			pg_atomic_init_u64(&rows[backend].values[i], 0);
+			pg_atomic_init_u64(&rows[backend].row.values[i], 0);
+		LWLockInitialize(&rows[backend].row.lock, baseline_lock->tranche);
+		rows[backend].row.unheard.time = 0;
+	}
 	counters_reset();
 }
 
 void
 counter_add(Counter counter, uint64 amount)
 {
-	single_writer_add(&rows[my_backend_number()].values[counter], amount);
+	single_writer_add(&rows[my_backend_number()].row.values[counter], amount);
 }
 
 /* Counts notifications of one transaction that are being written to the client. */
@@ -102,6 +114,41 @@ counters_read(uint64 values[NUM_COUNTERS])
 	reset_time = baseline->time;
 	LWLockRelease(baseline_lock);
 	return reset_time;
+}
+
+/* Remembers the channel of a committed notification that nobody heard. */
+void
+counters_note_unheard(Oid dbid, Span channel)
+{
+	BackendCounters *mine = &rows[my_backend_number()].row;
+	TimestampTz now = GetCurrentTimestamp();
+
+	LWLockAcquire(&mine->lock, LW_EXCLUSIVE);
+	mine->unheard.time = now;
+	mine->unheard.dbid = dbid;
+	memcpy(mine->unheard.name, channel.data, channel.length);
+	mine->unheard.name[channel.length] = '\0';
+	LWLockRelease(&mine->lock);
+}
+
+/* Returns the latest such channel of any backend, since the last reset. */
+UnheardChannel
+counters_last_unheard(void)
+{
+	UnheardChannel last = {0};
+
+	LWLockAcquire(baseline_lock, LW_SHARED);
+	for (int backend = 0; backend < MaxBackends; backend++)
+	{
+		BackendCounters *other = &rows[backend].row;
+
+		LWLockAcquire(&other->lock, LW_SHARED);
+		if (other->unheard.time > Max(last.time, baseline->time))
+			last = other->unheard;
+		LWLockRelease(&other->lock);
+	}
+	LWLockRelease(baseline_lock);
+	return last;
 }
 
 void

@@ -46,7 +46,7 @@ settings_define(GucStringAssignHook on_replicate_channels)
 	preloaded = true;
 	DefineCustomBoolVariable(
 		"fastnotify.accelerate", "Lets NOTIFY and pg_notify() skip the server's own queue.", NULL,
-		&fastnotify_settings.accelerate, false, PGC_USERSET, 0, NULL, NULL, NULL);
+		&fastnotify_settings.accelerate, true, PGC_USERSET, 0, NULL, NULL, NULL);
 	DEFINE_INT(queue_memory, "Sets the shared memory for notifications on their way.", 64 * MB, MB,
 			   MAX_AREA_KB, PGC_POSTMASTER, GUC_UNIT_KB);
 	DEFINE_INT(max_registry_memory, "Sets the shared memory for listens.", 64 * MB, 64, MAX_AREA_KB,
@@ -73,5 +73,15 @@ settings_define(GucStringAssignHook on_replicate_channels)
 							   &fastnotify_settings.replicate_channels, "", PGC_SIGHUP,
 							   GUC_SUPERUSER_ONLY, channel_list_check_setting,
 							   on_replicate_channels, NULL);
+	DefineCustomStringVariable(
+		"fastnotify.group_channels",
+		"Lists the channels and prefixes on which LISTEN joins a worker group.", NULL,
+		&fastnotify_settings.group_channels, "", PGC_USERSET, 0, channel_list_check_setting, NULL,
+		NULL);
+	DEFINE_INT(couriers, "Sets the number of processes that write for idle listeners.", 1, 0,
+			   MAX_COURIERS, PGC_SIGHUP, 0);
+	DEFINE_INT(max_durable_backlog,
+			   "Sets the backlog at which a durable subscription stops senders.", 8 * GB, 64,
+			   INT_MAX, PGC_SIGHUP, GUC_UNIT_KB);
 	MarkGUCPrefixReserved("fastnotify");
 }

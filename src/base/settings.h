@@ -27,11 +27,16 @@ typedef struct Settings
 	int subscription_idle_timeout;
 	int max_worker_groups;
 	char *replicate_channels;
+	char *group_channels;
+	int couriers;
+	int max_durable_backlog;
 } Settings;
 
 extern Settings fastnotify_settings;
 
 #define SETTING_BYTES(name) ((uint64) fastnotify_settings.name * 1024)
+
+#define MAX_COURIERS 32
 
 /* Bounds fastnotify.max_subscriptions: an id has this many bits for the slot. */
 #define SUBSCRIPTION_SLOT_BITS 20

@@ -27,6 +27,7 @@ static struct
 {
 	bool active;
 	Oid dbid;
+	uint64 epoch;
 	FullTransactionId xid;
 	Routing routing;
 	InboxEntry **entries; /* one for each recipient, once they are appended */
@@ -80,18 +81,22 @@ append_entries(uint64 epoch)
 	current.entries = entries;
 }
 
-void
-publish_begin(const Mailing *mailing)
+static void
+announce(const Mailing *mailing)
 {
-	Routing *routing = &current.routing;
-	uint64 epoch;
-
 	Assert(!current.active);
 	current.active = true;
 	current.dbid = mailing->dbid;
-
-	epoch = inflight_announce(mailing);
+	current.epoch = inflight_announce(mailing);
 	test_step("send-announced");
+}
+
+static void
+store(const Mailing *mailing)
+{
+	Routing *routing = &current.routing;
+	uint64 epoch = current.epoch;
+
 	route_mailing(mailing, routing);
 	test_step("send-routed");
 	if (routing->nrecipients == 0)
@@ -186,13 +191,31 @@ publish_finish(bool committed, FullTransactionId xid)
 	memset(&current, 0, sizeof(current));
 }
 
+void
+publish_begin(const Mailing *mailing)
+{
+	announce(mailing);
+	store(mailing);
+}
+
+static void
+announce_outbox(void)
+{
+	Mailing mailing;
+
+	if (outbox_get(&mailing))
+		announce(&mailing);
+}
+
+const Participant announce_participant = {.pre_commit = announce_outbox};
+
 static void
 publish_outbox(void)
 {
 	Mailing mailing;
 
 	if (outbox_get(&mailing))
-		publish_begin(&mailing);
+		store(&mailing);
 }
 
 /* The server forgets the transaction's id before it releases the locks. */

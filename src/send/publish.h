@@ -15,6 +15,8 @@
 #include "base/message.h"
 #include "base/module.h"
 
+/* Whatever looks up who listens must come after the first of these. */
+extern const Participant announce_participant;
 extern const Participant publish_participant;
 
 extern void publish_begin(const Mailing *mailing);

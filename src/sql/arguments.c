@@ -99,3 +99,13 @@ return_names(FunctionCallInfo fcinfo, const List *names)
 	}
 	return (Datum) 0;
 }
+
+/*
+ * Returns an argument that was added after 1.0.  Until the extension is updated, its SQL
+ * function does not pass it, and it then has this default.
+ */
+NullableDatum
+optional_argument(FunctionCallInfo fcinfo, int number, NullableDatum otherwise)
+{
+	return number < PG_NARGS() ? fcinfo->args[number] : otherwise;
+}

@@ -13,6 +13,8 @@
 extern Span datum_span(NullableDatum value);
 extern Span name_span(NullableDatum value, const char *what);
 extern char *name_string(NullableDatum value, const char *what);
+extern NullableDatum optional_argument(FunctionCallInfo fcinfo, int number,
+									   NullableDatum otherwise);
 extern void require_argument(NullableDatum value, const char *what);
 extern void require_listening_allowed(const char *function);
 extern void require_client(const char *function);

@@ -11,8 +11,9 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
-#include "mb/pg_wchar.h"
+#include "commands/dbcommands.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
 
@@ -35,6 +36,7 @@
 #include "subscription/subscription.h"
 
 SQL_FUNCTION(fastnotify_stat_server);
+SQL_FUNCTION(fastnotify_stat_server_extra);
 SQL_FUNCTION(fastnotify_stat_latency);
 SQL_FUNCTION(fastnotify_stat_listeners);
 SQL_FUNCTION(fastnotify_stat_subscriptions);
@@ -53,7 +55,7 @@ fastnotify_stat_server(PG_FUNCTION_ARGS)
 	view_begin(&view, fcinfo);
 	subscriptions_expire_abandoned();
 	reset_time = counters_read(counts);
-	for (int i = 0; i < COUNTER_LATENCY; i++)
+	for (int i = 0; i < COUNTER_DELIVERED_BY_COURIER; i++)
 		column(&view, Int64GetDatum(counts[i]));
 	column(&view, Int64GetDatum(parcels_memory_size()));
 	column(&view, Int64GetDatum(SETTING_BYTES(queue_memory)));
@@ -64,6 +66,28 @@ fastnotify_stat_server(PG_FUNCTION_ARGS)
 	column(&view, Int64GetDatum(registry_bytes()));
 	column(&view, Int64GetDatum(SETTING_BYTES(max_registry_memory)));
 	column_time(&view, reset_time);
+	view_end_row(&view);
+	return view_end(&view);
+}
+
+/* The rest of pg_stat_fastnotify's columns.  An update cannot add any to a function in use. */
+Datum
+fastnotify_stat_server_extra(PG_FUNCTION_ARGS)
+{
+	View view;
+	uint64 counts[NUM_COUNTERS];
+	UnheardChannel unheard;
+
+	view_begin(&view, fcinfo);
+	counters_read(counts);
+	for (int i = COUNTER_DELIVERED_BY_COURIER; i < COUNTER_LATENCY; i++)
+		column(&view, Int64GetDatum(counts[i]));
+	unheard = counters_last_unheard();
+	if (view.sees_all && unheard.time != 0)
+	{
+		column_text(&view, get_database_name(unheard.dbid));
+		column_text(&view, readable_name(unheard.name));
+	}
 	view_end_row(&view);
 	return view_end(&view);
 }
@@ -83,20 +107,6 @@ fastnotify_stat_latency(PG_FUNCTION_ARGS)
 		view_end_row(&view);
 	}
 	return view_end(&view);
-}
-
-/* Returns a name as valid text, which one from a database with another encoding may not be. */
-static const char *
-readable(const char *name)
-{
-	StringInfoData escaped;
-
-	if (pg_verifymbstr(name, strlen(name), true))
-		return name;
-	initStringInfo(&escaped);
-	for (; *name != '\0'; name++)
-		appendStringInfo(&escaped, IS_HIGHBIT_SET(*name) ? "\\x%02x" : "%c", (uint8) *name);
-	return escaped.data;
 }
 
 /* Adds the database and the role, and returns whether the caller may see more. */
@@ -188,8 +198,8 @@ fastnotify_stat_subscriptions(PG_FUNCTION_ARGS)
 		if (columns_owner(&view, &status))
 		{
 			foreach(cell, channels)
-				lfirst(cell) = unconstify(char *, readable(lfirst(cell)));
-			column_text(&view, readable(NameStr(ref.name)));
+				lfirst(cell) = unconstify(char *, readable_name(lfirst(cell)));
+			column_text(&view, readable_name(NameStr(ref.name)));
 			column_text_array(&view, channels);
 			columns_backlog(&view, &status);
 			columns_progress(&view, &status);
@@ -217,8 +227,8 @@ fastnotify_stat_groups(PG_FUNCTION_ARGS)
 		if (columns_owner(&view, &status))
 		{
 			list_sort(group.pids, list_int_cmp);
-			column_text(&view, readable(NameStr(group.name)));
-			column_text(&view, readable(NameStr(group.channel)));
+			column_text(&view, readable_name(NameStr(group.name)));
+			column_text(&view, readable_name(NameStr(group.channel)));
 			column_int_array(&view, group.pids);
 			column(&view, Int32GetDatum(group.idle));
 			columns_backlog(&view, &status);
@@ -271,7 +281,7 @@ columns_channel(View *view, const ChannelInfo *channel, const int32 *backend_pid
 		return;
 
 	pids = sort_unique(pids);
-	column_text(view, readable(channel->key.name));
+	column_text(view, readable_name(channel->key.name));
 	column(view, BoolGetDatum(channel->key.is_prefix));
 	column(view, Int32GetDatum(list_length(pids)));
 	column_int_array(view, pids);
@@ -341,8 +351,9 @@ fastnotify_stat_standby(PG_FUNCTION_ARGS)
 
 	column_if(&view, status.pid != 0, Int32GetDatum(status.pid));
 	column_text(&view, follower_state_name(&status));
-	column_text(&view, view.sees_all && status.progress.list_state != LIST_GUESSED ? readable(list)
-																				   : NULL);
+	column_text(&view, view.sees_all && status.progress.list_state != LIST_GUESSED
+						   ? readable_name(list)
+						   : NULL);
 	column_if(&view, started, LSNGetDatum(position));
 	column(&view, LSNGetDatum(replayed));
 	column_if(&view, started, Int64GetDatum(replayed - position));

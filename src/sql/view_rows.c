@@ -7,6 +7,7 @@
 #include "catalog/pg_authid.h"
 #include "catalog/pg_type.h"
 #include "commands/dbcommands.h"
+#include "mb/pg_wchar.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -37,7 +38,11 @@ view_may_see(const View *view, Oid role)
 	return view->sees_all || has_privs_of_role(GetUserId(), role);
 }
 
-/* Stores the row.  Columns that were not added are null. */
+/*
+ * Stores the row.  Columns that were not added are null.  Those that the SQL function
+ * does not declare are left out, so the library also serves an extension that has not
+ * been updated.
+ */
 void
 view_end_row(View *view)
 {
@@ -138,4 +143,18 @@ void
 columns_role(View *view, Oid role)
 {
 	columns_object(view, role, GetUserNameFromId(role, true));
+}
+
+/* Returns a name as valid text, which one from a database with another encoding may not be. */
+const char *
+readable_name(const char *name)
+{
+	StringInfoData escaped;
+
+	if (pg_verifymbstr(name, strlen(name), true))
+		return name;
+	initStringInfo(&escaped);
+	for (; *name != '\0'; name++)
+		appendStringInfo(&escaped, IS_HIGHBIT_SET(*name) ? "\\x%02x" : "%c", (uint8) *name);
+	return escaped.data;
 }

@@ -23,6 +23,7 @@ typedef struct View
 
 extern void view_begin(View *view, FunctionCallInfo fcinfo);
 extern bool view_may_see(const View *view, Oid role);
+extern const char *readable_name(const char *name);
 extern void view_end_row(View *view);
 extern Datum view_end(View *view);
 

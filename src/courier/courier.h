@@ -1,0 +1,12 @@
+/*
+ * courier.h
+ *	  Processes that write for idle listeners.
+ */
+#ifndef FASTNOTIFY_COURIER_H
+#define FASTNOTIFY_COURIER_H
+
+#include "base/module.h"
+
+extern const Module courier_module;
+
+#endif
