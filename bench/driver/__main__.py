@@ -18,7 +18,8 @@ from .chart import chart
 from .generator import build_generator
 from .model import BenchError, Workload
 from .report import Results, by_suite, markdown, rows
-from .rounds import Plan, measure
+from .rounds import measure
+from .runner import Plan
 from .servers import Servers, output_of
 from .workloads import SUITES, WORKLOADS
 
@@ -81,6 +82,7 @@ def describe(pg_config: str, scratch: Path, plan: Plan) -> Results:
     setup = {
         "server": version + (", with assertions" if assertions else ""),
         "machine": f"{cores} cores, {model[1] if model else platform.machine()}",
+        "client": "libpq " + output_of(["pkg-config", "--modversion", "libpq"]),
         "kernel": f"{platform.system()} {platform.release()}",
         "file system": output_of(["df", "--output=fstype", scratch]).split()[-1],
         "load average at the start": f"{os.getloadavg()[0]:.2f}",
@@ -116,7 +118,7 @@ def run_workload(workload: Workload, servers: Servers, plan: Plan, results: Resu
         servers.stop_all()
         return
     shown = (
-        f"{row.compared} {row.show(row.value)}{'' if row.meets(row.value) else ' (missed)'}"
+        f"{row.label} {row.show(row.value)}{'' if row.meets(row.value) else ' (missed)'}"
         for row in rows(workload.name, results)
     )
     progress(f" {', '.join(shown)} [{time.monotonic() - start:.0f} s]\n")

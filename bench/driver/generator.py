@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from .model import BenchError, Load, Sample
-from .servers import Server, output_of
+from .servers import COMPILE, Server, clean_environment, output_of
 
 SOURCES = Path(__file__).resolve().parent.parent / "load"
 
@@ -16,8 +16,8 @@ SOURCES = Path(__file__).resolve().parent.parent / "load"
 def build_generator(directory: Path) -> Path:
     """Compile the generator into a directory."""
     program = directory / "load"
-    flags = ["-O2", "-g", "-Wall", "-Wextra"]
-    output_of(["cc", *flags, *sorted(SOURCES.glob("*.c")), "-o", program, "-lssl", "-lcrypto"])
+    libpq = output_of(["pkg-config", "--cflags", "--libs", "libpq"]).split()
+    output_of([*COMPILE, *sorted(SOURCES.glob("*.c")), "-o", program, *libpq])
     return program
 
 
@@ -33,7 +33,7 @@ def arguments(load: Load, server: Server) -> list[str]:
 
 
 class Generator:
-    """A generator process.  It starts to connect at once; the first reply says it is ready."""
+    """A generator process.  It starts to connect at once; call backends() first."""
 
     def __init__(self, program: Path, load: Load, server: Server) -> None:
         """Start the process."""
@@ -43,6 +43,7 @@ class Generator:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            env=clean_environment(),
         )
 
     def tell(self, command: str, seconds: float = 0, count: int = 0) -> None:
@@ -58,13 +59,20 @@ class Generator:
         assert self.process.stdout
         return bool(select.select([self.process.stdout], [], [], timeout)[0])
 
-    def reply(self) -> Sample:
-        """Wait for the reply."""
+    def _read_line(self) -> str:
         assert self.process.stdout
         line = self.process.stdout.readline()
         if not line:
             self.finish()
-        return dict(json.loads(line))
+        return str(line)
+
+    def backends(self) -> dict[str, list[int]]:
+        """Wait for the connections, and return the pids of the senders and the listeners."""
+        return dict(json.loads(self._read_line()))
+
+    def reply(self) -> Sample:
+        """Wait for the reply."""
+        return dict(json.loads(self._read_line()))
 
     def ask(self, command: str, seconds: float = 0, count: int = 0) -> Sample:
         """Run a command to its end."""

@@ -6,9 +6,24 @@ from typing import Literal
 Sample = dict[str, float]
 """What one round of one side measured, by metric."""
 
-ServerKind = Literal["stock", "loaded", "with_standby", "replicating", "redis"]
+ServerKind = Literal["stock", "loaded", "with_standby", "replicating", "queues", "redis"]
 Protocol = Literal["prepared", "simple", "redis"]
-Method = Literal["timed", "counted", "drain", "pgbench", "traced", "idle_reader"]
+Method = Literal[
+    "timed",
+    "counted",
+    "drain",
+    "fill_and_take",
+    "watching_size",
+    "pgbench",
+    "calls",
+    "writes",
+    "stuck",
+    "idle_reader",
+]
+"""How a round is measured; methods.py has a function for each."""
+
+ANY_PAYLOAD = -1
+"""As a payload's size: the server makes up the payloads, so arrivals are only counted."""
 
 
 class BenchError(Exception):
@@ -20,11 +35,12 @@ class Load:
     """What the load generator does.  In statements, $1 is a channel and $2 a payload."""
 
     # flood: each sender sends again as soon as it has committed.
+    # eager: a flood from one sender, whose replies are read ahead of the listeners' input.
     # lockstep: the next is sent once every listener has the last.
     # pingpong: lockstep between two connections that both listen.
     # paced: `rate` sends a second, whatever the server does.
     # connect: no sends; connect, listen and leave, over and over.
-    mode: Literal["flood", "lockstep", "pingpong", "paced", "connect"] = "flood"
+    mode: Literal["flood", "eager", "lockstep", "pingpong", "paced", "connect"] = "flood"
     protocol: Protocol = "prepared"
     transport: Literal["unix", "tcp", "tls"] = "unix"
     settings: str = ""  # for every connection, as in PGOPTIONS
@@ -42,9 +58,12 @@ class Load:
     pad_in_sql: bool = False  # $2 is only the number, and the statement pads it
     ordered: bool = True  # each sender's notifications must arrive in order
     rate: int = 0
+    window: int = 0  # a flood pauses while this many arrivals are due
     latency: bool = False  # time every notification
-    fetch: str = ""  # the listener repeats this; $1 is the first column of its latest row
-    fetch_pause_us: int = 0
+    fetch: str = ""  # listeners repeat this; $1 is the first column of their latest row
+    fetch_size: int = -1  # after this many rows they fetch again at once
+    wait: str = ""  # after fewer they run this,
+    fetch_pause_us: int = 0  # or else pause
     chores: int = 0  # more connections, which alternate `chore` and `chore_undo`
     chore_setup: str = ""
     chore: str = ""
@@ -53,7 +72,7 @@ class Load:
 
 @dataclass(frozen=True)
 class Side:
-    """One of the things that a workload compares.  Each has a server to itself."""
+    """One of the things that a workload compares."""
 
     name: str
     server: ServerKind
@@ -61,22 +80,12 @@ class Side:
     method: Method = "timed"
     count: int = 0  # statements in a round, for the methods that are not timed
     pgbench: tuple[str, ...] = ()  # its arguments; its script is load.send, if that is set
-    teardown: str = ""  # removes what would outlive its connections
+    setup: str = ""  # runs first; the servers are discarded after such a workload
+    before_round: str = ""
+    before_taking: str = ""
+    old_snapshot: bool = False  # one is held during each round
+    stalled: Load | None = None  # the listeners that the method "stuck" sends to
     stuck: "Side | None" = None  # its backlog waits on the same server during all rounds
-
-    @property
-    def is_serial(self) -> bool:
-        """Tell whether one client exchanges single notifications or statements with the server."""
-        load = self.load
-        if self.method == "pgbench":
-            return "-c1" in self.pgbench
-        return load.mode == "pingpong" or (
-            load.mode == "flood"
-            and self.method == "timed"
-            and load.senders + load.chores == load.batch == 1
-            and load.listeners <= 1
-            and not load.pad_in_sql
-        )
 
 
 @dataclass(frozen=True)
@@ -88,6 +97,7 @@ class Figure:
     at_least: float | None = None
     at_most: float | None = None
     metric: str = "rate"
+    less: str | None = None  # this side's value is first subtracted from both
     before_19: float | None = None  # replaces at_least on servers 15 to 18
 
 
@@ -102,8 +112,4 @@ class Workload:
     time_share: float = 1.0  # of --seconds
     round_share: int = 1  # of --rounds, for a target that is close to the noise
     max_rounds: int | None = None
-
-    @property
-    def one_core(self) -> bool:
-        """Tell whether only one statement is ever under way, so that a second core adds nothing."""
-        return all(side.is_serial for side in self.sides)
+    one_server: bool = False  # otherwise each side has a server to itself

@@ -1,16 +1,16 @@
 """Looks at the scratch servers' processes from outside."""
 
+import os
 import re
 import signal
 import subprocess
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from .model import BenchError
-from .servers import output_of
+from .servers import Server, output_of
 
-LINE_BYTES = 64
-PIECE_BYTES = 1 << 16
 LOCK_FUNCTIONS = ("LWLockAcquire", "LWLockConditionalAcquire", "LWLockAcquireOrWait")
 
 
@@ -21,8 +21,11 @@ def private_memory_mb(pid: int) -> float:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Return the time that a process has run."""
-    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+    """Return the time that a process has run, or 0 if it has gone."""
+    try:
+        return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+    except (FileNotFoundError, ProcessLookupError):
+        return 0
 
 
 def process_title(pid: int) -> str:
@@ -33,40 +36,21 @@ def process_title(pid: int) -> str:
         return ""
 
 
-def shared_memory(pid: int) -> list[bytes]:
-    """Return a copy of a process's writable shared memory, in pieces."""
-    pieces = []
-    with Path(f"/proc/{pid}/mem").open("rb", buffering=0) as memory:
-        for mapping in re.findall(
-            r"^(\w+)-(\w+) rw-s", Path(f"/proc/{pid}/maps").read_text(), re.M
-        ):
-            start, end = (int(address, 16) for address in mapping)
-            for offset in range(start, end, PIECE_BYTES):
-                memory.seek(offset)
-                pieces.append(memory.read(min(PIECE_BYTES, end - offset)))
-    return pieces
+def workers(server: Server, kind: str = "") -> list[int]:
+    """Return the pids of fastnotify's background workers, or of those of one kind."""
+    return [p for p in server.children() if re.search(f": fastnotify.*{kind}", process_title(p))]
 
 
-def count_changed_lines(pid: int, work: Callable[[], object]) -> int:
-    """Count the cache lines of shared memory that `work` leaves changed.
-
-    A lock that was taken and released leaves no change.  Background processes
-    add changes of their own, so this is the least of a few tries.
-    """
-    counts = []
-    after = shared_memory(pid)
-    for _ in range(3):
-        work()
-        before, after = after, shared_memory(pid)
-        counts.append(
-            sum(
-                old[i : i + LINE_BYTES] != new[i : i + LINE_BYTES]
-                for old, new in zip(before, after, strict=True)
-                if old != new
-                for i in range(0, len(old), LINE_BYTES)
-            )
-        )
-    return min(counts)
+def disk_bytes(server: Server) -> int:
+    """Return the space that the data directory takes, without the WAL."""
+    total = 0
+    for directory, subdirectories, files in os.walk(server.directory):
+        if "pg_wal" in subdirectories:
+            subdirectories.remove("pg_wal")
+        for name in files:
+            with suppress(FileNotFoundError):
+                total += Path(directory, name).stat().st_blocks * 512
+    return total
 
 
 def count_syscalls(pid: int, work: Callable[[], object]) -> int:

@@ -1,6 +1,7 @@
 """Turns samples into figures and Markdown."""
 
 import math
+import operator
 from collections import Counter
 from dataclasses import dataclass, field
 from statistics import median
@@ -21,9 +22,22 @@ METRICS = {
     "wakeups_per_send": "wakeups per job",
     "sender_syscalls": "sender's system calls",
     "sender_lwlocks": "sender's LWLocks",
-    "listener_syscalls": "listener's system calls",
-    "listener_lwlocks": "listener's LWLocks",
-    "changed_lines": "shared cache lines left changed, by both",
+    "delivery_syscalls": "system calls to deliver",
+    "delivery_lwlocks": "LWLocks to deliver",
+    "written_lines": "shared cache lines written",
+    "common_lines": "of them written on every channel",
+    "own_common_lines": "of those by fastnotify",
+    "cpu_per_delivery_us": "µs of the server's CPU for a delivery",
+    "take_rate": "taken per second",
+    "growth_mb": "MB of growth at the peak",
+    "statement_ms": "ms for the statement",
+    "pending_mb": "MB of distinct payloads",
+    "memory_mb": "MB of memory",
+    "disk_mb": "MB of disk",
+    "space_per_byte": "bytes for a pending byte",
+    "disk_of_bound": "of the bound on disk space",
+    "longest_broadcast_ms": "ms for the longest broadcast",
+    "longest_small_ms": "ms for the longest small send",
     "reader_cpu_percent": "% of a core",
 }
 
@@ -67,7 +81,14 @@ class Row:
     @property
     def compared(self) -> str:
         """Name the sides."""
-        return " / ".join(filter(None, (self.figure.side, self.figure.over)))
+        names = " / ".join(filter(None, (self.figure.side, self.figure.over)))
+        return f"{names}, each less {self.figure.less}" if self.figure.less else names
+
+    @property
+    def label(self) -> str:
+        """Name the sides, and the metric unless it is the rate."""
+        metric = self.figure.metric
+        return self.compared if metric == "rate" else f"{self.compared} {metric}"
 
     def show(self, value: float) -> str:
         """Format the value, or a bound of it."""
@@ -93,7 +114,7 @@ def middle_half(values: list[float]) -> tuple[float, float]:
 def rows(name: str, results: Results) -> list[Row]:
     """Compute a workload's figures.  One that lacks its second side shows the first alone."""
     workload, samples = WORKLOADS[name], results.samples[name]
-    figures = [f for f in workload.figures if f.side in samples and f.over in (None, *samples)]
+    figures = [f for f in workload.figures if {f.side, f.over, f.less} <= {None, *samples}]
     metrics = dict.fromkeys(f.metric for f in workload.figures)
     alone = [Figure(s, metric=m) for s in samples for m in metrics if m in samples[s][0]]
     found = []
@@ -102,6 +123,10 @@ def rows(name: str, results: Results) -> list[Row]:
             [s[figure.metric] for s in samples[side]] for side in (figure.side, figure.over) if side
         ]
         medians = [median(values) for values in series]
+        if figure.less:
+            base = [s[figure.metric] for s in samples[figure.less]]
+            series = [list(map(operator.sub, values, base)) for values in series]
+            medians = [value - median(base) for value in medians]
         each = list(map(divide, *series)) if figure.over else series[0]
         value = divide(*medians) if figure.over else medians[0]
         limit = figure.at_least if figure.at_most is None else figure.at_most
@@ -165,6 +190,17 @@ def histogram(samples: dict[str, list[Sample]]) -> str:
     return table(["Latency up to, µs", *samples], lines)
 
 
+def shared_lines(samples: dict[str, list[Sample]]) -> str:
+    """Format the cache lines that sends on different channels have both written."""
+    lines = [
+        [side, f"{share:.0%}", *key.split("\t")[1:]]
+        for side, taken in samples.items()
+        for key, share in taken[0].items()
+        if key.startswith("line\t")
+    ]
+    return table(["Side", "Of sends", "Channels", "Cache line", "Process", "Written in"], lines)
+
+
 def markdown(results: Results) -> str:
     """Format the whole report."""
     parts = ["\n".join(f"- {name}: {value}" for name, value in results.setup.items())]
@@ -172,6 +208,9 @@ def markdown(results: Results) -> str:
         parts += [f"## {suite}", figure_table(found)]
     if "paced" in results.samples:
         parts += [f"## {WORKLOADS['paced'].title}", histogram(results.samples["paced"])]
+    if "per-send-lines" in results.samples:
+        listing = shared_lines(results.samples["per-send-lines"])
+        parts += ["## Cache lines that sends on different channels share", listing]
     if results.failures:
         parts += ["## Failed", *(f"- `{name}`: {why}" for name, why in results.failures.items())]
     return "\n\n".join(parts) + "\n"

@@ -31,7 +31,12 @@ KIND_CONFIGURATION = {
     "loaded": PRELOAD,
     "with_standby": PRELOAD,
     "replicating": PRELOAD + "fastnotify.replicate_channels = 'c*'\n",
+    "queues": PRELOAD + "autovacuum = on\n",  # pgmq depends on it
 }
+TOOLS = Path(os.environ.get("FASTNOTIFY_TOOLS", "/opt/fastnotify-tools"))
+PGMQ = TOOLS / "pgmq" / "pgmq" / "sql" / "pgmq.sql"
+TRACER = Path(__file__).resolve().parent.parent / "trace" / "writes.c"
+COMPILE = ("cc", "-O2", "-g", "-Wall", "-Wextra")
 START_SECONDS = 60
 
 Command = list[str | Path]
@@ -80,6 +85,16 @@ class Server:
     standby: "Server | None" = None
     has_pgbench_tables: bool = False
 
+    @property
+    def directory(self) -> Path:
+        """Return the data directory."""
+        return self.log.with_suffix("")
+
+    @property
+    def trace(self) -> Path:
+        """Return the file to which the processes of a traced server report their writes."""
+        return self.log.with_suffix(".trace")
+
     def client(self, program: str, *arguments: str | Path) -> Command:
         """Return the command that runs a client program against this server."""
         return [self.bindir / program, "-h", self.socket.parent, "-p", str(self.port), *arguments]
@@ -125,7 +140,7 @@ class Servers(ExitStack):
         super().__init__()
         self.bindir = bindir
         self.scratch = scratch
-        self.started: dict[tuple[ServerKind, int], Server] = {}
+        self.started: dict[str, Server] = {}
         # PostgreSQL refuses to run as root.
         self.owner = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
         if self.owner:
@@ -142,13 +157,17 @@ class Servers(ExitStack):
             ]
         )
 
-    def get(self, kind: ServerKind, number: int) -> Server:
+    def get(self, kind: ServerKind, number: int, traced: bool) -> Server:
         """Return the server of that kind and number, starting it if need be."""
-        if (kind, number) not in self.started:
-            directory = self.scratch / f"{kind}{number}"
-            start = self._start_redis if kind == "redis" else self._start_primary
-            self.started[kind, number] = start(kind, directory)
-        return self.started[kind, number]
+        name = f"{kind}{number}{'-traced' if traced else ''}"
+        if name not in self.started:
+            directory = self.scratch / name
+            self.started[name] = (
+                self._start_redis(directory)
+                if kind == "redis"
+                else self._start_primary(kind, directory, traced)
+            )
+        return self.started[name]
 
     def stop_all(self) -> None:
         """Stop and remove every server, so that later workloads start afresh."""
@@ -180,7 +199,7 @@ class Servers(ExitStack):
         self.callback(process.send_signal, stop)
         return process
 
-    def _start_redis(self, _kind: ServerKind, directory: Path) -> Server:
+    def _start_redis(self, directory: Path) -> Server:
         path, log = directory.with_suffix(".socket"), directory.with_suffix(".log")
         path.unlink(missing_ok=True)
         command: Command = ["redis-server", "--port", "0", "--unixsocket", path, "--save", ""]
@@ -188,9 +207,16 @@ class Servers(ExitStack):
         wait_until(path.exists, "Redis")
         return Server(self.bindir, path, 0, process.pid, log)
 
-    def _start_postgres(self, directory: Path) -> Server:
+    def _tracing(self, trace: Path) -> Command:
+        library = self.scratch / "writes.so"
+        if not library.exists():
+            output_of([*COMPILE, "-shared", "-fPIC", "-Wl,-z,now", TRACER, "-o", library])
+        return ["env", f"LD_PRELOAD={library}", f"BENCH_TRACE={trace}"]
+
+    def _start_postgres(self, directory: Path, traced: bool = False) -> Server:
         port, log = free_port(), directory.with_suffix(".log")
         command: Command = [
+            *(self._tracing(directory.with_suffix(".trace")) if traced else []),
             self.bindir / "postgres",
             "-D",
             directory,
@@ -205,13 +231,15 @@ class Servers(ExitStack):
             raise BenchError(f"a server did not start: {log.read_text()}")
         return server
 
-    def _start_primary(self, kind: ServerKind, directory: Path) -> Server:
+    def _start_primary(self, kind: ServerKind, directory: Path, traced: bool) -> Server:
         self.callback(shutil.rmtree, directory, ignore_errors=True)
         self._run(["cp", "-a", self.template, directory])
         with (directory / "postgresql.conf").open("a") as configuration:
             configuration.write(CONFIGURATION + KIND_CONFIGURATION[kind])
-        server = self._start_postgres(directory)
+        server = self._start_postgres(directory, traced)
         server.sql(SCHEMA if kind == "stock" else SCHEMA + "CREATE EXTENSION fastnotify")
+        if kind == "queues":
+            output_of(server.client("psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-f", PGMQ))
         if kind in ("with_standby", "replicating"):
             copy = directory.with_name(f"{directory.name}-standby")
             self.callback(shutil.rmtree, copy, ignore_errors=True)

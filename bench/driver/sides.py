@@ -7,6 +7,9 @@ from .model import Load, ServerKind, Side
 ID_DIGITS = 10
 """The bytes of a payload that its number takes."""
 
+SHARED_CHANNEL = "everyone"
+"""With a 0 appended, the channel that stuck listeners share."""
+
 SCHEMA = """
 CREATE FUNCTION nothing(text, text) RETURNS boolean VOLATILE LANGUAGE internal AS 'byteaeq';
 CREATE TABLE events (id bigserial PRIMARY KEY, channel text, payload text);
@@ -55,15 +58,17 @@ class Api:
         return Side(name or self.name, self.server, filled)
 
 
+ACCELERATE_ON = "-c fastnotify.accelerate=on"
 FAST = Api(
     "fastnotify",
     "loaded",
     notify="fastnotify_notify",
     listen="SELECT fastnotify_listen('$1')",
     unlisten="SELECT fastnotify_unlisten('$1')",
+    settings=ACCELERATE_ON,
 )
-ACCELERATED = Api("accelerated", "loaded", settings="-c fastnotify.accelerate=on")
-LOADED = Api("loaded", "loaded")
+ACCELERATED = Api("accelerated", "loaded", settings=ACCELERATE_ON)
+LOADED = Api("loaded", "loaded", settings="-c fastnotify.accelerate=off")
 CORE = Api("core", "stock")
 CEILING = Api("ceiling", "stock", notify="nothing")
 REDIS = Api("redis", "redis")

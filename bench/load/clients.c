@@ -4,17 +4,56 @@
  */
 #include "clients.h"
 
+#include <poll.h>
 #include <stdio.h>
+#include <string.h>
 
 /* LISTENs in one write: few enough for their replies to fit the socket. */
 #define LISTENS_PER_WRITE 50
 
+const Wire *wire;
 Conn *conns;
 int conn_count;
 Conn *listeners;
 Conn *senders;
 Conn *chores;
 char (*channel_names)[NAME_SIZE];
+
+/* Reads until every request is answered. */
+void
+client_finish(Conn *conn)
+{
+	while (conn->replies_due > 0)
+	{
+		poll(&(struct pollfd){conn->fd, POLLIN, 0}, 1, -1);
+		wire->receive(conn);
+	}
+}
+
+void
+client_execute(Conn *conn, const char *sql)
+{
+	client_finish(conn);
+	wire->query(conn, sql);
+	client_finish(conn);
+}
+
+void
+client_listen(Conn *conn, const char *channel)
+{
+	wire->listen(conn, &channel, 1);
+	client_finish(conn);
+}
+
+/* Returns the channel that a chore works on, valid until the next call. */
+const char *
+chore_channel(const Conn *conn)
+{
+	static char channel[NAME_SIZE];
+
+	snprintf(channel, sizeof(channel), "chore%d", (int) (conn - chores));
+	return channel;
+}
 
 static Conn *
 add_conns(int count, const char *address)
@@ -26,7 +65,7 @@ add_conns(int count, const char *address)
 		Conn *conn = &conns[conn_count++];
 
 		conn->sender = conn->listener = -1;
-		wire_open(conn, address);
+		wire->open(conn, address);
 	}
 	return first;
 }
@@ -35,21 +74,31 @@ add_conns(int count, const char *address)
 static void
 start_listening(Conn *conn, int index)
 {
+	const char *channels[LISTENS_PER_WRITE];
+	int count = 0;
+
 	conn->listener = index;
 	for (int i = index % options.channels; i < options.channels; i += options.listeners)
 	{
-		wire_query(conn, options.listen, channel_names[i]);
-		if (conn->replies_due == LISTENS_PER_WRITE)
-			wire_finish(conn);
+		channels[count++] = channel_names[i];
+		if (count == LISTENS_PER_WRITE || i + options.listeners >= options.channels)
+		{
+			wire->listen(conn, channels, count);
+			client_finish(conn);
+			count = 0;
+		}
 	}
 	if (options.fetch[0])
-		wire_prepare(conn, options.fetch);
-	wire_finish(conn);
+	{
+		wire->prepare(conn, FETCH, "");
+		wire->prepare(conn, WAIT, "");
+	}
 }
 
 void
 clients_connect(bool senders_listen)
 {
+	wire = strcmp(options.protocol, "redis") == 0 ? &redis_wire : &postgres_wire;
 	channel_names = allocate(options.channels, NAME_SIZE);
 	for (int i = 0; i < options.channels; i++)
 		snprintf(channel_names[i], NAME_SIZE, "%s%d", options.prefix, i);
@@ -64,15 +113,16 @@ clients_connect(bool senders_listen)
 	for (int i = 0; i < options.senders; i++)
 	{
 		senders[i].sender = i;
-		wire_prepare(&senders[i], options.send);
-		wire_finish(&senders[i]);
+		wire->prepare(&senders[i], SEND, "");
 	}
 
 	chores = add_conns(options.chores, options.address);
 	for (int i = 0; i < options.chores; i++)
 	{
 		chores[i].chore = true;
-		wire_execute(&chores[i], options.chore_setup, "");
+		client_execute(&chores[i], options.chore_setup);
+		wire->prepare(&chores[i], CHORE, chore_channel(&chores[i]));
+		wire->prepare(&chores[i], CHORE_UNDO, chore_channel(&chores[i]));
 	}
 
 	for (int i = 0; i < options.idle; i++)
@@ -81,10 +131,10 @@ clients_connect(bool senders_listen)
 		char channel[NAME_SIZE];
 
 		snprintf(channel, sizeof(channel), "idle%d", i);
-		wire_query(conn, options.listen, channel);
+		client_listen(conn, channel);
 
 		/* Or its backend would wake ten seconds from now, in some round, to do this. */
-		wire_execute(conn, "SELECT pg_stat_force_next_flush()", "");
+		client_execute(conn, "SELECT pg_stat_force_next_flush()");
 	}
 }
 
@@ -94,7 +144,7 @@ clients_disconnect(void)
 {
 	for (int i = 0; i < conn_count; i++)
 	{
-		wire_ping(&conns[i]);
-		wire_close(&conns[i]);
+		client_execute(&conns[i], "");
+		wire->close(&conns[i]);
 	}
 }

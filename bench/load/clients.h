@@ -9,6 +9,7 @@
 
 #define NAME_SIZE 64
 
+extern const Wire *wire;
 extern Conn *conns; /* listeners, senders, chores, idle listeners */
 extern int conn_count;
 extern Conn *listeners;
@@ -18,5 +19,9 @@ extern char (*channel_names)[NAME_SIZE];
 
 extern void clients_connect(bool senders_listen);
 extern void clients_disconnect(void);
+extern void client_finish(Conn *conn);
+extern void client_execute(Conn *conn, const char *sql);
+extern void client_listen(Conn *conn, const char *channel);
+extern const char *chore_channel(const Conn *conn);
 
 #endif

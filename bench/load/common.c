@@ -27,6 +27,7 @@ static const struct
 	{"send", &options.send, NULL},
 	{"listen", &options.listen, NULL},
 	{"fetch", &options.fetch, NULL},
+	{"wait", &options.wait, NULL},
 	{"chore_setup", &options.chore_setup, NULL},
 	{"chore", &options.chore, NULL},
 	{"chore_undo", &options.chore_undo, NULL},
@@ -42,6 +43,8 @@ static const struct
 	{"pad_in_sql", NULL, &options.pad_in_sql},
 	{"ordered", NULL, &options.ordered},
 	{"rate", NULL, &options.rate},
+	{"window", NULL, &options.window},
+	{"fetch_size", NULL, &options.fetch_size},
 	{"fetch_pause_us", NULL, &options.fetch_pause_us},
 	{"latency", NULL, &options.latency},
 };

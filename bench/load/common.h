@@ -23,6 +23,7 @@ typedef struct Options
 	const char *send;
 	const char *listen;
 	const char *fetch;
+	const char *wait;
 	const char *chore_setup;
 	const char *chore;
 	const char *chore_undo;
@@ -38,6 +39,8 @@ typedef struct Options
 	int pad_in_sql;
 	int ordered;
 	int rate;
+	int window;
+	int fetch_size;
 	int fetch_pause_us;
 	int latency;
 } Options;

@@ -7,7 +7,8 @@
  * length, and later than all that this listener had from the same sender.  A
  * run ends only when nothing is due.  Together that is exactly once.
  *
- * Empty payloads carry no number, so they are only counted.
+ * Empty payloads and those that the server makes up carry no number, so they
+ * are only counted.
  */
 #include "ledger.h"
 
@@ -122,10 +123,10 @@ ledger_arrived(int listener, const char *channel, const char *payload, size_t le
 	Entry *entry;
 	int32_t *last;
 
-	if (length != (size_t) options.payload)
+	if (options.payload != ANY_PAYLOAD && length != (size_t) options.payload)
 		die("a payload has %zu bytes, not %d", length, options.payload);
 	ledger_outstanding--;
-	if (length == 0)
+	if (options.payload < ID_DIGITS)
 		return;
 
 	for (int i = 0; i < ID_DIGITS; i++)
@@ -164,8 +165,8 @@ print_percentiles(const char *name, int64_t *spans)
 }
 
 /*
- * Prints JSON members for two spans that end at a notification's last arrival:
- * from its send, and from the reply to its commit.
+ * Prints JSON members for the three spans between a notification's send, the
+ * reply to its commit, and its last arrival.
  */
 void
 ledger_print_latency(void)
@@ -176,6 +177,10 @@ ledger_print_latency(void)
 	if (!options.latency || ledger_sent == 0)
 		return;
 	spans = allocate(ledger_sent, sizeof(int64_t));
+
+	for (int64_t i = 0; i < ledger_sent; i++)
+		spans[i] = times[i].committed - times[i].sent;
+	print_percentiles("commit", spans);
 
 	for (int64_t i = 0; i < ledger_sent; i++)
 		spans[i] =

@@ -10,6 +10,9 @@
 /* A payload starts with its number, in this many digits, unless it is empty. */
 #define ID_DIGITS 10
 
+/* As options.payload: the server makes up the payloads. */
+#define ANY_PAYLOAD (-1)
+
 extern int64_t ledger_sent;		   /* notifications sent in this run */
 extern int64_t ledger_outstanding; /* arrivals still due */
 

@@ -7,8 +7,9 @@
  *
  *	run SECONDS COUNT	send for that long, or COUNT statements if that is not 0,
  *						and wait for the last arrival
- *	hold 0 COUNT		put the listeners in a transaction, and send
- *	drain 0 0			end that transaction, and wait for the last arrival
+ *	hold SECONDS COUNT	send likewise, while the listeners sit in a transaction
+ *						or do not fetch
+ *	drain 0 0			let them go on, and wait for the last arrival
  *	expect 0 COUNT		wait until COUNT from another program have arrived
  *
  * At the end of input it makes sure that nothing more arrives.  Any miscount
@@ -34,9 +35,13 @@
 /* A prime, so that stepping by it visits every channel. */
 #define CHANNEL_STEP 7919
 
+/* An eager sender is served again after this many other connections. */
+#define EAGER_EVENTS 4
+
 typedef enum Mode
 {
 	FLOOD,
+	EAGER,
 	LOCKSTEP,
 	PINGPONG,
 	PACED,
@@ -44,8 +49,8 @@ typedef enum Mode
 	MODE_COUNT
 } Mode;
 
-static const char *const mode_names[MODE_COUNT] = {"flood", "lockstep", "pingpong", "paced",
-												   "connect"};
+static const char *const mode_names[MODE_COUNT] = {"flood",	   "eager", "lockstep",
+												   "pingpong", "paced", "connect"};
 
 /* The command being served. */
 static struct
@@ -59,12 +64,14 @@ static struct
 	int64_t chores_until; /* when the latest finished */
 	int busy;			  /* sends and chores in flight */
 	bool active;
+	bool fetching;
 } run;
 
 static Mode mode;
 static int poll_fd;
 static char *payload;
 static size_t payload_length;
+static int turn; /* the next sender in lockstep, kept from one command to the next */
 static int64_t now;
 
 /* Sources of events that are not connections. */
@@ -77,7 +84,7 @@ watch(Conn *conn)
 {
 	struct epoll_event event = {EPOLLIN, {.ptr = conn}};
 
-	if (epoll_ctl(poll_fd, EPOLL_CTL_ADD, conn->stream.fd, &event) != 0)
+	if (epoll_ctl(poll_fd, EPOLL_CTL_ADD, conn->fd, &event) != 0)
 		die("could not watch a descriptor: %s", strerror(errno));
 }
 
@@ -86,7 +93,7 @@ set_timer(const Conn *timer, int64_t when)
 {
 	struct itimerspec value = {.it_value = {when / NS_PER_SECOND, when % NS_PER_SECOND}};
 
-	timerfd_settime(timer->stream.fd, TFD_TIMER_ABSTIME, &value, NULL);
+	timerfd_settime(timer->fd, TFD_TIMER_ABSTIME, &value, NULL);
 }
 
 /* When the next statement should go out. */
@@ -117,32 +124,65 @@ start_send(Conn *conn)
 
 	/* A paced send is timed from when it was due, so waiting for a sender counts. */
 	id = conn->sent_id = ledger_send(conn->sender, channel, next_send_time());
-	for (int i = ID_DIGITS - 1; i >= 0; i--, id /= 10)
+	for (int i = ID_DIGITS - 1; i >= 0 && payload_length > 0; i--, id /= 10)
 		payload[i] = (char) ('0' + id % 10);
-	wire_send(conn, channel_names[channel], payload, payload_length);
-	wire_flush(conn);
+	wire->start(conn, SEND, channel_names[channel], payload);
 	run.statements++;
 	run.busy++;
+}
+
+static bool
+floods(void)
+{
+	return mode == FLOOD || mode == EAGER;
+}
+
+/* Tells whether a sender that is free should send now, in the modes that flood. */
+static bool
+may_flood(void)
+{
+	return floods() && more_to_send() && (!options.window || ledger_outstanding < options.window);
+}
+
+static void
+start_idle_senders(void)
+{
+	for (int i = 0; i < options.senders && may_flood(); i++)
+	{
+		if (senders[i].sent_id == 0)
+			start_send(&senders[i]);
+	}
 }
 
 static void
 start_chore(Conn *conn)
 {
-	char channel[NAME_SIZE];
+	bool undo = conn->last == CHORE && options.chore_undo[0];
 
-	snprintf(channel, sizeof(channel), "chore%d", (int) (conn - chores));
-	wire_repeat(conn, conn->undo_next, conn->undo_next ? options.chore_undo : options.chore,
-				channel);
-	wire_flush(conn);
-	conn->undo_next = options.chore_undo[0] && !conn->undo_next;
+	wire->start(conn, undo ? CHORE_UNDO : CHORE, chore_channel(conn), "");
 	run.busy++;
 }
 
 static void
-start_fetch(void)
+start_idle_fetchers(void)
 {
-	wire_send(listeners, listeners->cursor, "", 0);
-	wire_flush(listeners);
+	for (int i = 0; run.fetching && i < options.listeners; i++)
+	{
+		if (listeners[i].replies_due == 0)
+			wire->start(&listeners[i], FETCH, listeners[i].cursor, "");
+	}
+}
+
+/* Fetches again after a wait or a full batch, and otherwise waits or pauses. */
+static void
+continue_fetching(Conn *conn)
+{
+	if (conn->last == WAIT || conn->rows == options.fetch_size)
+		wire->start(conn, FETCH, conn->cursor, "");
+	else if (options.wait[0])
+		wire->start(conn, WAIT, conn->cursor, "");
+	else
+		set_timer(&fetch_timer, now + options.fetch_pause_us * 1000LL);
 }
 
 /* Starts the sends that are due, in the modes where a reply alone does not decide. */
@@ -161,12 +201,15 @@ start_due_sends(void)
 		if (run.statements > before && next_send_time() > now)
 			set_timer(&pace_timer, next_send_time());
 	}
-	else if (mode != FLOOD && ledger_outstanding == 0 && more_to_send())
+	else if (floods())
 	{
-		Conn *conn = &senders[run.statements % options.senders];
-
-		if (conn->sent_id == 0)
-			start_send(conn);
+		if (options.window)
+			start_idle_senders();
+	}
+	else if (ledger_outstanding == 0 && more_to_send() && senders[turn].sent_id == 0)
+	{
+		start_send(&senders[turn]);
+		turn = (turn + 1) % options.senders;
 	}
 }
 
@@ -176,7 +219,7 @@ serve_conn(Conn *conn)
 	int64_t outstanding = ledger_outstanding;
 	bool was_busy = conn->replies_due > 0;
 
-	now = wire_receive(conn);
+	now = wire->receive(conn);
 	if (ledger_outstanding != outstanding)
 		run.progress = now;
 	if (!was_busy || conn->replies_due > 0)
@@ -188,7 +231,7 @@ serve_conn(Conn *conn)
 		conn->sent_id = 0;
 		run.progress = now;
 		run.busy--;
-		if (mode == FLOOD && more_to_send())
+		if (may_flood())
 			start_send(conn);
 	}
 	else if (conn->chore)
@@ -199,8 +242,8 @@ serve_conn(Conn *conn)
 		if (now < run.deadline)
 			start_chore(conn);
 	}
-	else if (options.fetch[0])
-		set_timer(&fetch_timer, now + options.fetch_pause_us * 1000LL);
+	else if (run.fetching)
+		continue_fetching(conn);
 }
 
 /* Serves one batch of events, and returns whether a command is waiting. */
@@ -221,13 +264,15 @@ serve_events(void)
 		else if (conn == &pace_timer || conn == &fetch_timer)
 		{
 			uint64_t expirations;
-			bool expired = read(conn->stream.fd, &expirations, sizeof(expirations)) > 0;
+			bool expired = read(conn->fd, &expirations, sizeof(expirations)) > 0;
 
-			if (expired && conn == &fetch_timer && run.active && listeners->replies_due == 0)
-				start_fetch();
+			if (expired && conn == &fetch_timer)
+				start_idle_fetchers();
 		}
 		else
 			serve_conn(conn);
+		if (mode == EAGER && i % EAGER_EVENTS == EAGER_EVENTS - 1)
+			serve_conn(senders);
 		start_due_sends();
 	}
 	return command;
@@ -254,9 +299,9 @@ connect_repeatedly(void)
 
 	do
 	{
-		wire_open(&conn, options.address);
-		wire_execute(&conn, options.listen, channel_names[0]);
-		wire_close(&conn);
+		wire->open(&conn, options.address);
+		client_listen(&conn, channel_names[0]);
+		wire->close(&conn);
 		run.chores++;
 		run.chores_until = now = clock_ns();
 	} while (now < run.deadline);
@@ -270,11 +315,8 @@ start_load(void)
 		connect_repeatedly();
 	for (int i = 0; options.chore[0] && i < options.chores; i++)
 		start_chore(&chores[i]);
-	for (int i = 0; mode == FLOOD && i < options.senders && more_to_send(); i++)
-		start_send(&senders[i]);
+	start_idle_senders();
 	start_due_sends();
-	if (options.fetch[0] && listeners->replies_due == 0)
-		start_fetch();
 }
 
 static void
@@ -284,14 +326,15 @@ serve_command(const char *command, double seconds, int64_t count)
 	bool expect = strcmp(command, "expect") == 0;
 	clock_t cpu_start = clock();
 
-	for (int i = 0; hold && i < options.listeners; i++)
-		wire_execute(&listeners[i], "BEGIN", "");
+	for (int i = 0; hold && !options.fetch[0] && i < options.listeners; i++)
+		client_execute(&listeners[i], "BEGIN");
 
 	memset(&run, 0, sizeof(run));
 	run.start = run.progress = run.chores_until = now = clock_ns();
 	run.deadline = now + (int64_t) (seconds * NS_PER_SECOND);
 	run.limit = count;
 	run.active = true;
+	run.fetching = options.fetch[0] && !hold;
 
 	if (hold || strcmp(command, "run") == 0)
 		start_load();
@@ -299,16 +342,14 @@ serve_command(const char *command, double seconds, int64_t count)
 		ledger_expect(count);
 	else if (strcmp(command, "drain") == 0)
 	{
-		for (int i = 0; i < options.listeners; i++)
-		{
-			wire_query(&listeners[i], "COMMIT", "");
-			wire_flush(&listeners[i]);
-		}
+		for (int i = 0; !options.fetch[0] && i < options.listeners; i++)
+			wire->query(&listeners[i], "COMMIT");
 	}
 	else
 		die("unknown command \"%s\"", command);
+	start_idle_fetchers();
 	serve_until_done(!hold);
-	run.active = false;
+	run.active = run.fetching = false;
 
 	printf("{\"sent\": %lld, \"seconds\": %.6f, \"chores\": %lld, \"chore_seconds\": %.6f"
 		   ", \"generator_cpu_seconds\": %.6f",
@@ -328,21 +369,29 @@ initialize(void)
 		if (++mode == MODE_COUNT)
 			die("unknown mode \"%s\"", options.mode);
 	}
-	if (options.payload != 0 && options.payload < ID_DIGITS)
+	if (options.payload > 0 && options.payload < ID_DIGITS)
 		die("a payload must be empty or hold its number");
 
-	payload_length = options.pad_in_sql ? ID_DIGITS : options.payload;
-	payload = memset(allocate(payload_length + ID_DIGITS, 1), 'x', payload_length);
+	payload_length =
+		options.pad_in_sql || options.payload == ANY_PAYLOAD ? ID_DIGITS : options.payload;
+	payload = memset(allocate(payload_length + 1, 1), 'x', payload_length);
 
 	poll_fd = epoll_create1(0);
-	command_input.stream.fd = STDIN_FILENO;
-	pace_timer.stream.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK);
-	fetch_timer.stream.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK);
+	command_input.fd = STDIN_FILENO;
+	pace_timer.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK);
+	fetch_timer.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK);
 	watch(&command_input);
 	watch(&pace_timer);
 	watch(&fetch_timer);
 	ledger_init();
-	wire_init();
+}
+
+static void
+print_pids(const char *before, const Conn *first, int count)
+{
+	printf("%s", before);
+	for (int i = 0; i < count; i++)
+		printf("%s%d", i > 0 ? ", " : "", first[i].pid);
 }
 
 int
@@ -355,8 +404,9 @@ main(int argc, char **argv)
 	clients_connect(mode == PINGPONG);
 	for (int i = 0; i < conn_count; i++)
 		watch(&conns[i]);
-	printf("{\"sender_pid\": %d, \"listener_pid\": %d}\n", options.senders ? senders->pid : 0,
-		   options.listeners ? listeners->pid : 0);
+	print_pids("{\"sender\": [", senders, options.senders);
+	print_pids("], \"listener\": [", listeners, options.listeners);
+	printf("]}\n");
 
 	for (;;)
 	{

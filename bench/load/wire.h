@@ -1,55 +1,61 @@
 /*
  * wire.h
- *	  Just enough of PostgreSQL's and Redis's protocols to generate load.
+ *	  A connection, and what the generator asks of the client library behind it.
  */
 #ifndef BENCH_WIRE_H
 #define BENCH_WIRE_H
 
-#include "stream.h"
+#include "common.h"
 
-typedef struct Buffer
+/* The statements that a connection repeats.  Each is prepared unless the protocol is simple. */
+typedef enum Statement
 {
-	char *data;
-	size_t length;
-	size_t capacity;
-} Buffer;
+	SEND,
+	FETCH,
+	WAIT,
+	CHORE,
+	CHORE_UNDO
+} Statement;
 
 typedef struct Conn
 {
-	Stream stream;
-	int pid;		  /* of the backend */
-	int sender;		  /* its index as a sender, or -1 */
-	int listener;	  /* its index as a listener, or -1 */
-	bool chore;		  /* repeats options.chore */
-	bool undo_next;	  /* its next chore is options.chore_undo */
-	bool prepared[2]; /* for wire_repeat() */
-	int replies_due;  /* statements written and not yet answered */
-	int64_t sent_id;  /* the send in flight, or 0 */
-	char cursor[64];  /* first column of the latest row */
-	Buffer in;
+	void *client; /* the client library's own state */
+	int fd;
+	int pid;		 /* of the backend */
+	int sender;		 /* its index as a sender, or -1 */
+	int listener;	 /* its index as a listener, or -1 */
+	bool chore;		 /* repeats options.chore */
+	Statement last;	 /* the latest that it started */
+	int replies_due; /* requests written and not yet answered */
+	int64_t sent_id; /* the send in flight, or 0 */
+	int rows;		 /* in the latest result */
+	char cursor[64]; /* first column of the latest row */
 } Conn;
 
-extern void wire_init(void);
-extern void wire_open(Conn *conn, const char *address);
-extern void wire_close(Conn *conn);
+/* A client library.  Any failure ends the program. */
+typedef struct Wire
+{
+	/* Connects to a socket's path, or to a port on 127.0.0.1. */
+	void (*open)(Conn *conn, const char *address);
+	void (*close)(Conn *conn);
 
-/* These queue a request; wire_flush() writes all that is queued at once. */
-extern void wire_prepare(Conn *conn, const char *sql);
-extern void wire_query(Conn *conn, const char *sql, const char *channel);
-extern void wire_send(Conn *conn, const char *first, const char *second, size_t second_length);
-extern void wire_repeat(Conn *conn, int number, const char *sql, const char *channel);
-extern void wire_flush(Conn *conn);
+	/* Starts to listen on these channels. */
+	void (*listen)(Conn *conn, const char *const *channels, int count);
 
-/* Reads once, and reports each arrival to the ledger.  Returns the time of the read. */
-extern int64_t wire_receive(Conn *conn);
+	/* Starts a statement that is not repeated.  An empty one only makes a round trip. */
+	void (*query)(Conn *conn, const char *sql);
 
-/* Flushes, and reads until every request is answered. */
-extern void wire_finish(Conn *conn);
+	/* Readies a statement for start(), and waits for that.  A chore's $1 is set here. */
+	void (*prepare)(Conn *conn, Statement statement, const char *channel);
 
-/* Runs a query to its end. */
-extern void wire_execute(Conn *conn, const char *sql, const char *channel);
+	/* Starts a statement with its $1 and $2. */
+	void (*start)(Conn *conn, Statement statement, const char *first, const char *second);
 
-/* Makes a round trip, so that whatever the server had written has been seen. */
-extern void wire_ping(Conn *conn);
+	/* Reads once without waiting, and reports each arrival to the ledger.  Returns the time. */
+	int64_t (*receive)(Conn *conn);
+} Wire;
+
+extern const Wire postgres_wire;
+extern const Wire redis_wire;
 
 #endif

@@ -1,27 +1,31 @@
 """The workloads with their targets, grouped in suites."""
 
 from .like_core import (
-    BESIDE_REDIS,
     DROP_IN,
+    FAN_OUTS,
     INSERT_64,
     PINGPONG_IDLE,
+    SENDERS,
     SENDERS_64,
     SWEEPS,
     TABLE,
     WIDE,
 )
-from .special import BACKLOG, FEATURES, SCALING, STANDBY
+from .special import BACKLOG, FEATURES, PER_SEND, SCALING, SPACE, STANDBY
 
 SUITES = {
     "table": TABLE,
+    "senders": SENDERS,
+    "fanouts": FAN_OUTS,
     "engine": [PINGPONG_IDLE, SENDERS_64, INSERT_64],
     "drop-in": DROP_IN,
     "sweeps": SWEEPS,
     "wide": WIDE,
-    "redis": BESIDE_REDIS,
     "backlog": BACKLOG,
+    "space": SPACE,
     "features": FEATURES,
     "scaling": SCALING,
+    "per-send": PER_SEND,
     "standby": STANDBY,
 }
 WORKLOADS = {workload.name: workload for suite in SUITES.values() for workload in suite}

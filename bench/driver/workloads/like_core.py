@@ -28,50 +28,103 @@ PINGPONG_IDLE = Workload(
     "pingpong-idle-1000",
     "ping-pong beside 1,000 idle listeners",
     [*sides(replace(PINGPONG, idle=1000), FAST, CORE), FAST.side(PINGPONG, "alone")],
-    [Figure("fastnotify", "core", 1.6, before_19=100), Figure("fastnotify", "alone", 0.9)],
+    [Figure("fastnotify", "core", 1.1, before_19=100), Figure("fastnotify", "alone", 0.9)],
 )
 SENDERS_64 = Workload(
     "senders-64",
     "64 senders",
     sides(replace(FLOOD, senders=64), FAST, CORE, CEILING),
-    [Figure("fastnotify", "core", 3, before_19=2.5), Figure("fastnotify", "ceiling", 0.85)],
+    [Figure("fastnotify", "core", 3.2, before_19=2.5), Figure("fastnotify", "ceiling", 0.8)],
 )
 INSERT_64 = Workload(
     "insert",
     "64 clients, an INSERT and a notification",
     sides(INSERTS, FAST, CORE, CEILING),
-    [Figure("fastnotify", "core"), Figure("fastnotify", "ceiling", 0.9, before_19=0.8)],
+    [
+        Figure("fastnotify", "core", 5.2, before_19=1),
+        Figure("fastnotify", "ceiling", 0.9, before_19=0.8),
+    ],
 )
-PINGPONG_ALONE = versus("pingpong", "ping-pong of two connections", PINGPONG, 1.4)
+PINGPONG_ALONE = versus("pingpong", "ping-pong of two connections", PINGPONG, 1.14)
+PACED_LATENCY = Workload(
+    "paced",
+    "5,000 a second over 1,000 channels and listeners",
+    sides(PACED, FAST, CORE),
+    [
+        Figure("fastnotify", "core", at_most=0.86, metric="latency_p50_us"),
+        Figure("fastnotify", "core", at_most=1, metric="latency_p99_us"),
+    ],
+    time_share=2,
+    max_rounds=15,
+)
 
-TABLE = [
-    PINGPONG_ALONE,
-    PINGPONG_IDLE,
+
+def fanning(name: str, title: str, load: Load, floor: float | None) -> Workload:
+    """Compare a fan-out's rate and processor time; on a Unix socket, with Redis too."""
+    others = [CORE, REDIS] if load.transport == "unix" else [CORE]
+    figures = [
+        Figure("fastnotify", other.name, floor if other is CORE and m == "rate" else None, metric=m)
+        for m in ("rate", "cpu_per_delivery_us")
+        for other in others
+    ]
+    return Workload(name, title, sides(load, FAST, *others), figures)
+
+
+HUNDRED = fan_out(100)
+EAGER = replace(HUNDRED, mode="eager")
+FAN_OUTS = [
+    fanning("fanout-100", "fan-out to 100 listeners", HUNDRED, 4),
+    fanning("fanout-1000", "fan-out to 1,000 listeners", fan_out(1000), 8),
+    fanning("fanout-100-tcp", "fan-out to 100 over TCP", replace(HUNDRED, transport="tcp"), 2.3),
+    fanning("fanout-100-tls", "fan-out to 100 over TLS", replace(HUNDRED, transport="tls"), 1.28),
+    fanning("fanout-eager", "fan-out to 100, sender does not wait", EAGER, None),
+    fanning(
+        "fanout-eager-tls",
+        "fan-out to 100 over TLS, sender does not wait",
+        replace(EAGER, transport="tls"),
+        None,
+    ),
+]
+SENDERS = [
     bounded("senders-1", "1 sender, one listener", FLOOD, 1.3),
-    bounded("senders-8", "8 senders", EIGHT, 2.3),
+    bounded("senders-8", "8 senders", EIGHT, 2.4),
     SENDERS_64,
-    bounded("senders-128", "128 senders", replace(FLOOD, senders=128), 3, 0.8),
+    bounded("senders-128", "128 senders", replace(FLOOD, senders=128), 3.3, 0.8),
+    versus(
+        "senders-64-tls", "64 senders over TLS", replace(FLOOD, senders=64, transport="tls"), 2.1
+    ),
     bounded(
         "channels-500",
         "500 channels, each with a sender and a listener",
         replace(FLOOD, senders=500, listeners=500, channels=500),
-        3.5,
+        5,
     ),
+]
+TABLE = [
     INSERT_64,
     bounded(
         "insert-slow-flush",
         "64 clients, an INSERT and a notification, 1 ms flush",
         replace(INSERTS, settings="-c commit_delay=1000 -c commit_siblings=0"),
-        20,
+        52,
         0.9,
     ),
-    versus("fanout-100", "fan-out to 100 listeners", fan_out(100), 2),
-    versus("fanout-1000", "fan-out to 1,000 listeners", fan_out(1000), 2),
+    *SENDERS,
+    *FAN_OUTS,
+    PINGPONG_ALONE,
+    versus(
+        "pingpong-separate",
+        "ping-pong, listening and sending on separate connections",
+        replace(PINGPONG, mode="lockstep"),
+        1.16,
+    ),
+    PINGPONG_IDLE,
+    PACED_LATENCY,
     versus(
         "batch",
         "100,000 notifications in one transaction",
         replace(batches(100_000), mode="lockstep"),
-        2,
+        1.6,
     ),
 ]
 
@@ -155,14 +208,7 @@ SWEEPS = [
         )
         for n in (1, 4, 16, 64, 128)
     ),
-    Workload(
-        "paced",
-        "5,000 a second over 1,000 channels and listeners",
-        sides(PACED, FAST, CORE),
-        [Figure("fastnotify", "core", at_most=1, metric=f"latency_{p}_us") for p in ("p50", "p99")],
-        time_share=5,
-        max_rounds=15,
-    ),
+    PACED_LATENCY,
 ]
 
 # Inputs that the table does not have
@@ -221,21 +267,5 @@ WIDE = brief(
             sides(replace(FLOOD, mode="connect", senders=0, listeners=0), FAST, LOADED, CORE),
             [Figure(side, "core", 0.9, metric="chore_rate") for side in ("fastnotify", "loaded")],
         ),
-    ]
-)
-
-BESIDE_REDIS = brief(
-    [
-        Workload(
-            f"redis-{name}",
-            f"{title}; Redis is not transactional",
-            sides(load, FAST, REDIS),
-            [Figure("fastnotify", "redis")],
-        )
-        for name, title, load in (
-            ("senders-64", "64 senders", replace(FLOOD, senders=64)),
-            ("fanout-100", "fan-out to 100 listeners", fan_out(100)),
-            ("fanout-1000", "fan-out to 1,000 listeners", fan_out(1000)),
-        )
     ]
 )

@@ -4,11 +4,14 @@ from dataclasses import replace
 
 from ..model import Figure, Load, Side, Workload
 from ..sides import (
+    ACCELERATED,
     CEILING,
     CORE,
     FAST,
     FLOOD,
     INSERT,
+    INSERT_AND_NOTIFY,
+    SHARED_CHANNEL,
     Api,
     batches,
     fan_out,
@@ -31,8 +34,35 @@ def huge(api: Api, size: int, name: str | None = None) -> Side:
     return replace(api.side(batches(size), name), method="counted", count=1)
 
 
+def space(listeners: int) -> Workload:
+    """Weigh 80 MB of broadcasts that wait for listeners with a channel of their own as well."""
+    both = f"LISTEN {SHARED_CHANNEL}0; LISTEN $1"
+    stalled = Load(senders=0, listeners=listeners, channels=listeners, prefix="user", listen=both)
+    side = replace(
+        ACCELERATED.side(replace(FLOOD, latency=True)),
+        method="stuck",
+        count=42,
+        stalled=ACCELERATED.side(stalled).load,
+    )
+    limits = {
+        "space_per_byte": None,
+        "disk_of_bound": 1,
+        "longest_small_ms": 50,
+        "longest_broadcast_ms": 50,
+    }
+    return Workload(
+        f"space-{listeners}",
+        f"{listeners:,} stuck listeners",
+        [side],
+        [Figure(side.name, at_most=limit, metric=metric) for metric, limit in limits.items()],
+        max_rounds=1,
+    )
+
+
+SPACE = [space(listeners) for listeners in (10, 100, 1000)]
 GIGABYTE_BACKLOG = replace(FAST.side(replace(batches(128, 4096), prefix="stuck")), count=2048)
 BACKLOG = [
+    *SPACE,
     drain("drain", "draining 200 MB, sent 100 to a transaction", batches(100, 1000), 2000),
     drain("drain-singles", "draining 25 MB, sent singly", replace(EIGHT, payload=500), 50_000),
     Workload(
@@ -57,7 +87,7 @@ BACKLOG = [
 # Beyond core
 
 GROUP = replace(fan_out(100), audience=1, listen="SELECT fastnotify_listen('$1', 'workers')")
-FETCHING = replace(EIGHT, fetch_pause_us=1000)
+FETCHING = replace(EIGHT, fetch_size=1000, fetch_pause_us=1000)
 SUBSCRIPTION = replace(
     FETCHING,
     listen="SELECT fastnotify_subscribe('bench', ARRAY['$1'])",
@@ -87,7 +117,7 @@ FEATURES = [
         [
             replace(
                 FAST.side(SUBSCRIPTION, "subscription"),
-                teardown="SELECT fastnotify_unsubscribe('bench')",
+                setup="SELECT fastnotify_subscribe('bench', ARRAY['c0'])",
             ),
             CORE.side(TABLE_QUEUE, "table"),
         ],
@@ -144,36 +174,52 @@ SCALING = [
         [Figure("many", "few", 0.9, metric="chore_rate")],
         time_share=0.5,
     ),
+]
+
+REPLICATED = replace(FAST, name="replicated", server="replicating")
+CROWD = replace(ONE_BY_ONE, idle=1000, chores=1, chore_setup=MANY_CHANNELS.chore_setup)
+PAIRS = replace(ONE_BY_ONE, senders=8, listeners=8, channels=8)
+PER_SEND = [
     Workload(
-        "per-send",
+        "per-send-calls",
         "one send beside 1,000 unrelated listeners and 100,000 channels, and beside none",
         [
-            replace(side, method="traced", count=500)
+            replace(side, method="calls", count=500)
+            for side in (FAST.side(CROWD, "crowded"), *sides(ONE_BY_ONE, FAST, CORE, CEILING))
+        ],
+        [
+            Figure("crowded", over, at_most=limit, metric=f"{role}_{what}")
+            for role in ("sender", "delivery")
+            for what in ("syscalls", "lwlocks")
+            for over, limit in (("fastnotify", 1.1 if role == "sender" else None), ("core", None))
+        ],
+        max_rounds=1,
+    ),
+    Workload(
+        "per-send-lines",
+        "what a send writes, on 8 channels with a sender and a listener each",
+        [
+            replace(side, method="writes", count=16)
             for side in (
-                FAST.side(
-                    replace(ONE_BY_ONE, idle=1000, chores=1, chore_setup=MANY_CHANNELS.chore_setup),
-                    "many",
-                ),
-                FAST.side(ONE_BY_ONE, "few"),
-                CORE.side(ONE_BY_ONE),
-                CEILING.side(ONE_BY_ONE),
+                *sides(PAIRS, FAST, CORE, CEILING),
+                # A commit that writes, on a channel that is not replicated.
+                REPLICATED.side(replace(PAIRS, send=INSERT_AND_NOTIFY, prefix="local"), "writing"),
             )
         ],
         [
-            Figure("many", over, at_most=limit, metric=f"{role}_{what}")
-            for role in ("sender", "listener")
-            for what in ("syscalls", "lwlocks")
-            for over, limit in (("few", 1.1 if role == "sender" else None), ("core", None))
-        ]
-        + [Figure("many", "ceiling", metric=f"sender_{what}") for what in ("syscalls", "lwlocks")]
-        + [Figure("many", over, metric="changed_lines") for over in ("few", "core", "ceiling")],
+            *(
+                Figure(side, metric=metric)
+                for metric in ("written_lines", "common_lines")
+                for side in ("fastnotify", "core", "ceiling")
+            ),
+            *(Figure(s, at_most=0, metric="own_common_lines") for s in ("fastnotify", "writing")),
+        ],
         max_rounds=1,
     ),
 ]
 
 # Standbys
 
-REPLICATED = replace(FAST, name="replicated", server="replicating")
 UNREPLICATED = replace(FAST, name="unreplicated", server="with_standby")
 TO_STANDBY = replace(INSERTS, mode="paced", senders=1, rate=100, on_standby=True, latency=True)
 POLL_STANDBY = replace(
