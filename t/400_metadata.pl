@@ -1,7 +1,7 @@
 # META.json, the version numbers, and the refusal of other server versions.
 
 use v5.36;
-use JSON::PP qw(decode_json encode_json);
+use JSON::PP qw(decode_json);
 use PostgreSQL::Test::Utils;
 use Test::More;
 
@@ -10,26 +10,49 @@ use Fastnotify::Install;
 my $meta = decode_json(slurp_file('META.json'));
 my $provided = $meta->{provides}{fastnotify};
 
-my $validator = "$ENV{FASTNOTIFY_TOOLS}/pgxn/bin/pgxn_meta";
-like(must($validator, 'META.json'), qr/is OK/, "PGXN's validator accepts META.json");
+my $VERSION = qr/(?:0|[1-9]\d*)(?:\.(?:0|[1-9]\d*)){2}/;
+my $TERM = qr{\A[^/\\\s]{2,}\z};
 
-my $spoilt = temporary_directory() . '/META.json';
-append_to_file($spoilt, encode_json({ %$meta, version => '1.0' }));
-my ($accepted) = attempt($validator, $spoilt);
-ok(!$accepted, 'and refuses a version of two parts');
+subtest "META.json follows version 1.0 of PGXN's specification" => sub {
+	my @required = qw(name version abstract maintainer license provides meta-spec);
+	my %known = map { $_ => 1 } @required,
+	  qw(description generated_by no_index prereqs release_status resources tags);
+	ok($meta->{$_}, "it has $_") for @required;
+	is_deeply([ grep { !$known{$_} } keys %$meta ], [], 'and no unknown key');
+	like($meta->{'meta-spec'}{version}, qr/\A1\.0\.\d+\z/, 'meta-spec');
+	like($meta->{name}, $TERM, 'name');
+	like($meta->{version}, qr/\A$VERSION\z/, 'version');
+	is($meta->{license}, 'postgresql', 'license');
+	like($_, qr{\A[^/\\]{2,255}\z}, "the tag $_") for @{ $meta->{tags} };
+	like(
+		$meta->{prereqs}{runtime}{requires}{PostgreSQL},
+		qr/\A>= $VERSION, < $VERSION\z/,
+		'the range of servers');
+	ok(-f, "$_ exists") for @{$provided}{qw(file docfile)};
+};
 
-my ($version) = slurp_file('fastnotify.control') =~ /^default_version = '(.*)'/m;
-like($meta->{version}, qr/^\Q$version\E\.\d+$/,
-	'the distribution has the version of the extension');
-is($provided->{version}, $meta->{version}, 'so has what it provides');
-is($provided->{file}, "fastnotify--$version.sql", 'so has the script');
-is((slurp_file('CHANGELOG.md') =~ /^## (\S+)/m)[0], $meta->{version}, 'so has the changelog');
-ok(-f, "$_ exists") for @{$provided}{qw(file docfile)};
+subtest 'the version has one source' => sub {
+	my $copy = clone_checkout();
+	must("$copy/scripts/sync-version");
+	is(must('git', '-C', $copy, 'diff'), '', 'scripts/sync-version has nothing to do');
+	is((slurp_file('CHANGELOG.md') =~ /^## (\S+)/m)[0], $meta->{version}, 'the changelog has it');
+
+	must('sed', '-i', 's/^  "version": .*/  "version": "7.8.9",/', "$copy/META.json");
+	must("$copy/scripts/sync-version");
+	is(decode_json(slurp_file("$copy/META.json"))->{provides}{fastnotify}{version},
+		'7.8.9', 'a new one reaches what the distribution provides');
+	like(slurp_file("$copy/fastnotify.control"), qr/^default_version = '7\.8'$/m, 'the extension');
+	like(slurp_file("$copy/debian/changelog"), qr/\Afastnotify \(7\.8\.9\) /, 'and the package');
+};
 
 my ($oldest, $beyond) = $meta->{prereqs}{runtime}{requires}{PostgreSQL} =~ /(\d+)\.\d+\.0/g;
 my $newest = $beyond - 1;
 my $message = qr/fastnotify supports PostgreSQL $oldest to $newest/;
 
+is(
+	slurp_file('debian/pgversions'),
+	join('', map { "$_\n" } $oldest .. $newest),
+	'the package is built for the same servers');
 for my $major ($oldest .. $newest)
 {
 	my ($succeeded) = attempt(qw(make -n clean), "MAJORVERSION=$major");

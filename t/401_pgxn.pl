@@ -40,7 +40,7 @@ sub pgxn ($command, @options)
 pgxn('install');
 like(installed_files($server), qr/fastnotify\.so/, 'pgxn install');
 
-my $node = new_node('main', extension => 0, conf => 'fastnotify.accelerate = on');
+my $node = new_node('main', extension => 0);
 local @ENV{qw(PGHOST PGPORT)} = ($node->host, $node->port);
 
 pgxn(qw(load --yes -d postgres));

@@ -1,12 +1,19 @@
 # shellcheck shell=bash
-# PGXN's client and its validator, and pgaudit to run beside.
+# What the packages are tested with, pgaudit to run beside, and the releases to upgrade from.
 
-apt_install pgxnclient unzip postgresql-15-pgaudit
+apt_install pgxnclient unzip mmdebstrap lintian postgresql-15-pgaudit
 
-if [[ ! -x $FASTNOTIFY_TOOLS/pgxn/bin/pgxn_meta ]]; then
-	# Debian's plain "cargo" is too old.
-	command -v cargo >/dev/null || apt_install cargo-web
-	echo "Building PGXN's validator" >&2
-	CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --locked --debug \
-		--root "$FASTNOTIFY_TOOLS/pgxn" pgxn_meta --version 0.7.0
-fi
+declare -A commit_of=([1.0]=4ce02e6af97a1fbe7b8922802669e26a836940cc)
+git=(git -c safe.directory="$ROOT")
+
+for version in "${!commit_of[@]}"; do
+	release=$FASTNOTIFY_TOOLS/releases/$version
+	[[ ! -d $release ]] || continue
+	if ! "${git[@]}" cat-file -e "${commit_of[$version]}^{commit}" 2>/dev/null; then
+		echo "The upgrade from $version is left out: it needs a clone with the whole history." >&2
+		continue
+	fi
+	mkdir -p "$release.new"
+	"${git[@]}" archive "${commit_of[$version]}" | tar -x -C "$release.new"
+	mv "$release.new" "$release"
+done
