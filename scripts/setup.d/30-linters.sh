@@ -32,3 +32,8 @@ if [[ $(project_files '\.java$') ]]; then
 	command -v javac >/dev/null || apt_install default-jdk-headless
 	apt_install libpostgresql-jdbc-java
 fi
+
+if [[ $(project_files '^\.github/workflows/') ]]; then
+	command -v go >/dev/null || apt_install golang-go
+	install_once actionlint env GOBIN="$lint/bin" go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.7
+fi
