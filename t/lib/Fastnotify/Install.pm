@@ -10,10 +10,11 @@ use Exporter qw(import);
 use File::Path qw(make_path);
 use IPC::Run;
 use PostgreSQL::Test::Utils;
+use Test::More ();
 
 our @EXPORT = qw(
   attempt must server_major temporary_directory clone_checkout
-  copy_debian_server installed_files @QUICK_BUILD
+  copy_debian_server installed_files release_sources stage_release install_over @QUICK_BUILD
 );
 
 # Arguments for make, where optimization does not matter.
@@ -67,6 +68,33 @@ sub copy_debian_server ()
 	die "the copy still leads to @relocated\n" if grep { !/^\Q$top\E/ } @relocated;
 	make_path($relocated[0]);
 	return ($top, $programs);
+}
+
+# The directory into which scripts/setup has put a release's sources.  Without it the test is
+# skipped, except in CI.
+sub release_sources ($version)
+{
+	my $sources = "$ENV{FASTNOTIFY_TOOLS}/releases/$version";
+	return $sources if -d $sources;
+	die "$sources is missing; run scripts/setup in a clone with the whole history\n" if $ENV{CI};
+	return Test::More::plan(skip_all => "scripts/setup has not found $version in the git history");
+}
+
+# Installs a release, by its own scripts, in a copy of the server under test.
+# Returns the copy's top directory and its directory of programs.
+sub stage_release ($sources)
+{
+	local @ENV{qw(FASTNOTIFY_WORK CFLAGS)} = (temporary_directory(), '-O0 -Wno-error');
+	my $output = must("$sources/scripts/stage", $ENV{PG_CONFIG});
+	my ($programs, $top) = $output =~ m{^((\Q$ENV{FASTNOTIFY_WORK}\E/[^/]+/server)/.*)/pg_config\z}m
+	  or die "no pg_config in: $output\n";
+	return ($top, $programs);
+}
+
+# Installs the version under test in such a copy, over the release.
+sub install_over ($top)
+{
+	return must('make', 'install', "DESTDIR=$top");
 }
 
 # The base names of fastnotify's files and directories below a directory, sorted.
