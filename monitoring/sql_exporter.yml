@@ -27,6 +27,11 @@ jobs:
           - core_queue_usage
           - registry_bytes
           - registry_limit
+          - delivered_by_courier
+          - pauses
+          - undeliverable
+          - groups_abandoned
+          - discarded
         query: SELECT * FROM pg_stat_fastnotify
 
       # The labels come from pg_database, so that a series goes to zero when its

@@ -22,7 +22,7 @@ subscribe($admin, $_, $_) for qw(current late);
 
 send_each($admin, $_, 'x') for qw(fine stuck stuck jobs late nobody);
 send_each($admin, 'late', 'x' x 1000);
-$admin->query('NOTIFY plain');
+$admin->query('SET fastnotify.accelerate = off; NOTIFY plain');
 $healthy->wait_notifications(1);
 wait_for_idle($admin, $healthy);
 
@@ -42,7 +42,8 @@ my @expected = (
 	[ 'A subscription is behind' => qr/\Alate\|\w+\|2\|.*\ncurrent\|/ ],
 	[ 'Jobs wait' => qr/\Acrew\|1\|.*\|$worker_pid\|in a transaction\z/ ],
 	[ 'Listening fails' => qr/\A\w+\|$hoarder_pid\|5\n/ ],
-	[ 'It is no faster' => qr/\A8\|1\|1\|2\|0\z/ ],
+	[ 'It is no faster' => qr/\A8\|1\|\d+\|0\z/ ],
+	[ 'Notifications are sent' => qr/\A1\|postgres\|nobody\z/ ],
 	[ 'Delivery is slow' => qr/\A\Q$bound\E\z/ ]);
 
 my $operator = connect_to($node, user => 'operator');

@@ -5,7 +5,7 @@ use Test::More;
 
 use Fastnotify::Test;
 
-my $node = new_node('main', extension => 0, conf => 'fastnotify.accelerate = on');
+my $node = new_node('main', extension => 0);
 my $admin = connect_to($node);
 $admin->query('CREATE ROLE plain LOGIN');
 
@@ -21,6 +21,8 @@ subtest 'who may create it' => sub {
 };
 
 subtest 'in another schema' => sub {
+	is($admin->sqlstate('CREATE EXTENSION fastnotify SCHEMA pg_catalog'), '42501',
+		'not pg_catalog');
 	$admin->query('CREATE SCHEMA "Odd name"; CREATE EXTENSION fastnotify SCHEMA "Odd name"');
 	my $listener = connect_to($node);
 	$listener->query(q{SELECT "Odd name".fastnotify_listen('a')});

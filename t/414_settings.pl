@@ -8,7 +8,10 @@ use Fastnotify::Test;
 
 # Context, unit, default, minimum, another good value, and a bad one.
 my %SETTINGS = (
-	accelerate => [ 'user', '', 'off', '', 'on', 'maybe' ],
+	accelerate => [ 'user', '', 'on', '', 'off', 'maybe' ],
+	couriers => [ 'sighup', '', 1, 0, 2, '1MB' ],
+	group_channels => [ 'user', '', '', '', 'jobs, b*', 'n' x 64 ],
+	max_durable_backlog => [ 'sighup', 'kB', '8GB', 64, '3MB', '5s' ],
 	max_queue_size => [ 'sighup', 'kB', '8GB', 1024, '2MB', '5s' ],
 	max_registry_memory => [ 'postmaster', 'kB', '64MB', 64, '1MB', 'lots' ],
 	max_subscription_backlog => [ 'sighup', 'kB', '1GB', 64, '3MB', '5s' ],

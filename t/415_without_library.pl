@@ -6,7 +6,7 @@ use Test::More;
 use Fastnotify::Install;
 use Fastnotify::Test;
 
-my $node = new_node('main', conf => "fastnotify.accelerate = on\nfastnotify.queue_memory = 1MB\n");
+my $node = new_node('main', conf => "fastnotify.queue_memory = 1MB\n");
 my $client = connect_to($node);
 $client->query(<<~'SQL');
 	CREATE VIEW stored AS SELECT pg_notify('a', 'view')::text;

@@ -37,8 +37,10 @@ sub restart_and_show ()
 }
 
 follow('Load the library');
-is(restart_and_show(), 'fastnotify, pg_stat_statements, "$libdir/auto_explain"',
-	'the list is kept');
+is(
+	restart_and_show(),
+	'pg_stat_statements, "$libdir/auto_explain", fastnotify',
+	'the list is kept, and its first library stays first');
 
 my $admin = connect_to($node);
 $admin->query('CREATE ROLE app LOGIN');
@@ -57,23 +59,24 @@ sub way_from ($sender)
 }
 
 follow('Create the extension');
-is(way_from($admin), 'core', 'nothing is accelerated at first');
+is(way_from($admin), 'fast', 'an open connection is accelerated at once');
 
 my $views = follow('Watch the views');
 my $pid = $listener->pid;
-like($views, qr/^orders\|1\|1\n$pid\|app\|1\|0\|.*\n1\|1\|/, 'the views show the application');
+like($views, qr/^orders\|1\|1\n$pid\|app\|1\|0\|.*\n1\|0\|/, 'the views show the application');
 
-follow('Switch acceleration on', 0);
+my $SWITCH = 'Switch acceleration off and on';
+follow($SWITCH, 0);
+wait_for_query($admin, 'SHOW fastnotify.accelerate', 'off');
+is(way_from($admin), 'core', 'it is off');
+
+follow($SWITCH, 1);
 is(way_from(connect_to($node, user => 'app')), 'fast', 'one role is accelerated');
 is(way_from($admin), 'core', 'and no other');
 
-follow('Switch acceleration on', 1);
+follow($SWITCH, 2);
 wait_for_query($admin, 'SHOW fastnotify.accelerate', 'on');
-is(way_from($admin), 'fast', 'then an open connection is too');
-
-follow('Switch acceleration off');
-wait_for_query($admin, 'SHOW fastnotify.accelerate', 'off');
-is(way_from($_), 'core', 'it is off again') for $admin, connect_to($node, user => 'app');
+is(way_from($_), 'fast', 'it is on again') for $admin, connect_to($node, user => 'app');
 
 my $installed = "SELECT count(*) FROM pg_extension WHERE extname = 'fastnotify'";
 follow('Drop the extension');

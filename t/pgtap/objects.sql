@@ -1,7 +1,7 @@
 -- The extension's objects, with their signatures and properties.
 BEGIN;
 CREATE EXTENSION fastnotify;
-SELECT plan(18);
+SELECT plan(11);
 
 CREATE TEMP VIEW members AS
 SELECT classid, objid
@@ -12,8 +12,8 @@ CREATE TEMP VIEW functions AS SELECT p.* FROM pg_proc p JOIN members ON objid = 
 
 SELECT results_eq(
     $$ SELECT extversion, extrelocatable FROM pg_extension WHERE extname = 'fastnotify' $$,
-    $$ VALUES ('1.0' COLLATE "C", false) $$,
-    'version 1.0, which stays in its schema');
+    $$ VALUES ('1.1' COLLATE "C", false) $$,
+    'version 1.1, which stays in its schema');
 
 SELECT set_eq(
     $$ SELECT DISTINCT (pg_identify_object(classid, objid, 0)).type
@@ -71,34 +71,6 @@ SELECT views_are('public', ARRAY[
     'pg_stat_fastnotify', 'pg_stat_fastnotify_listeners', 'pg_stat_fastnotify_channels',
     'pg_stat_fastnotify_subscriptions', 'pg_stat_fastnotify_groups', 'pg_stat_fastnotify_latency',
     'pg_stat_fastnotify_standby']);
-
-SELECT columns_are('public', 'pg_stat_fastnotify', ARRAY[
-    'sent', 'sent_through_core', 'delivered', 'unheard', 'wakeups', 'wakeups_saved',
-    'wakeups_by_signal', 'queue_full_refusals', 'queue_full_disconnects', 'subscriptions_expired',
-    'memory_bytes', 'memory_limit', 'disk_bytes', 'queue_limit', 'queue_usage', 'core_queue_usage',
-    'registry_bytes', 'registry_limit', 'stats_reset']);
-
-SELECT columns_are('public', 'pg_stat_fastnotify_listeners', ARRAY[
-    'pid', 'datid', 'datname', 'usesysid', 'usename', 'state', 'channels', 'also_core', 'pending',
-    'pending_bytes', 'lag', 'stall_reason', 'blocked_by', 'delivered', 'last_delivery']);
-
-SELECT columns_are('public', 'pg_stat_fastnotify_channels', ARRAY[
-    'datid', 'datname', 'channel', 'is_prefix', 'listeners', 'listener_pids', 'subscriptions',
-    'worker_groups', 'sent', 'sent_bytes', 'last_send']);
-
-SELECT columns_are('public', 'pg_stat_fastnotify_subscriptions', ARRAY[
-    'datid', 'datname', 'usesysid', 'usename', 'name', 'channels', 'pending', 'pending_bytes',
-    'lag', 'blocked_by', 'delivered', 'last_delivery', 'last_used']);
-
-SELECT columns_are('public', 'pg_stat_fastnotify_groups', ARRAY[
-    'datid', 'datname', 'usesysid', 'usename', 'worker_group', 'channel', 'member_pids',
-    'idle_members', 'pending', 'pending_bytes', 'lag', 'blocked_by', 'delivered', 'last_delivery']);
-
-SELECT columns_are('public', 'pg_stat_fastnotify_latency', ARRAY['upper_bound', 'deliveries']);
-
-SELECT columns_are('public', 'pg_stat_fastnotify_standby', ARRAY[
-    'pid', 'state', 'replicate_channels', 'read_lsn', 'replay_lsn', 'lag_bytes', 'lag',
-    'transactions']);
 
 SELECT * FROM finish();
 ROLLBACK;

@@ -3,7 +3,7 @@
 \set ON_ERROR_STOP on
 SET client_min_messages = warning;
 CREATE EXTENSION IF NOT EXISTS fastnotify;
-SELECT plan(33);
+SELECT plan(36);
 
 CREATE TEMP TABLE expected (view name, columns text);
 INSERT INTO expected VALUES
@@ -12,7 +12,9 @@ INSERT INTO expected VALUES
      'wakeups_saved int8, wakeups_by_signal int8, queue_full_refusals int8, '
      'queue_full_disconnects int8, subscriptions_expired int8, memory_bytes int8, '
      'memory_limit int8, disk_bytes int8, queue_limit int8, queue_usage float8, '
-     'core_queue_usage float8, registry_bytes int8, registry_limit int8, stats_reset timestamptz'),
+     'core_queue_usage float8, registry_bytes int8, registry_limit int8, stats_reset timestamptz, '
+     'delivered_by_courier int8, pauses int8, undeliverable int8, groups_abandoned int8, '
+     'discarded int8, last_unheard_database text, last_unheard_channel text'),
     ('pg_stat_fastnotify_listeners',
      'pid int4, datid oid, datname name, usesysid oid, usename name, state text, channels int8, '
      'also_core bool, pending int8, pending_bytes int8, lag interval, stall_reason text, '
@@ -28,7 +30,10 @@ INSERT INTO expected VALUES
      'datid oid, datname name, usesysid oid, usename name, worker_group text, channel text, '
      'member_pids _int4, idle_members int4, pending int8, pending_bytes int8, lag interval, '
      'blocked_by int4, delivered int8, last_delivery timestamptz'),
-    ('pg_stat_fastnotify_latency', 'upper_bound interval, deliveries int8');
+    ('pg_stat_fastnotify_latency', 'upper_bound interval, deliveries int8'),
+    ('pg_stat_fastnotify_standby',
+     'pid int4, state text, replicate_channels text, read_lsn pg_lsn, replay_lsn pg_lsn, '
+     'lag_bytes int8, lag interval, transactions int8');
 
 SELECT has_view(view) FROM expected;
 SELECT is((SELECT string_agg(attname || ' ' || typname, ', ' ORDER BY attnum)
