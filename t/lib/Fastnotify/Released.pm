@@ -115,7 +115,7 @@ sub old_application_works ($node)
 	is_deeply(
 		[
 			grep { $guest->sqlstate($_) ne '42501' } @reads,
-			map { $direct->($_), $stored->($_) } @CALLS
+			map { ($direct->($_), $stored->($_)) } @CALLS
 		],
 		[],
 		'what was revoked is refused');
