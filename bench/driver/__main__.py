@@ -160,7 +160,7 @@ def main() -> int:
     try:
         if args.report:
             output = args.output or args.report.parent
-            results = Results(**json.loads(args.report.read_text()))
+            results = Results.read(args.report)
             save(results, output)
         else:
             output = args.output or BENCH / "results" / time.strftime("%Y%m%d-%H%M%S")

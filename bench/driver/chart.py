@@ -11,7 +11,8 @@ MARGIN = 60
 TOP = 64
 LINE = 22
 TICKS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
-LEGEND = "Bar: ratio of medians, on a log scale. Line: middle half of the rounds. Diamond: target."
+LEGEND = "Bar: ratio of medians, on a log scale. Line: middle half of the rounds."
+TARGET_LEGEND = " Diamond: target."
 
 
 def text(x: float, y: float, content: str, anchor: str = "start", style: str = "") -> str:
@@ -43,7 +44,7 @@ def chart(title: str, found: list[Row]) -> str | None:
         ' font-family="sans-serif" font-size="12" fill="#222">',
         '<rect width="100%" height="100%" fill="white"/>',
         text(12, 24, title, style='font-size="15" font-weight="bold"'),
-        text(12, 44, LEGEND, style='fill="#555"'),
+        text(12, 44, LEGEND + TARGET_LEGEND * any(row.limit for row in found), style='fill="#555"'),
     ]
     for tick in (tick for tick in TICKS if least <= tick <= most):
         stroke = "#222" if tick == 1 else "#ddd"

@@ -52,12 +52,17 @@ def fill_and_take(runner: Runner, seconds: float) -> Sample:
 
 
 def watching_size(runner: Runner, seconds: float) -> Sample:
-    """Run a timed round, and note how far the data directory grows in it."""
-    before = peak = probes.disk_bytes(runner.server)
+    """Run a timed round, and note how large the side's tables get."""
+    size = (
+        "SELECT sum(pg_total_relation_size(oid)) FROM pg_class"
+        f" WHERE relkind = 'r' AND relname LIKE '{runner.side.tables}'"
+    )
+    runner.server.sql("CHECKPOINT")  # or this side would pay for the last one's writes
     runner.generator.tell("run", seconds)
-    while not runner.generator.has_reply(0.5):
-        peak = max(peak, probes.disk_bytes(runner.server))
-    return {**runner.generator.reply(), "growth_mb": (peak - before) / MEGABYTE}
+    sizes = [0]
+    while not runner.generator.has_reply(min(1, seconds / 4)):
+        sizes.append(int(runner.server.sql(size)))
+    return {**runner.generator.reply(), "peak_mb": max(sizes) / MEGABYTE}
 
 
 def stuck(runner: Runner, _seconds: float) -> Sample:

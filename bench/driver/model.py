@@ -83,6 +83,7 @@ class Side:
     setup: str = ""  # runs first; the servers are discarded after such a workload
     before_round: str = ""
     before_taking: str = ""
+    tables: str = ""  # a LIKE pattern for those whose size is watched
     old_snapshot: bool = False  # one is held during each round
     stalled: Load | None = None  # the listeners that the method "stuck" sends to
     stuck: "Side | None" = None  # its backlog waits on the same server during all rounds

@@ -1,9 +1,11 @@
 """Turns samples into figures and Markdown."""
 
+import json
 import math
 import operator
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import median
 
 from .model import Figure, Sample, Workload
@@ -29,7 +31,7 @@ METRICS = {
     "own_common_lines": "of those by fastnotify",
     "cpu_per_delivery_us": "µs of the server's CPU for a delivery",
     "take_rate": "taken per second",
-    "growth_mb": "MB of growth at the peak",
+    "peak_mb": "MB of tables at the peak",
     "statement_ms": "ms for the statement",
     "pending_mb": "MB of distinct payloads",
     "memory_mb": "MB of memory",
@@ -50,6 +52,11 @@ class Results:
     major_version: int
     samples: dict[str, dict[str, list[Sample]]] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+
+    @staticmethod
+    def read(path: Path) -> "Results":
+        """Load saved results."""
+        return Results(**json.loads(path.read_text()))
 
 
 @dataclass(frozen=True)
@@ -111,29 +118,34 @@ def middle_half(values: list[float]) -> tuple[float, float]:
     return ordered[quarter], ordered[-1 - quarter]
 
 
+def compute(name: str, figure: Figure, results: Results) -> Row:
+    """Compute one figure of a workload.  Raises KeyError if it was not measured."""
+    samples = results.samples[name]
+    series = [
+        [s[figure.metric] for s in samples[side]] for side in (figure.side, figure.over) if side
+    ]
+    medians = [median(values) for values in series]
+    if figure.less:
+        base = [s[figure.metric] for s in samples[figure.less]]
+        series = [list(map(operator.sub, values, base)) for values in series]
+        medians = [value - median(base) for value in medians]
+    each = list(map(divide, *series)) if figure.over else series[0]
+    value = divide(*medians) if figure.over else medians[0]
+    limit = figure.at_least if figure.at_most is None else figure.at_most
+    if figure.before_19 and results.major_version < 19:
+        limit = figure.before_19
+    return Row(WORKLOADS[name], figure, medians, value, *middle_half(each), limit)
+
+
 def rows(name: str, results: Results) -> list[Row]:
-    """Compute a workload's figures.  One that lacks its second side shows the first alone."""
+    """Compute a workload's figures.  A side whose peers did not run is shown alone."""
     workload, samples = WORKLOADS[name], results.samples[name]
     figures = [f for f in workload.figures if {f.side, f.over, f.less} <= {None, *samples}]
-    metrics = dict.fromkeys(f.metric for f in workload.figures)
-    alone = [Figure(s, metric=m) for s in samples for m in metrics if m in samples[s][0]]
-    found = []
-    for figure in figures or alone:
-        series = [
-            [s[figure.metric] for s in samples[side]] for side in (figure.side, figure.over) if side
-        ]
-        medians = [median(values) for values in series]
-        if figure.less:
-            base = [s[figure.metric] for s in samples[figure.less]]
-            series = [list(map(operator.sub, values, base)) for values in series]
-            medians = [value - median(base) for value in medians]
-        each = list(map(divide, *series)) if figure.over else series[0]
-        value = divide(*medians) if figure.over else medians[0]
-        limit = figure.at_least if figure.at_most is None else figure.at_most
-        if figure.before_19 and results.major_version < 19:
-            limit = figure.before_19
-        found.append(Row(workload, figure, medians, value, *middle_half(each), limit))
-    return found
+    if not any(figure.over for figure in figures):
+        metrics = dict.fromkeys(f.metric for f in workload.figures if f.over)
+        alone = [Figure(s, metric=m) for s in samples for m in metrics if m in samples[s][0]]
+        figures += [figure for figure in alone if figure not in figures]
+    return [compute(name, figure, results) for figure in figures]
 
 
 def by_suite(results: Results) -> dict[str, list[Row]]:

@@ -1,5 +1,6 @@
 """The workloads with their targets, grouped in suites."""
 
+from .durable import DURABLE
 from .like_core import (
     DROP_IN,
     FAN_OUTS,
@@ -12,6 +13,7 @@ from .like_core import (
     WIDE,
 )
 from .special import BACKLOG, FEATURES, PER_SEND, SCALING, SPACE, STANDBY
+from .tenants import TENANTS
 
 SUITES = {
     "table": TABLE,
@@ -24,6 +26,8 @@ SUITES = {
     "backlog": BACKLOG,
     "space": SPACE,
     "features": FEATURES,
+    "durable": DURABLE,
+    "tenants": TENANTS,
     "scaling": SCALING,
     "per-send": PER_SEND,
     "standby": STANDBY,

@@ -247,10 +247,12 @@ WIDE = brief(
             Workload(
                 f"listen-{protocol}",
                 f"listen and unlisten with no other load, {protocol}",
-                sides(replace(CHURN, senders=0, chores=1, protocol=protocol), FAST, LOADED, CORE),
+                sides(
+                    replace(CHURN, senders=0, chores=1, protocol=protocol), FAST, ACCELERATED, CORE
+                ),
                 [
                     Figure("fastnotify", "core", 1, metric="chore_rate"),
-                    Figure("loaded", "core", 0.9, metric="chore_rate"),
+                    Figure("accelerated", "core", 0.9, metric="chore_rate"),
                 ],
             )
             for protocol in PROTOCOLS
@@ -264,8 +266,11 @@ WIDE = brief(
         Workload(
             "connect",
             "connect, listen and leave",
-            sides(replace(FLOOD, mode="connect", senders=0, listeners=0), FAST, LOADED, CORE),
-            [Figure(side, "core", 0.9, metric="chore_rate") for side in ("fastnotify", "loaded")],
+            sides(replace(FLOOD, mode="connect", senders=0, listeners=0), FAST, ACCELERATED, CORE),
+            [
+                Figure(side, "core", 0.9, metric="chore_rate")
+                for side in ("fastnotify", "accelerated")
+            ],
         ),
     ]
 )
