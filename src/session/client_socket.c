@@ -11,6 +11,16 @@
 #include "base/compat.h"
 #include "session/client_socket.h"
 
+bool
+client_is_encrypted(void)
+{
+#ifdef ENABLE_GSS
+	if (be_gssapi_get_enc(MyProcPort))
+		return true;
+#endif
+	return MyProcPort->ssl_in_use;
+}
+
 /*
  * Waits for the socket or the latch.  Returns WL_LATCH_SET, "socket_event" or, on a
  * timeout, zero.
@@ -31,14 +41,10 @@ wait_for_socket(uint32 socket_event, long timeout, uint32 wait_event)
 	return event.events;
 }
 
-/*
- * Waits for room in the socket.  Ends the session if the client has hung up, since a
- * write would seem to succeed.
- */
-static bool
-wait_until_writable(long timeout)
+/* Waits for some events of the socket, and leaves the latch as it was. */
+static uint32
+wait_to_write(uint32 wanted, long timeout)
 {
-	uint32 wanted = WL_SOCKET_WRITEABLE | (WaitEventSetCanReportClosed() ? WL_SOCKET_CLOSED : 0);
 	uint32 events;
 	bool latch_was_set = false;
 
@@ -49,6 +55,19 @@ wait_until_writable(long timeout)
 	}
 	if (latch_was_set)
 		SetLatch(MyLatch);
+	return events;
+}
+
+/*
+ * Tells whether the socket has room.  Ends the session if the client has hung up, since a
+ * write would seem to succeed.
+ */
+bool
+client_is_writable(void)
+{
+	uint32 closed = WaitEventSetCanReportClosed() ? WL_SOCKET_CLOSED : 0;
+	uint32 events = wait_to_write(WL_SOCKET_WRITEABLE | closed, 0);
+
 	if (events & WL_SOCKET_CLOSED)
 	{
 		InterruptPending = ClientConnectionLost = true;
@@ -57,14 +76,13 @@ wait_until_writable(long timeout)
 	return events != 0;
 }
 
-bool
-client_is_writable(void)
-{
-	return wait_until_writable(0);
-}
-
+/*
+ * Waits for room in the socket, and then looks for a hang-up.  To wait for both at once would
+ * spin under kqueue while input is pending, because its read filter is what reports a hang-up.
+ */
 void
 client_await_writable(void)
 {
-	wait_until_writable(-1);
+	wait_to_write(WL_SOCKET_WRITEABLE, -1);
+	(void) client_is_writable();
 }
