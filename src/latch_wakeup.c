@@ -11,20 +11,36 @@
  * barrier: either the listener sees the work that a sender made available, or
  * the sender sees the listener IDLE.  BY_SIGNAL is in the same word so that the
  * same holds for the choice between the latch and the signal.
+ *
+ * So is the loan of the listener's socket, which names a courier's office.  A sender
+ * that finds the listener IDLE and lent marks it in that office's doorbell, and wakes
+ * the courier.  The courier goes from SIGNALLED to CARRIED and back, as the listener
+ * would through PROCESSING.  Either side may end the loan at any time; whoever does
+ * looks at SIGNALLED afterwards, since its sender may have rung in vain.
  */
 #include "postgres.h"
 
+#include "port/pg_bitutils.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
 #include "storage/shmem.h"
 
 #include "base/compat.h"
 #include "base/counters.h"
+#include "base/settings.h"
 #include "latch_wakeup.h"
 
-#define SIGNALLED 0x1  /* set by senders, cleared by the listener */
+#define SIGNALLED 0x1  /* set by anyone, cleared by whoever begins a round */
 #define PROCESSING 0x2 /* changed by the listener only */
 #define BY_SIGNAL 0x4  /* likewise */
+#define CARRIED 0x8	   /* changed by a courier only, and set only during a loan */
+
+/* These bits are set by the listener, and cleared by it or by that office's courier. */
+#define LENT 0xff00
+#define LENT_TO(office) ((uint32) ((office) + 1) << 8)
+#define OFFICE_IN(state) ((int) (((state) &LENT) >> 8) - 1)
+
+StaticAssertDecl(MAX_COURIERS <= 32, "a set of offices must fit in a word");
 
 /*
  * The listener writes pid and latch before it can be found in the registry.  A
@@ -35,20 +51,47 @@ typedef union Sleeper
 	struct
 	{
 		pg_atomic_uint32 state;
-		int pid;
+		int pid; /* zero if the backend does not listen */
 		Latch *latch;
 	};
 	char pad[PG_CACHE_LINE_SIZE];
 } Sleeper;
 
+/*
+ * One for each office.  Its courier writes "latch" before it takes loans, and clears marks;
+ * anyone sets them.  A late ring may wake some other process, which does no harm.
+ */
+typedef struct Doorbell
+{
+	Latch *volatile latch;
+	pg_atomic_uint64 marks[FLEXIBLE_ARRAY_MEMBER]; /* a bit for each backend */
+} Doorbell;
+
+#define MARK_WORDS ((MaxBackends + 63) / 64)
+#define DOORBELL_SIZE                                                                              \
+	CACHELINEALIGN(offsetof(Doorbell, marks) + MARK_WORDS * sizeof(pg_atomic_uint64))
+
 static Sleeper *sleepers;
+static char *doorbells;
+
 static Sleeper *me;
 static uint32 my_mode; /* BY_SIGNAL or zero */
+static int my_office = NO_OFFICE;
+
+static bool deferring;
+static uint32 offices_to_wake;
+
+static Doorbell *
+doorbell_of(int office)
+{
+	return (Doorbell *) (doorbells + office * DOORBELL_SIZE);
+}
 
 static void
 wakeup_shmem_request(void)
 {
 	RequestAddinShmemSpace(mul_size(MaxBackends, sizeof(Sleeper)));
+	RequestAddinShmemSpace(mul_size(MAX_COURIERS, DOORBELL_SIZE));
 }
 
 static void
@@ -57,13 +100,76 @@ wakeup_shmem_init(void)
 	bool found;
 
 	sleepers = ShmemInitStruct("fastnotify states", MaxBackends * sizeof(Sleeper), &found);
-	for (int i = 0; i < MaxBackends && !found; i++)
+	doorbells = ShmemInitStruct("fastnotify doorbells", MAX_COURIERS * DOORBELL_SIZE, &found);
+	if (found)
+		return;
+	for (int i = 0; i < MaxBackends; i++)
+	{
 		pg_atomic_init_u32(&sleepers[i].state, 0);
+		sleepers[i].pid = 0;
+	}
+	for (int office = 0; office < MAX_COURIERS; office++)
+	{
+		doorbell_of(office)->latch = NULL;
+		for (int word = 0; word < MARK_WORDS; word++)
+			pg_atomic_init_u64(&doorbell_of(office)->marks[word], 0);
+	}
+}
+
+static void
+wake_courier(int office)
+{
+	Latch *latch = doorbell_of(office)->latch;
+
+	if (latch != NULL)
+		SetLatch(latch);
+}
+
+/* Makes an office's courier, if there is one, visit a backend. */
+void
+wakeup_ring(int office, int backend)
+{
+	pg_atomic_fetch_or_u64(&doorbell_of(office)->marks[backend / 64], UINT64CONST(1)
+																		  << backend % 64);
+	if (deferring)
+		offices_to_wake |= (uint32) 1 << office;
+	else
+		wake_courier(office);
 }
 
 /*
- * Signals a listener, and wakes it if it was IDLE.  That is a system call, so the
- * caller holds no lock.
+ * Puts off waking couriers until wakeup_flush(), so that each finds all of a sender's marks at
+ * once.  Nothing in between may fail.
+ */
+void
+wakeup_defer(void)
+{
+	deferring = true;
+}
+
+void
+wakeup_flush(void)
+{
+	deferring = false;
+	for (; offices_to_wake != 0; offices_to_wake &= offices_to_wake - 1)
+		wake_courier(pg_rightmost_one_pos32(offices_to_wake));
+}
+
+static void
+wake_listener(int backend, uint32 state)
+{
+	Sleeper *sleeper = &sleepers[backend];
+	int pid = sleeper->pid;
+
+	if (!(state & BY_SIGNAL))
+		SetLatch(sleeper->latch);
+	else if (pid != 0)
+		SendProcSignal(pid, PROCSIG_CATCHUP_INTERRUPT, server_backend_id(backend));
+}
+
+/*
+ * Signals a listener, and wakes it or its courier if it was IDLE.  That is a system call,
+ * so the caller holds no lock.
  */
 void
 wakeup_send(int backend)
@@ -72,7 +178,7 @@ wakeup_send(int backend)
 	uint32 before = pg_atomic_fetch_or_u32(&sleeper->state, SIGNALLED);
 
 	/* A backend looks at its own state before it sleeps. */
-	if ((before & (SIGNALLED | PROCESSING)) || sleeper == me)
+	if ((before & (SIGNALLED | PROCESSING | CARRIED)) || sleeper == me)
 	{
 		counter_add(COUNTER_WAKEUPS_SAVED, 1);
 		return;
@@ -80,12 +186,35 @@ wakeup_send(int backend)
 
 	counter_add(COUNTER_WAKEUPS, 1);
 	if (before & BY_SIGNAL)
-	{
 		counter_add(COUNTER_WAKEUPS_BY_SIGNAL, 1);
-		SendProcSignal(sleeper->pid, PROCSIG_CATCHUP_INTERRUPT, server_backend_id(backend));
-	}
+	if (before & LENT)
+		wakeup_ring(OFFICE_IN(before), backend);
 	else
-		SetLatch(sleeper->latch);
+		wake_listener(backend, before);
+}
+
+/* Makes a listener that waits for its latch go round its loop, whether it is lent or not. */
+void
+wakeup_nudge(int backend)
+{
+	SetLatch(sleepers[backend].latch);
+}
+
+/*
+ * Signals every listener, and wakes its own backend even if it is lent.  The caller needs no
+ * backend number.  Cannot fail.
+ */
+void
+wakeup_all(void)
+{
+	pg_memory_barrier();
+	for (int backend = 0; backend < MaxBackends; backend++)
+	{
+		if (sleepers[backend].pid == 0)
+			continue;
+		pg_read_barrier();
+		wake_listener(backend, pg_atomic_fetch_or_u32(&sleepers[backend].state, SIGNALLED));
+	}
 }
 
 const char *
@@ -93,9 +222,16 @@ wakeup_state_name(int backend)
 {
 	uint32 state = pg_atomic_read_u32(&sleepers[backend].state);
 
-	if (state & PROCESSING)
+	if (state & (PROCESSING | CARRIED))
 		return "processing";
 	return (state & SIGNALLED) ? "signalled" : "idle";
+}
+
+/* Returns the office to which a backend has lent its socket, or NO_OFFICE. */
+int
+wakeup_lent_to(int backend)
+{
+	return OFFICE_IN(pg_atomic_read_u32(&sleepers[backend].state));
 }
 
 /* Makes this backend an IDLE listener that is woken by signal. */
@@ -103,10 +239,19 @@ void
 wakeup_attach(void)
 {
 	me = &sleepers[my_backend_number()];
-	me->pid = MyProcPid;
 	me->latch = &MyProc->procLatch;
+	pg_write_barrier();
+	me->pid = MyProcPid;
 	my_mode = BY_SIGNAL;
 	pg_atomic_exchange_u32(&me->state, my_mode);
+}
+
+/* Says that this backend no longer listens, if it did. */
+void
+wakeup_detach(void)
+{
+	if (me != NULL)
+		me->pid = 0;
 }
 
 bool
@@ -118,7 +263,7 @@ wakeup_pending(void)
 bool
 wakeup_begin(void)
 {
-	Assert(!(pg_atomic_read_u32(&me->state) & PROCESSING));
+	Assert(!(pg_atomic_read_u32(&me->state) & (PROCESSING | LENT | CARRIED)));
 	if (!wakeup_pending())
 		return false;
 	pg_atomic_exchange_u32(&me->state, PROCESSING | my_mode);
@@ -158,6 +303,96 @@ bool
 wakeup_is_by_signal(void)
 {
 	return my_mode == BY_SIGNAL;
+}
+
+/* Lends the socket to an office's courier.  Returns false if the listener is not IDLE. */
+bool
+wakeup_lend(int office)
+{
+	uint32 idle = 0;
+
+	Assert(!wakeup_is_by_signal());
+	return pg_atomic_compare_exchange_u32(&me->state, &idle, LENT_TO(office));
+}
+
+/*
+ * Ends the loan, if the courier has not.  Returns false while the courier still has its claim;
+ * it then sets the latch when it lets go.  Safe in a signal handler.
+ */
+bool
+wakeup_recall(void)
+{
+	return !(pg_atomic_fetch_and_u32(&me->state, ~LENT) & CARRIED);
+}
+
+/* Makes this process the one that an office's doorbell wakes. */
+void
+wakeup_attach_courier(int office)
+{
+	my_office = office;
+	doorbell_of(office)->latch = &MyProc->procLatch;
+}
+
+/* Clears the marks, and visits each backend that had one. */
+void
+wakeup_visit_marked(void (*visit)(int backend))
+{
+	pg_atomic_uint64 *marks = doorbell_of(my_office)->marks;
+
+	for (int word = 0; word < MARK_WORDS; word++)
+	{
+		if (pg_atomic_read_u64(&marks[word]) == 0)
+			continue;
+		for (uint64 rest = pg_atomic_exchange_u64(&marks[word], 0); rest != 0; rest &= rest - 1)
+			visit(word * 64 + pg_rightmost_one_pos64(rest));
+	}
+}
+
+/* Begins a round for a listener, if it is SIGNALLED and lent to this courier. */
+bool
+wakeup_claim(int backend)
+{
+	uint32 expected = LENT_TO(my_office) | SIGNALLED;
+
+	return pg_atomic_compare_exchange_u32(&sleepers[backend].state, &expected,
+										  LENT_TO(my_office) | CARRIED);
+}
+
+/* Ends the round that wakeup_claim() began. */
+void
+wakeup_release(int backend, Release how)
+{
+	Sleeper *sleeper = &sleepers[backend];
+	uint32 clear = CARRIED | (how == RELEASE_TO_LISTENER ? LENT : 0);
+	uint32 state;
+
+	Assert(pg_atomic_read_u32(&sleeper->state) & CARRIED);
+	if (how != RELEASE_DONE)
+		pg_atomic_fetch_or_u32(&sleeper->state, SIGNALLED);
+	state = pg_atomic_fetch_and_u32(&sleeper->state, ~clear) & ~clear;
+
+	if (!(state & LENT))
+		SetLatch(sleeper->latch);
+	else if ((state & SIGNALLED) && how != RELEASE_PAUSED)
+		wakeup_ring(my_office, backend);
+}
+
+/* Ends a listener's loan if it is to this courier, which has no claim on it. */
+void
+wakeup_revoke(int backend)
+{
+	Sleeper *sleeper = &sleepers[backend];
+	uint32 state = pg_atomic_read_u32(&sleeper->state);
+
+	do
+	{
+		if ((state & LENT) == 0 || OFFICE_IN(state) != my_office)
+			return;
+		Assert(!(state & CARRIED));
+	} while (!pg_atomic_compare_exchange_u32(&sleeper->state, &state, state & ~LENT));
+
+	if (state & SIGNALLED)
+		SetLatch(sleeper->latch);
 }
 
 const Module wakeup_module = {.shmem_request = wakeup_shmem_request,

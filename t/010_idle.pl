@@ -1,15 +1,17 @@
-# An idle listener stays an ordinary idle connection.
+# An idle listener stays an ordinary idle connection, whether it has lent its socket or not.
 
 use v5.36;
 
+use List::Util qw(pairs);
+use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 use Time::HiRes qw(sleep);
 
+use Fastnotify::Couriers;
 use Fastnotify::Observe;
 use Fastnotify::Test;
 
-my $node = new_node('main', conf => 'autovacuum = off');
-my $admin = connect_to($node);
+my ($node, $admin, $lends);
 
 # A listener that has been pushed to, and sleeps again.
 sub idle_listener (@statements)
@@ -19,6 +21,7 @@ sub idle_listener (@statements)
 	wait_for_idle($admin, $listener);
 	$admin->query(notify('a'));
 	$listener->wait_notifications(1);
+	wait_lent($admin, $listener) if $lends;
 	wait_for_idle($admin, $listener);
 	return $listener;
 }
@@ -39,7 +42,15 @@ sub ends_with ($listener, $sqlstate, $name)
 		"FATAL $sqlstate closed", $name);
 }
 
-subtest 'pg_stat_activity' => sub {
+# An orphan may stay a zombie for a while.
+sub is_running ($pid)
+{
+	return (eval { slurp_file("/proc/$pid/status") } // '') =~ /^State:\s+[^Z]/m;
+}
+
+my @checks;
+
+push @checks, 'pg_stat_activity' => sub {
 	my $listener = idle_listener('SELECT 42');
 	is(
 		$admin->query(
@@ -50,7 +61,7 @@ subtest 'pg_stat_activity' => sub {
 		'shows it idle, with no transaction or snapshot');
 };
 
-subtest 'a cancel' => sub {
+push @checks, 'a cancel' => sub {
 	my $listener = idle_listener();
 	$listener->cancel;
 	still_works($listener, 'from the client is ignored');
@@ -65,13 +76,13 @@ subtest 'a cancel' => sub {
 	is($listener->finish->{error}{sqlstate}, '57014', 'still stops a running query');
 };
 
-subtest 'pg_terminate_backend' => sub {
+push @checks, 'pg_terminate_backend' => sub {
 	my $listener = idle_listener();
 	$admin->query('SELECT pg_terminate_backend(' . $listener->pid . ')');
 	ends_with($listener, '57P01', 'ends it');
 };
 
-subtest 'idle_session_timeout' => sub {
+push @checks, 'idle_session_timeout' => sub {
 	my $quiet = connect_to($node);
 	$quiet->query("SELECT fastnotify_listen('quiet'); SET idle_session_timeout = 100");
 	ends_with($quiet, '57P05', 'ends it');
@@ -82,14 +93,14 @@ subtest 'idle_session_timeout' => sub {
 	ends_with($busy, '57P05', 'however many notifications it gets');
 };
 
-subtest 'a barrier' => sub {
+push @checks, 'a barrier' => sub {
 	my $listener = idle_listener();
 	$admin->query('CREATE DATABASE doomed');
 	is($admin->sqlstate('DROP DATABASE doomed'), '00000', 'is answered');
 	still_works($listener, 'and the listener goes on');
 };
 
-subtest 'a request to log memory contexts' => sub {
+push @checks, 'a request to log memory contexts' => sub {
 	my $listener = idle_listener();
 	my $pid = $listener->pid;
 	$admin->query("SELECT pg_log_backend_memory_contexts($pid)");
@@ -97,7 +108,7 @@ subtest 'a request to log memory contexts' => sub {
 	still_works($listener, 'and the listener goes on');
 };
 
-subtest 'a reload' => sub {
+push @checks, 'a reload' => sub {
 	my $listener = idle_listener();
 	$admin->query("ALTER SYSTEM SET work_mem = '7MB'");
 	$node->reload;
@@ -105,7 +116,7 @@ subtest 'a reload' => sub {
 	still_works($listener, 'and the listener goes on');
 };
 
-subtest 'cache invalidation' => sub {
+push @checks, 'cache invalidation' => sub {
 	my $listener = idle_listener('SET log_min_messages = debug4');
 	my ($pid, $offset) = ($listener->pid, -s $node->logfile);
 
@@ -121,27 +132,51 @@ subtest 'cache invalidation' => sub {
 	still_works($listener, 'and goes on');
 };
 
-subtest 'no CPU' => sub {
+push @checks, 'no CPU' => sub {
 	my $listener = idle_listener('SELECT pg_stat_force_next_flush()');
-	wait_asleep($listener);
-	my @before = (times_woken($listener), cpu_seconds($listener));
-	sleep 1.5;
-	is_deeply([ times_woken($listener), cpu_seconds($listener) ], \@before, 'it never runs');
+	my @processes = ($listener, couriers($admin));
+	my $usage = sub {
+		[ map { (times_woken($_), cpu_seconds($_)) } @processes ]
+	};
+
+	# Earlier listeners make the courier run as they exit.
+	wait_for_query($admin, 'SELECT count(*) FROM pg_stat_fastnotify_listeners', 1);
+	sleep 0.1;
+	wait_asleep($_) for @processes;
+	my $before = $usage->();
+	sleep 1.2;
+	is_deeply($usage->(), $before, 'neither it nor its courier ever runs');
 };
 
-subtest 'shutdown' => sub {
+push @checks, 'shutdown' => sub {
 	my $listener = idle_listener();
 	$node->stop('fast');
 	ends_with($listener, '57P01', 'ends it');
 	ok($node->log_contains(qr/database system is shut down/), 'and completes');
 };
 
-subtest "the postmaster's death" => sub {
+push @checks, "the postmaster's death" => sub {
 	$node->start;
 	$admin = connect_to($node);
 	my $listener = idle_listener();
+	my @children = @{ $admin->rows('SELECT pid FROM pg_stat_activity') };
 	$node->kill9;
 	ends_with($listener, '57P01', 'ends it');
+	ok(
+		wait_until(
+			'they have exited',
+			sub {
+				!grep { is_running(@$_) } @children;
+			}),
+		'and all others');
 };
+
+for my $couriers (1, 0)
+{
+	$lends = $couriers > 0;
+	$node = new_node("with_$couriers", conf => "autovacuum = off\nfastnotify.couriers = $couriers");
+	$admin = connect_to($node);
+	subtest "$_->[0], with $couriers couriers" => $_->[1] for pairs @checks;
+}
 
 done_testing();

@@ -2,6 +2,7 @@
 
 use v5.36;
 
+use POSIX ();
 use PostgreSQL::Test::Utils qw(check_pg_config system_or_bail);
 use Test::More;
 
@@ -24,5 +25,17 @@ is($client->query('SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()'), '
 $client->query('CREATE EXTENSION fastnotify');
 
 check_transport($node, sub { connect_to($node, tls => 1) });
+
+is($client->query('SELECT delivered_by_courier FROM pg_stat_fastnotify'), 0, 'no courier is used');
+
+# A record of application data that cannot be decrypted.
+$client->query('LISTEN b');
+wait_for_idle($node, $client);
+my $record = pack 'C n n/a*', 23, 0x0303, 'x' x 40;
+POSIX::write(fileno $client->handle, $record, length $record);
+wait_for_exit($client);
+ok(
+	$node->log_contains(qr/SSL error: .*bad record mac/),
+	'a TLS error is logged, as for any backend');
 
 done_testing();

@@ -9,4 +9,6 @@
 
 extern const Module courier_module;
 
+extern void couriers_note_setting(int value, void *extra);
+
 #endif

@@ -17,6 +17,7 @@
 #include "access/xact.h"
 #include "commands/async.h"
 #include "libpq/libpq.h"
+#include "libpq/pqsignal.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
 #include "storage/sinval.h"
@@ -25,6 +26,8 @@
 
 #include "base/compat.h"
 #include "base/message.h"
+#include "courier/loan.h"
+#include "courier/round.h"
 #include "group/membership.h"
 #include "latch_wakeup.h"
 #include "session/client_comm.h"
@@ -52,16 +55,17 @@ static PQcommMethods wrapper;
 /*
  * Where the backend is in its exchange with the client:
  *
- *	  DETACHED -> COMMAND [-> BOUND] -> READY -> COMMAND ...
+ *	  DETACHED -> BOUND -> READY -> COMMAND [-> BOUND] -> READY ...
  *
- * A ReadyForQuery that is not followed by client_wait() leads straight back to COMMAND.
+ * A ReadyForQuery that is not followed by client_wait() leads straight to COMMAND, or changes
+ * nothing if it is in a transaction block.
  * Any state but DETACHED can be left for SERVING, which returns to COMMAND or BOUND.
  */
 typedef enum ClientState
 {
 	CLIENT_DETACHED, /* it listens on nothing */
 	CLIENT_COMMAND,	 /* the server is reading or running a command */
-	CLIENT_BOUND,	 /* likewise, and there was a Bind since the last ReadyForQuery */
+	CLIENT_BOUND,	 /* likewise, and a portal from a Bind may still exist */
 	CLIENT_READY,	 /* ReadyForQuery is buffered, and client_wait() follows its flush */
 	CLIENT_SERVING	 /* we are delivering or waiting, and ignore our own output */
 } ClientState;
@@ -105,11 +109,21 @@ end_serving(void)
 	state = saved_state;
 }
 
+/*
+ * Tells whether the SIGQUIT handler is running, which sends a last message from wherever the
+ * backend was.  Nothing else adds that signal to the server's set.
+ */
+static bool
+is_quitting(void)
+{
+	return sigismember(&BlockSig, SIGQUIT) == 1;
+}
+
 static bool
 is_watching(void)
 {
 	return state != CLIENT_DETACHED && state != CLIENT_SERVING && whereToSendOutput == DestRemote &&
-		   !proc_exit_inprogress;
+		   !proc_exit_inprogress && !is_quitting();
 }
 
 /*
@@ -156,7 +170,9 @@ deliver_before_ready(void)
 static void
 before_ready_for_query(bool in_block)
 {
-	state = CLIENT_COMMAND;
+	/* Portals last until the end of the transaction. */
+	if (!in_block)
+		state = CLIENT_COMMAND;
 	listener_info_set_in_block(in_block);
 	note_traffic();
 	if (sleep_place == SLEEP_IN_CLIENT_WAIT)
@@ -184,6 +200,8 @@ after_close(void)
 static int
 wrapped_putmessage(char type, const char *data, size_t length)
 {
+	if (!loan_permits_output())
+		return EOF;
 	if (type == MSG_NOTIFICATION)
 	{
 		if (!delivery_is_running() && twin_from_core((Span){data, length}))
@@ -257,7 +275,7 @@ client_attach(bool expect_traffic)
 	{
 		wakeup_attach();
 		listener_info_set_in_block(false);
-		state = CLIENT_COMMAND;
+		state = CLIENT_BOUND; /* for all we know */
 	}
 	if (expect_traffic && client_wait_is_possible())
 		sleep_place = SLEEP_IN_CLIENT_WAIT;
@@ -272,6 +290,8 @@ client_detach(void)
 {
 	state = CLIENT_DETACHED;
 	sleep_place = SLEEP_IN_SERVER;
+	wakeup_detach();
+	loan_not_wanted();
 	twins_forget_unneeded();
 }
 
@@ -287,9 +307,24 @@ deliver_if_signalled(void)
 		return;
 	note_traffic();
 	begin_serving();
-	delivery_run();
+	(void) delivery_run_idle();
 	pq_flush();
 	end_serving();
+}
+
+/*
+ * Lets the server get on with its read.  It answers signals until none is pending, which under a
+ * flood would be never.  So one that is due already is raised by a timer instead.
+ */
+static void
+yield_to_read(void)
+{
+	bool raised = catchupInterruptPending;
+
+	if (raised)
+		catchupInterruptPending = false;
+	if ((raised || wakeup_pending() || groups_are_busy()) && !pause_timer_is_running())
+		pause_start_yield_timer();
 }
 
 /*
@@ -299,7 +334,11 @@ deliver_if_signalled(void)
 static void
 after_transaction(bool committed)
 {
-	if (is_watching() && (!committed || wakeup_is_by_signal()))
+	if (!is_watching())
+		return;
+	if (committed && wakeup_is_by_signal() && pq_is_reading_msg())
+		yield_to_read();
+	else if (!committed || wakeup_is_by_signal())
 		rely_on_signal();
 }
 

@@ -19,6 +19,7 @@
 #include "tcop/tcopprot.h"
 
 #include "base/compat.h"
+#include "courier/round.h"
 #include "latch_wakeup.h"
 #include "session/client_socket.h"
 #include "session/client_wait.h"
@@ -46,6 +47,34 @@ client_wait_is_possible(void)
 #endif
 }
 
+#ifdef USE_OPENSSL
+/* Does peek_input()'s job for TLS, which may hold input back or find none in a readable socket. */
+static int
+peek_tls(bool socket_is_readable)
+{
+	unsigned char byte;
+	int result;
+	int error;
+
+	if (!socket_is_readable && SSL_pending(MyProcPort->ssl) == 0)
+		return NO_INPUT;
+	ERR_clear_error();
+	if ((result = SSL_peek(MyProcPort->ssl, &byte, 1)) > 0)
+		return byte;
+
+	/* OpenSSL gives the reason only once, so the server's own read could not log it. */
+	error = SSL_get_error(MyProcPort->ssl, result);
+	if (error == SSL_ERROR_SSL)
+	{
+		const char *reason = ERR_reason_error_string(ERR_get_error());
+
+		ereport(COMMERROR, (errcode(ERRCODE_PROTOCOL_VIOLATION),
+							errmsg("SSL error: %s", reason != NULL ? reason : "unknown reason")));
+	}
+	return error == SSL_ERROR_WANT_READ ? NO_INPUT : EOF;
+}
+#endif
+
 /* Returns the next byte of input without consuming it or blocking. */
 static int
 peek_input(bool socket_is_readable)
@@ -55,19 +84,8 @@ peek_input(bool socket_is_readable)
 	if (!input_is_buffered())
 	{
 #ifdef USE_OPENSSL
-		/* TLS may hold input back, and a readable socket need not give any. */
 		if (MyProcPort->ssl_in_use)
-		{
-			unsigned char byte;
-			int result;
-
-			if (!socket_is_readable && SSL_pending(MyProcPort->ssl) == 0)
-				return NO_INPUT;
-			ERR_clear_error();
-			if ((result = SSL_peek(MyProcPort->ssl, &byte, 1)) > 0)
-				return byte;
-			return SSL_get_error(MyProcPort->ssl, result) == SSL_ERROR_WANT_READ ? NO_INPUT : EOF;
-		}
+			return peek_tls(socket_is_readable);
 #endif
 		if (!socket_is_readable)
 			return NO_INPUT;
@@ -100,6 +118,28 @@ do_idle_duties(void)
 	}
 }
 
+/* Sleeps until the latch is set or the client sends something, and returns whether it did. */
+static bool
+sleep_until_woken(bool may_lend)
+{
+	bool lent = may_lend && delivery_lend();
+	uint32 events = wait_for_socket(WL_SOCKET_READABLE, -1, WAIT_EVENT_CLIENT_READ);
+
+	if (lent)
+		delivery_take_back();
+	return (events & WL_SOCKET_READABLE) != 0;
+}
+
+/* Tells whether the client has sent something.  The caller goes round again if not. */
+static bool
+poll_client(void)
+{
+	/* A latch that is set would hide the socket. */
+	ResetLatch(MyLatch);
+	return (wait_for_socket(WL_SOCKET_READABLE, 0, WAIT_EVENT_CLIENT_READ) & WL_SOCKET_READABLE) !=
+		   0;
+}
+
 /*
  * Delivers until the client sends something, and returns the first byte of that,
  * or EOF if the server's own read must find out more.  The caller holds off
@@ -112,9 +152,9 @@ client_wait(void)
 
 	while (next == NO_INPUT)
 	{
+		bool pauses = delivery_run_idle();
 		bool more;
 
-		delivery_run();
 		do_idle_duties();
 		if (pq_is_send_pending())
 		{
@@ -123,14 +163,10 @@ client_wait(void)
 			do_idle_duties();
 		}
 
-		more = wakeup_pending() || pq_is_send_pending() || catchupInterruptPending ||
-			   notifyInterruptPending || IdleStatsUpdateTimeoutPending;
-
-		/* A latch that is set would hide the socket. */
-		if (more)
-			ResetLatch(MyLatch);
-		if (wait_for_socket(WL_SOCKET_READABLE, more ? 0 : -1, WAIT_EVENT_CLIENT_READ) &
-			WL_SOCKET_READABLE)
+		more = (wakeup_pending() && !(pauses && pause_timer_is_running())) ||
+			   pq_is_send_pending() || catchupInterruptPending || notifyInterruptPending ||
+			   IdleStatsUpdateTimeoutPending;
+		if (more ? poll_client() : sleep_until_woken(!pauses))
 			next = peek_input(true);
 	}
 	return next;

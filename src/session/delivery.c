@@ -19,6 +19,8 @@
 #include "base/counters.h"
 #include "base/message.h"
 #include "base/test_step.h"
+#include "courier/loan.h"
+#include "courier/round.h"
 #include "group/membership.h"
 #include "latch_wakeup.h"
 #include "session/client_socket.h"
@@ -27,13 +29,12 @@
 #include "session/twins.h"
 #include "store/reading.h"
 
-/* About what a socket takes in one call; the send buffer grows to this. */
-#define ROUND_SIZE (64 * 1024)
-
 static InboxRef inbox;
 static uint64 inbox_position;
 static Batch batch; /* kept only for its buffer, in TopMemoryContext */
 static bool running;
+static Pause pause_state;
+static bool suits_courier; /* would a courier have sent the last notification? */
 
 /* Starts reading from an inbox that has just been opened. */
 void
@@ -41,6 +42,8 @@ delivery_start(InboxRef opened)
 {
 	inbox = opened;
 	inbox_position = 0;
+	suits_courier = true;
+	pause_state = (Pause){0};
 	if (batch.buffer.data == NULL)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
@@ -80,7 +83,7 @@ convert_body(StringInfo body, const Message *message)
 static bool
 put_message(const Message *message, uint64 epoch, bool convert, bool own_inbox)
 {
-	Span body = {(const char *) &message->pid, sizeof(message->pid) + message_bytes(message) + 2};
+	Span body = response_body(message);
 	StringInfoData converted;
 	bool put;
 
@@ -97,35 +100,35 @@ put_message(const Message *message, uint64 epoch, bool convert, bool own_inbox)
 	return put;
 }
 
-/* Puts the batch into the send buffer, and adds what it did to "done". */
-static void
-put_batch(bool own_inbox, Consumed *done)
+static bool
+needs_conversion(void)
 {
-	bool convert = pg_get_client_encoding() != GetDatabaseEncoding();
-	TimestampTz now;
-	uint64 pushed = 0; /* of those with the commit time "last_commit" */
+	return pg_get_client_encoding() != GetDatabaseEncoding();
+}
+
+/* Puts the batch into the send buffer and adds it to the round.  Returns how many it left out. */
+static uint64
+put_batch(bool own_inbox, Round *round)
+{
+	bool convert = needs_conversion();
+	uint64 discarded = 0;
 
 	test_step("deliver-peeked");
-	now = GetCurrentTimestamp();
+	round->time = GetCurrentTimestamp();
 	foreach_notification(notification, &batch)
 	{
 		const Message *message = notification_message(notification);
 		uint64 stamp = notification->stamp;
+		bool put =
+			(!own_inbox || !listens_changed_since(stamp) || listens_accept(message, stamp)) &&
+			put_message(message, stamp, convert, own_inbox);
 
-		if (pushed > 0 && notification->commit.time != done->last_commit)
-		{
-			counters_add_pushed(pushed, now - done->last_commit);
-			pushed = 0;
-		}
-		done->last_commit = notification->commit.time;
-		if ((!own_inbox || !listens_changed_since(stamp) || listens_accept(message, stamp)) &&
-			put_message(message, stamp, convert, own_inbox))
-			pushed++;
-		else
-			done->discarded++;
+		round_add(round, notification, put);
+		discarded += !put;
+		suits_courier = courier_takes(message);
 	}
-	counters_add_pushed(pushed, now - done->last_commit);
-	done->position += batch.count;
+	round_count(round);
+	return discarded;
 }
 
 /*
@@ -133,13 +136,13 @@ put_batch(bool own_inbox, Consumed *done)
  * senders signal again, so a flood cannot keep the client from being served.
  */
 static void
-drain_inbox(void)
+drain_inbox(Round *round)
 {
 	uint64 wanted = PG_UINT64_MAX;
 
 	for (;;)
 	{
-		Consumed done = {inbox_position};
+		Consumed done;
 
 		inbox_peek(inbox, &(Peek){inbox_position, PG_UINT64_MAX, ROUND_SIZE}, &batch);
 		if (batch.count == 0)
@@ -148,7 +151,9 @@ drain_inbox(void)
 		/* The client may be slow to take this; let other members have the jobs. */
 		groups_set_idle(false);
 
-		put_batch(true, &done);
+		done.discarded = put_batch(true, round);
+		done.position = inbox_position + batch.count;
+		done.last_commit = round->last_commit;
 		test_step("deliver-written");
 		inbox_consume(inbox, &done);
 		inbox_position = done.position;
@@ -182,8 +187,6 @@ flush_as_member(void)
 static void
 serve_groups(void)
 {
-	Consumed done = {0};
-
 	flush_as_member();
 	if (!client_is_writable())
 	{
@@ -192,18 +195,17 @@ serve_groups(void)
 	}
 	if (groups_claim(&batch))
 	{
-		put_batch(false, &done);
+		put_batch(false, &(Round){0});
 		flush_as_member();
 	}
 }
 
-/*
- * Runs the state machine once.  The end of the output may still be buffered.  The
- * caller has no transaction block open, and has made errors end the session.
- */
-void
-delivery_run(void)
+/* Runs the state machine once, and may leave it SIGNALLED for a pause. */
+static void
+run(bool may_pause)
 {
+	Round round = {0};
+
 	groups_set_idle(true);
 	if (wakeup_begin())
 	{
@@ -211,7 +213,7 @@ delivery_run(void)
 		test_step("deliver-begin");
 		if (groups_have_credit())
 			serve_groups();
-		drain_inbox();
+		drain_inbox(&round);
 		if (groups_count() > 0)
 		{
 			flush_as_member();
@@ -219,10 +221,63 @@ delivery_run(void)
 			if (groups_have_credit())
 				wakeup_again();
 		}
+		if (pause_after(&pause_state, may_pause ? &round : &(Round){0}))
+			wakeup_again();
 		test_step("deliver-finish");
 		wakeup_finish();
 		running = false;
 	}
+	Assert(pause_state.until == 0 || wakeup_pending());
 	twins_forget_unneeded();
 	listens_forget_ended();
+}
+
+/*
+ * Delivers now, and ends any pause.  The end of the output may still be buffered.  The
+ * caller has no transaction block open, and has made errors end the session.
+ */
+void
+delivery_run(void)
+{
+	run(false);
+}
+
+/*
+ * Likewise for a listener that is idle, which may pause instead.  Returns whether it pauses:
+ * it then sleeps although it is SIGNALLED, until a timer wakes it.  A member of a worker group
+ * never does, since its jobs could go to no other member meanwhile.
+ */
+bool
+delivery_run_idle(void)
+{
+	if (pause_is_over(&pause_state))
+		run(groups_count() == 0);
+	if (pause_state.until == 0)
+		return false;
+	pause_start_timer(&pause_state);
+	return true;
+}
+
+/*
+ * Lends the socket for the coming sleep, if a courier could do all that a wakeup would need, and
+ * returns whether it did.  After a notification that a courier would have handed back, more
+ * are likely to follow, and those arrive sooner without the detour.
+ */
+bool
+delivery_lend(void)
+{
+	if (client_is_encrypted() || needs_conversion() || groups_count() > 0)
+	{
+		loan_not_wanted();
+		return false;
+	}
+	return suits_courier && loan_begin(&(LoanTerms){.inbox = inbox,
+													.position = inbox_position,
+													.last_change = listen_state.last_change});
+}
+
+void
+delivery_take_back(void)
+{
+	inbox_position = loan_end();
 }

@@ -9,6 +9,10 @@
 
 extern void delivery_start(InboxRef opened);
 extern void delivery_run(void);
+extern bool delivery_run_idle(void);
 extern bool delivery_is_running(void);
+
+extern bool delivery_lend(void);
+extern void delivery_take_back(void);
 
 #endif

@@ -16,6 +16,8 @@ our @EXPORT = qw(check_transport);
 my $LISTEN = "SELECT fastnotify_listen('a')";
 my $FLUSH = flush_message();
 my $CLOSE = message('C', "Sunknown\0");
+my $BIND_COMMIT = parse_message('COMMIT') . message('B', pack 'Z* Z* n n n', 'commit', '', 0, 0, 0);
+my $EXECUTE_COMMIT = message('E', pack 'Z* N', 'commit', 0);
 
 # Input that gets no ReadyForQuery and leaves no transaction open: its name, the
 # query that comes first, the bytes, and the types of the messages in reply.
@@ -38,6 +40,12 @@ my @ODD_SEQUENCES = (
 		"$LISTEN; COMMIT; BEGIN",
 		statement_messages('ROLLBACK') . $FLUSH, '12C'
 	],
+	[
+		'Execute of a COMMIT that was bound before a Sync',
+		"$LISTEN; COMMIT; BEGIN",
+		$BIND_COMMIT . sync_message() . $EXECUTE_COMMIT,
+		'12Z'
+	],
 	[ 'a failed Parse', $LISTEN, parse_message('nonsense') . $FLUSH, 'E' ],
 	[ 'a failed Bind', $LISTEN, bind_message('unknown') . $FLUSH, 'E' ],
 	[ 'a query with a Flush behind it', $LISTEN, query_message('') . $FLUSH, 'IZ' ]);
@@ -46,6 +54,7 @@ my @ODD_SEQUENCES = (
 sub check_transport ($node, $connect)
 {
 	my $sender = connect_to($node);
+	subtest 'a command under a flood' => \&_check_flood, $sender, $connect;
 	subtest 'pushing' => \&_check_pushing, $sender, $connect;
 	subtest 'a query that is already buffered' => \&_check_buffered_input, $sender, $connect;
 	subtest 'odd sequences' => \&_check_odd_sequences, $sender, $connect;
@@ -93,6 +102,32 @@ sub _check_buffered_input ($sender, $connect)
 	return;
 }
 
+# For each notification that the client reads, another is sent, so the backend is never done.
+sub _check_flood ($sender, $connect)
+{
+	my $send = sub { $sender->query("SELECT fastnotify_notify('a', repeat('x', 300000))") };
+	my $blocked =
+	  "SELECT stall_reason IS NOT NULL AND pending > 1 FROM pg_stat_fastnotify_listeners";
+	for my $case ([ 'a Parse', '' ], [ 'a Close and a Parse', $CLOSE ])
+	{
+		my $listener = $connect->();
+		$listener->query($LISTEN);
+		$send->() until $sender->query("$blocked WHERE pid = " . $listener->pid) eq 't';
+		$listener->send_bytes($case->[1], statement_messages('SELECT 1'), sync_message());
+
+		my $types = '';
+		while ($types !~ /Z/ && length $types < 200)
+		{
+			$send->() if $types !~ /[^A]/;
+			$types .= ($listener->next_message)[0];
+		}
+		like($types, qr/^[A3]+12DCA*Z$/, "$case->[0] is answered");
+		$listener->disconnect;
+		wait_for_exit($listener);
+	}
+	return;
+}
+
 sub _check_odd_sequences ($sender, $connect)
 {
 	for my $sequence (@ODD_SEQUENCES)
@@ -103,11 +138,11 @@ sub _check_odd_sequences ($sender, $connect)
 		$listener->send_bytes($bytes);
 		my $seen = join '', map { ($listener->next_message)[0] } 1 .. length $reply;
 
-		# The reply to a lone Close is sent along with the first notification.
+		# The reply to a lone Close or Execute is sent along with the first notification.
 		my $push = sub ($payload) {
 			wait_asleep($listener);
 			$sender->query(notify(a => $payload));
-			1 while ($listener->next_message)[0] eq '3';
+			1 while ($listener->next_message)[0] =~ /[3C]/;
 			$seen .= ' ' . texts($listener->take_notifications);
 		};
 		$push->($_) for 1, 2;

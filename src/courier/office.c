@@ -1,0 +1,153 @@
+/*
+ * office.c
+ *	  The couriers' shared memory, and the start of a courier.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "postmaster/bgworker.h"
+#include "storage/ipc.h"
+#include "storage/shmem.h"
+#include "utils/timestamp.h"
+
+#include "base/settings.h"
+#include "courier/office.h"
+#include "latch_wakeup.h"
+
+/* How long a courier has for its start before another is asked for, in milliseconds. */
+#define START_INTERVAL 1000
+
+typedef union PaddedOffice
+{
+	Office office;
+	char pad[PG_CACHE_LINE_SIZE];
+} PaddedOffice;
+
+typedef union PaddedLoan
+{
+	Loan loan;
+	char pad[CACHELINEALIGN(sizeof(Loan))];
+} PaddedLoan;
+
+/*
+ * An idle backend does not read the settings again, so all go by this copy of
+ * fastnotify.couriers.  The background writer keeps it: it is always there, and sees every reload.
+ */
+static pg_atomic_uint32 *offices_in_use;
+
+static PaddedOffice *offices;
+static PaddedLoan *loans;
+
+void
+office_shmem_request(void)
+{
+	RequestAddinShmemSpace(sizeof(pg_atomic_uint32) + MAX_COURIERS * sizeof(PaddedOffice));
+	RequestAddinShmemSpace(mul_size(MaxBackends, sizeof(PaddedLoan)));
+}
+
+void
+office_shmem_init(void)
+{
+	bool found;
+
+	offices_in_use = ShmemInitStruct("fastnotify couriers", sizeof(pg_atomic_uint32), &found);
+	offices = ShmemInitStruct("fastnotify offices", MAX_COURIERS * sizeof(PaddedOffice), &found);
+	loans = ShmemInitStruct("fastnotify loans", MaxBackends * sizeof(PaddedLoan), &found);
+	if (found)
+		return;
+
+	pg_atomic_init_u32(offices_in_use, fastnotify_settings.couriers);
+	for (int number = 0; number < MAX_COURIERS; number++)
+	{
+		Office *office = office_at(number);
+
+		pg_atomic_init_u32(&office->pid, 0);
+		pg_atomic_init_u32(&office->has_room, false);
+		pg_atomic_init_u32(&office->listeners, 0);
+		pg_atomic_init_u64(&office->shift, 0);
+		pg_atomic_init_u64(&office->next_start, 0);
+		pg_atomic_init_flag(&office->lacks_slot);
+	}
+	for (int backend = 0; backend < MaxBackends; backend++)
+	{
+		pg_atomic_init_u64(&loan_at(backend)->ticket, 0);
+		loan_at(backend)->office = NO_OFFICE;
+	}
+}
+
+int
+office_count(void)
+{
+	return pg_atomic_read_u32(offices_in_use);
+}
+
+/* Notes a new value of fastnotify.couriers.  On a change, all couriers leave. */
+void
+office_note_count(int value)
+{
+	int before;
+
+	if (MyBackendType != B_BG_WRITER || offices_in_use == NULL)
+		return;
+	before = pg_atomic_exchange_u32(offices_in_use, value);
+	for (int number = 0; number < before && value != before; number++)
+		wakeup_ring(number, 0);
+}
+
+Office *
+office_at(int number)
+{
+	Assert(number >= 0 && number < MAX_COURIERS);
+	return &offices[number].office;
+}
+
+Loan *
+loan_at(int backend)
+{
+	return &loans[backend].loan;
+}
+
+/* Returns whether it is the caller's turn to ask for a courier. */
+static bool
+take_turn_to_start(Office *office)
+{
+	uint64 next_start = pg_atomic_read_u64(&office->next_start);
+	TimestampTz now = GetCurrentTimestamp();
+
+	return now >= (TimestampTz) next_start &&
+		   pg_atomic_compare_exchange_u64(&office->next_start, &next_start,
+										  TimestampTzPlusMilliseconds(now, START_INTERVAL));
+}
+
+/*
+ * Asks the postmaster for a courier, unless there is one or someone has just asked.  Nobody
+ * waits for it or follows its start: if it fails, a later call asks again.
+ */
+void
+office_start_courier(int number)
+{
+	Office *office = office_at(number);
+	BackgroundWorker worker;
+
+	if (pg_atomic_read_u32(&office->pid) != 0 || !take_turn_to_start(office))
+		return;
+
+	worker = (BackgroundWorker){.bgw_name = "fastnotify courier",
+								.bgw_type = "fastnotify courier",
+								.bgw_flags =
+									BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
+								.bgw_start_time = BgWorkerStart_ConsistentState,
+								.bgw_restart_time = BGW_NEVER_RESTART,
+								.bgw_library_name = "fastnotify",
+								.bgw_function_name = "fastnotify_courier_main",
+								.bgw_main_arg = Int32GetDatum(number)};
+	if (RegisterDynamicBackgroundWorker(&worker, NULL))
+		pg_atomic_clear_flag(&office->lacks_slot);
+	else if (pg_atomic_test_set_flag(&office->lacks_slot))
+		ereport(LOG_SERVER_ONLY,
+				(errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+				 errmsg("could not start a fastnotify courier because no worker slot is free"),
+				 errdetail("Listeners write their own notifications until one is."),
+				 errhint("Increase \"%s\", or decrease \"%s\".", "max_worker_processes",
+						 "fastnotify.couriers")));
+}

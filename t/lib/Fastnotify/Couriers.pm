@@ -1,0 +1,70 @@
+package Fastnotify::Couriers;
+
+# Finds couriers, and waits for listeners to lend their sockets.  A courier is an
+# object with a pid(), so that it can be paused, frozen and awaited like a client.
+
+use v5.36;
+
+use Exporter qw(import);
+
+use Fastnotify::Test;
+
+our @EXPORT = qw(couriers courier_of wait_lent lent_listener by_courier terminate);
+
+sub pid ($self) { return $$self; }
+
+sub _courier ($pid) { return bless \$pid, __PACKAGE__; }
+
+# The couriers that are running.
+sub couriers ($admin)
+{
+	my $sql = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'fastnotify courier'";
+	return map { _courier($_->[0]) } @{ $admin->rows($sql) };
+}
+
+# The courier to which a listener has lent its socket, if any.
+sub courier_of ($admin, $listener)
+{
+	my $pid = $admin->query(
+		'SELECT courier_pid FROM pg_stat_fastnotify_listeners WHERE pid = ' . $listener->pid);
+	return $pid ? _courier($pid) : undef;
+}
+
+# Waits until a listener has lent its socket, and returns the courier.  A listener
+# tries only when it goes to sleep, so this wakes it with a cancel, which it ignores.
+sub wait_lent ($admin, $listener)
+{
+	my $tries = 0;
+	return wait_until(
+		'backend ' . $listener->pid . ' has lent its socket',
+		sub {
+			$listener->cancel if ++$tries > 4;
+			courier_of($admin, $listener);
+		});
+}
+
+# Like listener_on(), once it has lent its socket.
+sub lent_listener ($node, $admin, @channels)
+{
+	my $listener = listener_on($node, @channels);
+	wait_lent($admin, $listener);
+	return $listener;
+}
+
+# How many notifications couriers have delivered.  They count after they have written.
+sub by_courier ($admin)
+{
+	wait_for_query(
+		$admin,
+		"SELECT count(*) FROM pg_stat_fastnotify_listeners
+		WHERE state = 'processing' AND courier_pid IS NOT NULL", 0);
+	return $admin->query('SELECT delivered_by_courier FROM pg_stat_fastnotify');
+}
+
+# Sends SIGTERM to a courier or to a client's backend, without waiting.
+sub terminate ($admin, $process)
+{
+	return $admin->query('SELECT pg_terminate_backend(' . $process->pid . ')');
+}
+
+1;
