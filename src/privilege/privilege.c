@@ -1,10 +1,265 @@
 /*
  * privilege.c
- *	  Privileges on channels.
+ *	  Decides who may listen and notify on a channel of this database.
+ *
+ * A backend answers its first few questions from the table's index, and copies all rules
+ * only if it is asked more.  So neither a short connection, nor one that sends while rules
+ * are being added one by one, pays for the size of the table.
+ *
+ * Invalidations can arrive during any catalog access.  They only advance a version; what
+ * is outdated is discarded when the next question is asked.
  */
 #include "postgres.h"
 
-#include "privilege/privilege.h"
+#include "access/xact.h"
+#include "storage/bufmgr.h"
+#include "utils/inval.h"
+#include "utils/memutils.h"
+#include "utils/resowner.h"
 
-const Module privilege_module = {0};
-const Participant privilege_participant = {0};
+#include "base/compat.h"
+#include "privilege/changes.h"
+#include "privilege/privilege.h"
+#include "privilege/rule_cache.h"
+
+#define ALL_PRIVILEGES (PRIVILEGE_LISTEN | PRIVILEGE_NOTIFY)
+
+typedef enum Knowledge
+{
+	RULES_UNKNOWN,
+	RULES_NONE,
+	RULES_IN_TABLE,
+	RULES_CACHED
+} Knowledge;
+
+typedef struct Question
+{
+	Oid role; /* invalid if only "is_protected" is wanted */
+	Span name;
+	bool is_prefix;
+
+	/* The answer. */
+	bool is_protected;
+	int granted; /* by the rules that protect it */
+} Question;
+
+static Knowledge knowledge = RULES_UNKNOWN;
+static BlockNumber lookups; /* by index, since the rules last changed */
+
+static uint64 version = 1;
+static uint64 known_rules;
+static uint64 known_roles;
+
+/* Reads the server's invalidations.  A transaction has done so at its start, and seldom must. */
+static void
+catch_up(void)
+{
+	static uint64 epoch;
+
+	if (likely(rights_epoch_holds(epoch)) && IsTransactionState())
+		return;
+	epoch = rights_epoch();
+	AcceptInvalidationMessages();
+}
+
+uint64
+privilege_version(void)
+{
+	catch_up();
+	if (unlikely(known_rules != rule_table_version()))
+	{
+		known_rules = rule_table_version();
+		knowledge = RULES_UNKNOWN;
+		lookups = 0;
+		rule_cache_clear();
+		version++;
+	}
+	if (knowledge != RULES_NONE && unlikely(known_roles != roles_version()))
+	{
+		known_roles = roles_version();
+		version++;
+	}
+	return version;
+}
+
+static bool
+is_grantee(Oid role, Oid grantee)
+{
+	return grantee == ACL_ID_PUBLIC || has_privs_of_role(role, grantee);
+}
+
+static bool
+is_among_grantees(Oid role, const List *grantees)
+{
+	ListCell *cell;
+
+	foreach(cell, grantees)
+		if (is_grantee(role, lfirst_oid(cell)))
+			return true;
+	return false;
+}
+
+/* Notes in a rule what it gives the role.  Needs a transaction. */
+static void
+judge_rule(Rule *rule, Oid role)
+{
+	int granted = superuser_arg(role) ? ALL_PRIVILEGES : 0;
+
+	if (is_among_grantees(role, rule->listeners))
+		granted |= PRIVILEGE_LISTEN;
+	if (is_among_grantees(role, rule->notifiers))
+		granted |= PRIVILEGE_NOTIFY;
+	rule->granted = granted;
+	rule->role = role;
+	rule->version = version;
+}
+
+/* Answers from the copy of the rules.  Returns false if that needs a transaction. */
+static bool
+answer_from_cache(Question *question)
+{
+	Rule *rules[MAX_COVERING_RULES];
+	int count = rule_cache_find(question->name, question->is_prefix, rules);
+
+	question->is_protected = count > 0;
+	for (int i = 0; i < count && OidIsValid(question->role); i++)
+	{
+		if (rules[i]->role != question->role || rules[i]->version != version)
+		{
+			if (!IsTransactionState())
+				return false;
+			judge_rule(rules[i], question->role);
+		}
+		question->granted |= rules[i]->granted;
+	}
+	return true;
+}
+
+static void
+apply_row(const RuleRow *row, void *context)
+{
+	Question *question = context;
+
+	if (OidIsValid(question->role))
+	{
+		if (superuser_arg(question->role))
+			question->granted = ALL_PRIVILEGES;
+		else if ((row->privilege & ~question->granted) && is_grantee(question->role, row->grantee))
+			question->granted |= row->privilege;
+	}
+	question->is_protected = true;
+}
+
+/*
+ * Looks at the table, to answer the question or else to fill the cache.  A lookup costs
+ * about as much as copying a page, so that happens once the lookups have cost as much.
+ */
+static void
+consult_table(Question *question)
+{
+	Relation table = rule_table_open();
+
+	if (table == NULL || (knowledge == RULES_UNKNOWN && rule_table_is_empty(table)))
+		knowledge = RULES_NONE;
+	else if (++lookups < RelationGetNumberOfBlocks(table))
+	{
+		knowledge = RULES_IN_TABLE;
+		rule_table_visit_covering(table, question->name, question->is_prefix, apply_row, question);
+	}
+	else
+	{
+		rule_cache_load(table);
+		knowledge = RULES_CACHED;
+	}
+	if (table != NULL)
+		rule_table_close(table);
+}
+
+/* Answers with the help of the catalogs, in a transaction of its own if none is open. */
+static void
+answer_from_catalogs(Question *question)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	bool own_transaction = !IsTransactionOrTransactionBlock();
+	MemoryContext scratch;
+
+	if (own_transaction)
+		StartTransactionCommand();
+	Assert(IsTransactionState());
+	scratch = AllocSetContextCreate(CurTransactionContext, "fastnotify rule lookup",
+									ALLOCSET_DEFAULT_SIZES);
+	MemoryContextSwitchTo(scratch);
+
+	if (knowledge != RULES_CACHED)
+		consult_table(question);
+	if (knowledge == RULES_CACHED)
+		(void) answer_from_cache(question);
+
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+	if (own_transaction)
+	{
+		CommitTransactionCommand();
+		MemoryContextSwitchTo(caller);
+		CurrentResourceOwner = owner;
+	}
+}
+
+/* A name that is too long for a channel is open: whoever uses it gets another error. */
+static void
+answer(Question *question)
+{
+	(void) privilege_version();
+	if (likely(knowledge == RULES_NONE) || question->name.length > MAX_CHANNEL_LENGTH)
+		return;
+	if (knowledge != RULES_CACHED || !answer_from_cache(question))
+		answer_from_catalogs(question);
+}
+
+bool
+privilege_rules_exist(void)
+{
+	(void) privilege_version();
+	if (knowledge == RULES_UNKNOWN)
+		answer_from_catalogs(&(Question){InvalidOid, cstring_span(""), true});
+	return knowledge != RULES_NONE;
+}
+
+bool
+privilege_protects(Span name, bool is_prefix)
+{
+	Question question = {InvalidOid, {name.data, Min(name.length, MAX_CHANNEL_LENGTH)}, is_prefix};
+
+	answer(&question);
+	return question.is_protected;
+}
+
+bool
+privilege_has(Oid role, Span channel, Privilege privilege)
+{
+	Question question = {role, channel, false};
+
+	answer(&question);
+	return !question.is_protected || (question.granted & privilege) != 0;
+}
+
+void
+privilege_require(Oid role, Span channel, Privilege privilege)
+{
+	if (!privilege_has(role, channel, privilege))
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("permission denied to %s on channel \"%.*s\"",
+							   privilege_name(privilege), (int) channel.length, channel.data),
+						errhint("The database's owner can allow it with fastnotify_grant().")));
+}
+
+void
+privilege_require_listener(Oid role, Span channel)
+{
+	if (!privilege_has(role, channel, PRIVILEGE_LISTEN))
+		ereport(FATAL, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("terminating connection because it may no longer listen on channel "
+							   "\"%.*s\"",
+							   (int) channel.length, channel.data)));
+}

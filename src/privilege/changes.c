@@ -1,0 +1,194 @@
+/*
+ * changes.c
+ *	  Notices commits that may change anybody's rights, and tells the listeners.
+ *
+ * Rights depend on the rules, on roles and their memberships, and on who owns a database.
+ * A change of any of these invalidates one of three system caches, and takes effect when
+ * its commit sends those invalidations.  A backend can read them before a check.
+ *
+ * An idle listener reads none, and a courier cannot.  So such a commit is bracketed in
+ * shared memory, from before it is visible until its invalidations are out, and then wakes
+ * all listeners.  On a standby, the startup process does the same around the commit's redo.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog_internal.h"
+#include "storage/ipc.h"
+#include "storage/shmem.h"
+#include "storage/sinval.h"
+#include "utils/inval.h"
+
+#include "base/compat.h"
+#include "latch_wakeup.h"
+#include "privilege/changes.h"
+#include "privilege/rule_table.h"
+
+/* The shared word has the epoch above the number of open brackets, at most one a process. */
+#define EPOCH_SHIFT 24
+
+static const SysCacheId caches_of_rights[] = {AUTHOID, AUTHMEMROLEMEM, DATABASEOID};
+
+static pg_atomic_uint64 *state;
+static void (*inner_redo)(XLogReaderState *wal);
+
+static uint64 version = 1;
+
+/* The current transaction's. */
+static bool in_bracket;
+static uint64 version_before_prepared; /* zero unless it runs COMMIT PREPARED */
+
+static uint64
+read_state(void)
+{
+	uint64 value;
+
+	/* Comes after the courier's peek, and before the listener's look at its invalidations. */
+	pg_read_barrier();
+	value = pg_atomic_read_u64(state);
+	pg_read_barrier();
+	return value;
+}
+
+uint64
+rights_epoch(void)
+{
+	return read_state() >> EPOCH_SHIFT;
+}
+
+bool
+rights_epoch_holds(uint64 epoch)
+{
+	return read_state() == epoch << EPOCH_SHIFT;
+}
+
+/* Returns a number that grows when this backend learns that some role may have changed. */
+uint64
+roles_version(void)
+{
+	return version;
+}
+
+static void
+open_bracket(void)
+{
+	Assert(!in_bracket);
+	in_bracket = true;
+	pg_atomic_fetch_add_u64(state, 1);
+}
+
+/* Cannot fail. */
+static void
+close_bracket(bool changed)
+{
+	Assert(in_bracket);
+	in_bracket = false;
+	pg_atomic_fetch_add_u64(state, ((int64) changed << EPOCH_SHIFT) - 1);
+	if (changed)
+		wakeup_all();
+}
+
+static bool
+affect_rights(const SharedInvalidationMessage *messages, int count)
+{
+	for (int i = 0; i < count; i++)
+		for (int j = 0; j < lengthof(caches_of_rights); j++)
+			if (messages[i].id == caches_of_rights[j])
+				return true;
+	return false;
+}
+
+/*
+ * Opens the bracket for COMMIT PREPARED.  What that changes is not known beforehand, but
+ * this backend receives its invalidations like any other.
+ */
+void
+rights_before_commit_prepared(void)
+{
+	if (in_bracket)
+		return;
+	AcceptInvalidationMessages();
+	version_before_prepared = version;
+	open_bracket();
+}
+
+static void
+pre_commit(void)
+{
+	SharedInvalidationMessage *messages;
+	bool init_file;
+	int count = xactGetCommittedInvalidationMessages(&messages, &init_file);
+
+	if (in_bracket)
+		AcceptInvalidationMessages();
+	else if (affect_rights(messages, count))
+		open_bracket();
+}
+
+static void
+after_locks(bool committed)
+{
+	if (in_bracket)
+		close_bracket(!committed || version_before_prepared != version);
+	version_before_prepared = 0;
+}
+
+static bool
+record_affects_rights(XLogReaderState *wal)
+{
+	uint8 info = XLogRecGetInfo(wal);
+	uint8 operation = info & XLOG_XACT_OPMASK;
+	xl_xact_parsed_commit commit;
+
+	if (operation != XLOG_XACT_COMMIT && operation != XLOG_XACT_COMMIT_PREPARED)
+		return false;
+	ParseCommitRecord(info, (xl_xact_commit *) XLogRecGetData(wal), &commit);
+	return affect_rights(commit.msgs, commit.nmsgs);
+}
+
+static void
+bracketed_redo(XLogReaderState *wal)
+{
+	if (record_affects_rights(wal))
+		open_bracket();
+	inner_redo(wal);
+	if (in_bracket)
+		close_bracket(true);
+}
+
+static void
+on_role_change(Datum arg, SysCacheId cache, uint32 hash)
+{
+	version++;
+}
+
+static void
+install(void)
+{
+	rule_table_install();
+	for (int i = 0; i < lengthof(caches_of_rights); i++)
+		CacheRegisterSyscacheCallback(caches_of_rights[i], on_role_change, 0);
+	inner_redo = RmgrTable[RM_XACT_ID].rm_redo;
+	RmgrTable[RM_XACT_ID].rm_redo = bracketed_redo;
+}
+
+static void
+shmem_request(void)
+{
+	RequestAddinShmemSpace(sizeof(*state));
+}
+
+static void
+shmem_init(void)
+{
+	bool found;
+
+	state = ShmemInitStruct("fastnotify rights epoch", sizeof(*state), &found);
+	if (!found)
+		pg_atomic_init_u64(state, 0);
+}
+
+const Module privilege_module = {
+	.install = install, .shmem_request = shmem_request, .shmem_init = shmem_init};
+
+const Participant privilege_participant = {.pre_commit = pre_commit, .after_locks = after_locks};
