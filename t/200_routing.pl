@@ -19,7 +19,7 @@ my %listeners = (
 	'fastnotify_listen, then LISTEN' => [ "SELECT fastnotify_listen('ch')", 'LISTEN ch' ],
 	'both at once' => ["LISTEN ch; SELECT fastnotify_listen('ch')"],
 	'LISTEN and a prefix' => [ 'LISTEN ch', "SELECT fastnotify_listen_prefix('c')" ],
-	'accelerated LISTEN' => [ 'SET fastnotify.accelerate = on', 'LISTEN ch' ],);
+	'LISTEN without acceleration' => [ 'SET fastnotify.accelerate = off', 'LISTEN ch' ],);
 my %clients;
 
 for my $kind (keys %listeners)
@@ -93,27 +93,33 @@ subtest 'calls that no hook sees go through core' => sub {
 	is(texts($native->drain), '', 'but not a native listen alone');
 };
 
+subtest 'by default, a transaction that mixes the functions keeps its order' => sub {
+	connect_to($node)
+	  ->query("SELECT pg_notify('ch', '1'), fastnotify_notify('ch', '2'), pg_notify('ch', '3')");
+	is(texts($clients{$_}->drain), 'ch:1 ch:2 ch:3', $_) for sort keys %clients;
+};
+
 subtest 'the setting can come from any level' => sub {
 	$admin->query('CREATE ROLE app LOGIN');
 	my $route = sub (%options) {
 		my $sender = connect_to($node, user => 'app', %options);
 		return sent_counts($admin, sub { $sender->query('NOTIFY unheard') });
 	};
-	is($route->(), '0 fast, 1 core', 'off by default');
+	is($route->(), '1 fast, 0 core', 'on by default');
 	for my $level ('ROLE app', 'DATABASE postgres')
 	{
-		$admin->query("ALTER $level SET fastnotify.accelerate = on");
-		is($route->(), '1 fast, 0 core', $level);
+		$admin->query("ALTER $level SET fastnotify.accelerate = off");
+		is($route->(), '0 fast, 1 core', $level);
 		$admin->query("ALTER $level RESET fastnotify.accelerate");
 	}
 
-	$admin->query('ALTER SYSTEM SET fastnotify.accelerate = on');
+	$admin->query('ALTER SYSTEM SET fastnotify.accelerate = off');
 	$node->reload;
-	wait_for_query($admin, 'SHOW fastnotify.accelerate', 'on');
-	is($route->(), '1 fast, 0 core', 'the cluster');
+	wait_for_query($admin, 'SHOW fastnotify.accelerate', 'off');
+	is($route->(), '0 fast, 1 core', 'the cluster');
 	is(
-		$route->(parameters => { options => '-c fastnotify.accelerate=off' }),
-		'0 fast, 1 core',
+		$route->(parameters => { options => '-c fastnotify.accelerate=on' }),
+		'1 fast, 0 core',
 		'a connection overrides it');
 };
 

@@ -11,7 +11,7 @@ use Fastnotify::Routes;
 use Fastnotify::Test;
 
 my $node = new_node('main', conf => holding_conf());
-my $sender = connect_to($node);
+my $sender = unaccelerated($node);
 
 my $NATIVE = "SELECT fastnotify_listen('ch')";
 my $PREFIX = "SELECT fastnotify_listen_prefix('c')";

@@ -141,7 +141,7 @@ sub check_form ($name, $code)
 	return next_xid() - $before;
 }
 
-my $sender = accelerated($node);
+my $sender = connect_to($node);
 my @with_xid = grep {
 	my $sql = $_;
 	check_form($sql, sub { $sender->query($sql) })
@@ -152,7 +152,9 @@ for my $statement ([ "SELECT pg_notify(\$1, \$2)", 'ch', 'x' ], ["NOTIFY ch, 'x'
 	  if check_form("extended: $statement->[0]", sub { $sender->execute(@$statement) });
 }
 is_deeply(\@with_xid, [], 'none of them takes a transaction id');
-is(next_xid() + 1, do { $admin->query('NOTIFY unheard'); next_xid() },
+is(
+	next_xid() + 1,
+	do { unaccelerated($node)->query('NOTIFY unheard'); next_xid() },
 	"whereas core's NOTIFY does");
 
 for my $sql (@writing)
@@ -182,11 +184,11 @@ is(
 	'mixed forms keep their order') for $plain, $native;
 
 subtest "core's commit lock is not taken" => sub {
-	my $holder = hold_commit($node, 'NOTIFY other');
+	my $holder = hold_commit($node, 'SET fastnotify.accelerate = off; NOTIFY other');
 	my $listener = core_listener_on($node, 'ch');
 	my $timeout = "SET lock_timeout = '10ms'";
 
-	my $slow = connect_to($node);
+	my $slow = unaccelerated($node);
 	$slow->query($timeout);
 	is($slow->sqlstate('NOTIFY ch'), '55P03', "core's NOTIFY waits for it");
 	accelerated($node)->query("$timeout; NOTIFY ch, '1'; SELECT pg_notify('ch', '2')");

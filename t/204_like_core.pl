@@ -90,6 +90,10 @@ sub transcript ($client)
 	{
 		my $result = $client->run($sql);
 		my @heard = $client->take_notifications;
+
+		# This hint is the one difference, and is tested below.
+		delete $result->{error}{hint}
+		  if $result->{error} && $result->{error}{message} =~ /^payload/;
 		push @entries,
 		  {
 			sql => substr($sql, 0, 80),
@@ -102,7 +106,7 @@ sub transcript ($client)
 }
 
 my $expected = transcript(connect_to($stock));
-is_deeply(transcript(connect_to($node)), $expected, 'with acceleration off');
+is_deeply(transcript(unaccelerated($node)), $expected, 'with acceleration off');
 my $route = sent_counts(connect_to($node),
 	sub { is_deeply(transcript(accelerated($node)), $expected, 'with acceleration on') });
 like($route, qr/^[1-9]\d+ fast, 0 core$/, 'which took the fast path throughout');
@@ -113,6 +117,14 @@ is_deeply(
 	[ '22023', 'payload string too long' ],
 	'8,000 bytes is an error');
 
+for my $sql ("SELECT pg_notify('ch', repeat('p', 8000))", "NOTIFY ch, '" . 'p' x 8000 . "'")
+{
+	like(
+		$_->error($sql)->{hint},
+		qr/fastnotify_notify\(\) takes 1048576/,
+		'whose hint has the way out') for $client, unaccelerated($node);
+}
+
 subtest 'pg_notification_queue_usage() reports the fuller queue' => sub {
 	my $stuck = core_listener_on($node, 'ch');
 	my $fill =
@@ -121,7 +133,7 @@ subtest 'pg_notification_queue_usage() reports the fuller queue' => sub {
 	  . ' sign(queue_usage - core_queue_usage) FROM pg_stat_fastnotify';
 
 	$stuck->query('BEGIN');
-	connect_to($node)->query($fill);
+	unaccelerated($node)->query($fill);
 	is($client->query($usage), 't|-1', "core's");
 	$client->query($fill);
 	is($client->query($usage), 't|1', "fastnotify's");

@@ -9,7 +9,7 @@ use Test::More;
 use Fastnotify::Routes;
 use Fastnotify::Test;
 
-my $node = new_node('main', extension => 0, conf => 'fastnotify.accelerate = on');
+my $node = new_node('main', extension => 0);
 my $admin = connect_to($node);
 $admin->query(<<~'SQL');
 	CREATE ROLE app LOGIN;

@@ -14,8 +14,9 @@ my @workload = (
 	"BEGIN; NOTIFY ch, 'c'; SAVEPOINT s; NOTIFY ch, 'undone'; ROLLBACK TO s; NOTIFY ch, 'd'; COMMIT",
 	"DO \$\$ BEGIN NOTIFY ch, 'e'; PERFORM pg_notify('ch', 'f'); END \$\$",
 	'INSERT INTO ruled VALUES (1)',
+	'BEGIN; INSERT INTO deferred VALUES (1); COMMIT',
 	'UNLISTEN ch',);
-my $HEARD = join ' ', map { "ch:$_" } qw(a a a b b c d e f g);
+my $HEARD = join ' ', map { "ch:$_" } qw(a a a b b c d e f g h);
 
 # Returns the statistics of the workload.
 sub run_workload ($client, $name)
@@ -39,7 +40,12 @@ sub start_node ($name, $preload)
 	connect_to($node)->query(<<~'SQL');
 		CREATE EXTENSION pg_stat_statements;
 		CREATE VIEW ruled AS SELECT 1 AS n;
-		CREATE RULE r AS ON INSERT TO ruled DO INSTEAD NOTIFY ch, 'g'
+		CREATE RULE r AS ON INSERT TO ruled DO INSTEAD NOTIFY ch, 'g';
+		CREATE TABLE deferred (n int);
+		CREATE FUNCTION send() RETURNS trigger LANGUAGE plpgsql
+			AS $$ BEGIN NOTIFY ch, 'h'; RETURN NULL; END $$;
+		CREATE CONSTRAINT TRIGGER t AFTER INSERT ON deferred INITIALLY DEFERRED
+			FOR EACH ROW EXECUTE FUNCTION send()
 		SQL
 	return $node;
 }
@@ -50,15 +56,15 @@ like($expected, qr/^NOTIFY ch, 'a'\|t\|3\|/m, 'NOTIFY is counted');
 for my $preload ('pg_stat_statements,fastnotify', 'fastnotify,pg_stat_statements')
 {
 	my $node = start_node($preload =~ s/,/_then_/r, $preload);
-	is(run_workload(connect_to($node), "$preload, off"), $expected, 'the same statistics');
+	is(run_workload(unaccelerated($node), "$preload, off"), $expected, 'the same statistics');
 
 	my $client = accelerated($node);
 	my $next_xid = 'SELECT pg_snapshot_xmax(pg_current_snapshot())';
 	my $before = $client->query($next_xid);
 	my $route = sent_counts($client,
 		sub { is(run_workload($client, "$preload, on"), $expected, 'the same statistics') });
-	is($route, '10 fast, 0 core', 'by the fast path');
-	is($client->query($next_xid), $before, 'without a transaction id');
+	is($route, '11 fast, 0 core', 'by the fast path');
+	is($client->query($next_xid), $before + 1, 'and only the INSERT takes a transaction id');
 }
 
 done_testing();

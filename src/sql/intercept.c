@@ -17,8 +17,10 @@
 
 #include "base/compat.h"
 #include "base/dropped_objects.h"
+#include "base/installed.h"
 #include "base/message.h"
 #include "group/membership.h"
+#include "privilege/changes.h"
 #include "send/outbox.h"
 #include "session/listen_table.h"
 #include "session/listens.h"
@@ -26,6 +28,7 @@
 #include "sql/intercept.h"
 #include "sql/plan_rewrite.h"
 #include "sql/stand_ins.h"
+#include "sql/unplanned.h"
 
 /* The arguments of a utility hook. */
 typedef struct UtilityCall
@@ -44,6 +47,9 @@ static ProcessUtility_hook_type next_utility_hook;
 static planner_hook_type next_planner_hook;
 static ExecutorStart_hook_type next_executor_start_hook;
 static object_access_hook_type next_object_access_hook;
+static needs_fmgr_hook_type next_needs_fmgr_hook;
+
+static bool planning;
 
 static void
 pass_on(const UtilityCall *call)
@@ -65,6 +71,15 @@ pass_on_and_undo(const UtilityCall *call)
 	ResourceOwner owner = CurrentResourceOwner;
 	volatile bool undo = true;
 
+	/*
+	 * The server does not expect a rollback straight to a block that is being committed,
+	 * which is when deferred triggers run.  So those get a subtransaction in between.
+	 */
+	bool nest =
+		call->context != PROCESS_UTILITY_TOPLEVEL && IsTransactionBlock() && !IsSubTransaction();
+
+	if (nest)
+		BeginInternalSubTransaction(NULL);
 	BeginInternalSubTransaction(NULL);
 	MemoryContextSwitchTo(context);
 	PG_TRY();
@@ -80,6 +95,8 @@ pass_on_and_undo(const UtilityCall *call)
 		error = CopyErrorData();
 		FlushErrorState();
 		RollbackAndReleaseCurrentSubTransaction();
+		if (nest)
+			ReleaseCurrentSubTransaction();
 		MemoryContextSwitchTo(context);
 		CurrentResourceOwner = owner;
 		ReThrowError(error);
@@ -89,6 +106,8 @@ pass_on_and_undo(const UtilityCall *call)
 	if (undo)
 		RollbackAndReleaseCurrentSubTransaction();
 	else
+		ReleaseCurrentSubTransaction();
+	if (nest)
 		ReleaseCurrentSubTransaction();
 	MemoryContextSwitchTo(context);
 	CurrentResourceOwner = owner;
@@ -100,9 +119,10 @@ run_notify(const UtilityCall *call, const NotifyStmt *notify)
 {
 	Span channel = cstring_span(notify->conditionname);
 	Span payload = cstring_span(notify->payload != NULL ? notify->payload : "");
-	bool skip_core = !IsInParallelMode() && may_skip_core(channel, payload);
+	bool skip_core = check_plain_send(channel, payload);
 
-	if (!skip_core)
+	/* Core refuses the statement in parallel mode. */
+	if (!skip_core || IsInParallelMode())
 		pass_on(call);
 	else if (next_utility_hook != NULL)
 		skip_core = pass_on_and_undo(call);
@@ -162,6 +182,11 @@ on_utility(PlannedStmt *statement, const char *query, bool read_only_tree,
 	Node *node = statement->utilityStmt;
 
 	groups_set_idle(false);
+	call.statement = rewrite_utility(statement);
+	if (IsA(node, TransactionStmt) &&
+		((TransactionStmt *) node)->kind == TRANS_STMT_COMMIT_PREPARED)
+		rights_before_commit_prepared();
+
 	if (IsA(node, NotifyStmt))
 		run_notify(&call, (NotifyStmt *) node);
 	else if (IsA(node, ListenStmt))
@@ -177,18 +202,39 @@ on_utility(PlannedStmt *statement, const char *query, bool read_only_tree,
 static PlannedStmt *
 on_planning(PLANNER_PARAMETERS)
 {
-	PlannedStmt *statement =
-		(next_planner_hook != NULL ? next_planner_hook : standard_planner)(PLANNER_ARGUMENTS);
+	bool was_planning = planning;
+	PlannedStmt *volatile statement;
+
+	planning = true;
+	PG_TRY();
+	{
+		statement =
+			(next_planner_hook != NULL ? next_planner_hook : standard_planner)(PLANNER_ARGUMENTS);
+	}
+	PG_FINALLY();
+	{
+		planning = was_planning;
+	}
+	PG_END_TRY();
 
 	rewrite_statement(statement);
 	return statement;
 }
 
-/* Marks a group member as busy.  One that is woken by signal has no earlier way to see that. */
+/* Keeps a function from being inlined where no plan would let us find its pg_notify(). */
+static bool
+on_needs_fmgr_hook(Oid funcid)
+{
+	return (next_needs_fmgr_hook != NULL && next_needs_fmgr_hook(funcid)) ||
+		   (!planning && sql_function_may_notify(funcid) && extension_is_installed());
+}
+
 static void
 on_executor_start(QueryDesc *query, int flags)
 {
+	/* A group member that is woken by signal has no earlier way to see that it is busy. */
 	groups_set_idle(false);
+	rewrite_if_outdated(query->plannedstmt);
 	(next_executor_start_hook != NULL ? next_executor_start_hook : standard_ExecutorStart)(query,
 																						   flags);
 }
@@ -199,7 +245,7 @@ on_object_access(ObjectAccessType access, Oid classid, Oid objectid, int subid, 
 	if (next_object_access_hook != NULL)
 		next_object_access_hook(access, classid, objectid, subid, arg);
 	if (access == OAT_FUNCTION_EXECUTE)
-		stand_in_check_privileges(objectid);
+		stand_in_check_use(objectid);
 	else if (access == OAT_DROP)
 		dropped_objects_note(classid, objectid);
 }
@@ -215,6 +261,8 @@ intercept_install_hooks(void)
 	ExecutorStart_hook = on_executor_start;
 	next_object_access_hook = object_access_hook;
 	object_access_hook = on_object_access;
+	next_needs_fmgr_hook = needs_fmgr_hook;
+	needs_fmgr_hook = on_needs_fmgr_hook;
 }
 
 const Module intercept_module = {.install = intercept_install_hooks};

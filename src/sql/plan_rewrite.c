@@ -10,10 +10,25 @@
 #include "postgres.h"
 
 #include "nodes/nodeFuncs.h"
+#include "utils/fmgroids.h"
+#include "utils/syscache.h"
 
 #include "base/compat.h"
 #include "sql/plan_rewrite.h"
 #include "sql/stand_ins.h"
+
+/* Has a call of pg_notify() been left as it is, for lack of the extension? */
+static bool left_builtin;
+
+/* The key of pg_notify() among a plan's dependencies; zero until a plan has needed it. */
+static uint32 builtin_hash;
+
+static void
+rewrite_call(Oid *funcid)
+{
+	*funcid = stand_in_for(*funcid);
+	left_builtin |= *funcid == F_PG_NOTIFY;
+}
 
 static bool
 rewrite_node(Node *node, void *context)
@@ -21,16 +36,22 @@ rewrite_node(Node *node, void *context)
 	if (node == NULL || IsA(node, Var) || IsA(node, Const))
 		return false;
 	if (IsA(node, FuncExpr))
-		((FuncExpr *) node)->funcid = stand_in_for(((FuncExpr *) node)->funcid);
+		rewrite_call(&((FuncExpr *) node)->funcid);
 	else if (IsA(node, OpExpr))
-		((OpExpr *) node)->opfuncid = stand_in_for(((OpExpr *) node)->opfuncid);
+		rewrite_call(&((OpExpr *) node)->opfuncid);
 	return expression_tree_walker(node, rewrite_node, context);
+}
+
+void
+rewrite_expression(Node *expression)
+{
+	rewrite_node(expression, NULL);
 }
 
 static void
 rewrite(void *expression)
 {
-	rewrite_node(expression, NULL);
+	rewrite_expression(expression);
 }
 
 static void rewrite_plan(Plan *plan);
@@ -121,9 +142,46 @@ rewrite_plan(Plan *plan)
 	}
 }
 
-void
-rewrite_statement(PlannedStmt *statement)
+static void
+rewrite_all_plans(PlannedStmt *statement)
 {
 	rewrite_plan(statement->planTree);
 	rewrite_plans(statement->subplans);
+}
+
+/* Rewrites a new plan.  One that keeps pg_notify() is marked, as depending on that. */
+void
+rewrite_statement(PlannedStmt *statement)
+{
+	left_builtin = false;
+	rewrite_all_plans(statement);
+	if (left_builtin)
+	{
+		PlanInvalItem *item = makeNode(PlanInvalItem);
+
+		builtin_hash = GetSysCacheHashValue1(PROCOID, ObjectIdGetDatum(F_PG_NOTIFY));
+		item->cacheId = PROCOID;
+		item->hashValue = builtin_hash;
+		statement->invalItems = lappend(statement->invalItems, item);
+	}
+}
+
+/*
+ * Rewrites a marked plan that is about to run, if the extension has been created since.
+ * The plan cache learns of that only at the next lock or transaction.  A cached plan can be
+ * changed in place: whoever is running it has already looked up its functions.
+ */
+void
+rewrite_if_outdated(PlannedStmt *statement)
+{
+	ListCell *cell;
+
+	foreach(cell, statement->invalItems)
+	{
+		const PlanInvalItem *item = lfirst(cell);
+
+		if (item->cacheId == PROCOID && item->hashValue == builtin_hash &&
+			stand_in_for(F_PG_NOTIFY) != F_PG_NOTIFY)
+			rewrite_all_plans(statement);
+	}
 }

@@ -7,6 +7,8 @@
 
 #include "nodes/plannodes.h"
 
+extern void rewrite_expression(Node *expression);
 extern void rewrite_statement(PlannedStmt *statement);
+extern void rewrite_if_outdated(PlannedStmt *statement);
 
 #endif

@@ -13,16 +13,19 @@
 #include "catalog/objectaccess.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
 #include "base/installed.h"
 #include "base/settings.h"
+#include "privilege/privilege.h"
 #include "send/admission.h"
 #include "send/outbox.h"
 #include "session/listen_state.h"
 #include "session/listen_table.h"
 #include "sql/arguments.h"
+#include "sql/bypass.h"
 #include "sql/stand_ins.h"
 
 /* Core's limit, which is private to it. */
@@ -38,47 +41,86 @@ static const Oid builtins[NUM_STAND_INS] = {
 	[STAND_IN_QUEUE_USAGE] = F_PG_NOTIFICATION_QUEUE_USAGE,
 };
 
+/* Are we telling other libraries about a built-in, on behalf of its stand-in? */
+static bool announcing;
+
 /* Returns the function that a plan should call in place of this one, or the same. */
 Oid
 stand_in_for(Oid funcid)
 {
+	/* An open transaction learns of CREATE EXTENSION only when it asks. */
+	if (funcid == F_PG_NOTIFY && !extension_is_installed())
+		AcceptInvalidationMessages();
+
 	for (int i = 0; i < NUM_STAND_INS; i++)
 		if (funcid == builtins[i] && OidIsValid(stand_in_oid(i)))
 			return stand_in_oid(i);
 	return funcid;
 }
 
-/* Checks a stand-in that the executor is about to use as if it were its built-in. */
-void
-stand_in_check_privileges(Oid funcid)
+/* Does what the server does before it uses a built-in. */
+static void
+check_builtin(Oid builtin)
 {
-	if (funcid < FirstNormalObjectId)
-		return;
-	for (int i = 0; i < NUM_STAND_INS; i++)
-	{
-		if (funcid == stand_in_oid(i))
-		{
-			AclResult result = function_aclcheck(builtins[i]);
+	AclResult result = function_aclcheck(builtin);
 
-			if (result != ACLCHECK_OK)
-				aclcheck_error(result, OBJECT_FUNCTION, get_func_name(builtins[i]));
-			InvokeFunctionExecuteHook(builtins[i]);
-		}
+	if (result != ACLCHECK_OK)
+		aclcheck_error(result, OBJECT_FUNCTION, get_func_name(builtin));
+	announcing = true;
+	PG_TRY();
+	{
+		InvokeFunctionExecuteHook(builtin);
 	}
+	PG_FINALLY();
+	{
+		announcing = false;
+	}
+	PG_END_TRY();
 }
 
 /*
- * Decides for NOTIFY and pg_notify().  What core would refuse goes to core, for its
- * error.  A repeat of what has skipped core must skip it too, or it would arrive twice.
+ * Checks a function that the server is about to use.  A stand-in needs the privilege of its
+ * built-in.  One that was created in single-user mode has an OID below the normal ones.
+ */
+void
+stand_in_check_use(Oid funcid)
+{
+	if (funcid == F_PG_NOTIFY && !announcing)
+		bypass_note_builtin();
+	if (funcid < FirstGenbkiObjectId)
+		return;
+	for (int i = 0; i < NUM_STAND_INS; i++)
+		if (funcid == stand_in_oid(i))
+			check_builtin(builtins[i]);
+}
+
+/*
+ * Checks a NOTIFY or pg_notify(), and tells whether it skips core.  What core would refuse
+ * goes to core, for its error; only that about the payload is raised here, to add a hint.
+ * A repeat of what has skipped core must skip it too, or it would arrive twice.
+ * Likewise, after a call of the built-in only core can tell what is a repeat.
  */
 bool
-may_skip_core(Span channel, Span payload)
+check_plain_send(Span channel, Span payload)
 {
-	if (channel.length == 0 || channel.length > MAX_CHANNEL_LENGTH ||
-		payload.length > CORE_MAX_PAYLOAD_LENGTH || RecoveryInProgress() || IsParallelWorker())
+	if (channel.length == 0 || channel.length > MAX_CHANNEL_LENGTH || RecoveryInProgress() ||
+		IsParallelWorker())
 		return false;
-	return (fastnotify_settings.accelerate && extension_is_installed()) ||
-		   outbox_has_fast(channel, payload);
+
+	privilege_require(GetUserId(), channel, PRIVILEGE_NOTIFY);
+	if (payload.length > CORE_MAX_PAYLOAD_LENGTH)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("payload string too long"),
+						extension_is_installed()
+							? errhint("NOTIFY and pg_notify() take %d bytes; fastnotify_notify() "
+									  "takes %d.",
+									  CORE_MAX_PAYLOAD_LENGTH, MAX_PAYLOAD_LENGTH)
+							: 0));
+
+	if ((fastnotify_settings.accelerate && extension_is_installed() && !bypass_has_builtin()) ||
+		outbox_has_fast(channel, payload))
+		return true;
+	bypass_count(extension_is_installed() ? BYPASS_NOT_ACCELERATED : BYPASS_WITHOUT_EXTENSION);
+	return false;
 }
 
 Datum
@@ -89,7 +131,7 @@ fastnotify_pg_notify(PG_FUNCTION_ARGS)
 	bool skip_core;
 
 	require_preload();
-	skip_core = may_skip_core(channel, payload);
+	skip_core = check_plain_send(channel, payload);
 	if (!skip_core)
 		pg_notify(fcinfo);
 	outbox_add(channel, payload, skip_core ? 0 : SEND_VIA_CORE);

@@ -8,8 +8,8 @@
 #include "base/message.h"
 
 extern Oid stand_in_for(Oid funcid);
-extern void stand_in_check_privileges(Oid funcid);
+extern void stand_in_check_use(Oid funcid);
 
-extern bool may_skip_core(Span channel, Span payload);
+extern bool check_plain_send(Span channel, Span payload);
 
 #endif

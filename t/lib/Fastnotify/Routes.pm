@@ -8,7 +8,7 @@ use Exporter qw(import);
 
 use Fastnotify::Test;
 
-our @EXPORT = qw(core_listener_on accelerated sent_counts);
+our @EXPORT = qw(core_listener_on accelerated unaccelerated call_by_protocol sent_counts);
 
 # A new connection that has run LISTEN for each channel.
 sub core_listener_on ($node, @channels)
@@ -22,6 +22,20 @@ sub core_listener_on ($node, @channels)
 sub accelerated ($node, %options)
 {
 	return connect_to($node, %options, parameters => { 'fastnotify.accelerate' => 'on' });
+}
+
+# Likewise, with acceleration off.
+sub unaccelerated ($node, %options)
+{
+	return connect_to($node, %options, parameters => { 'fastnotify.accelerate' => 'off' });
+}
+
+# Calls pg_notify() with the protocol's FunctionCall message, and returns the result.
+sub call_by_protocol ($client, @arguments)
+{
+	my $function = $client->query("SELECT 'pg_catalog.pg_notify'::regproc::oid");
+	my $body = pack 'N n n (N/a*)2 n', $function, 0, 2, @arguments, 0;
+	return $client->send_bytes(Fastnotify::Client::message('F', $body))->finish;
 }
 
 # Runs the code, and says how the server's notifications went meanwhile: "2 fast, 1 core".
