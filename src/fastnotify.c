@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "fmgr.h"
+#include "miscadmin.h"
 #include "storage/ipc.h"
 #include "storage/lwlock.h"
 
@@ -21,6 +22,7 @@
 #include "session/connection.h"
 #include "session/listener_info.h"
 #include "shmem_dir.h"
+#include "sql/bypass.h"
 #include "sql/intercept.h"
 #include "standby/replay_watch.h"
 #include "standby/replicate.h"
@@ -62,6 +64,7 @@ static const Module *const modules[] = {
 	&durable_module,
 	&courier_module,
 	&watch_module,
+	&bypass_module,
 	&intercept_module,
 	&transaction_module,
 };
@@ -102,7 +105,7 @@ _PG_init(void)
 	if (!process_shared_preload_libraries_in_progress)
 		return;
 
-	settings_define(replication_worker_note_setting);
+	settings_define(replication_worker_note_setting, couriers_note_setting);
 	next_shmem_request_hook = shmem_request_hook;
 	shmem_request_hook = request_shmem;
 	next_shmem_startup_hook = shmem_startup_hook;

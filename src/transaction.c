@@ -16,6 +16,7 @@
 #include "send/publish.h"
 #include "session/client_comm.h"
 #include "session/listens.h"
+#include "sql/bypass.h"
 #include "standby/replicate.h"
 #include "standby/standby.h"
 #include "store/evict.h"
@@ -28,12 +29,13 @@
  * objects comes before those forget their contents.
  */
 static const Participant *const participants[] = {
-	&listens_participant,		  &subscription_changes_participant,
-	&evict_participant,			  &privilege_participant,
-	&handover_participant,		  &announce_participant,
-	&durable_participant,		  &publish_participant,
-	&replicate_participant,		  &outbox_participant,
-	&dropped_objects_participant, &client_participant,
+	&listens_participant,  &subscription_changes_participant,
+	&evict_participant,	   &privilege_participant,
+	&bypass_participant,   &handover_participant,
+	&announce_participant, &durable_participant,
+	&publish_participant,  &replicate_participant,
+	&outbox_participant,   &dropped_objects_participant,
+	&client_participant,
 };
 
 #define CALL_PARTICIPANTS(callback, ...)                                                           \

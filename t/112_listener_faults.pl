@@ -9,7 +9,8 @@ use Fastnotify::Faults;
 use Fastnotify::Observe;
 use Fastnotify::Test;
 
-my $node = faulty_node('main', conf => 'fastnotify.queue_memory = 1MB');
+# An idle listener reaches the steps of a delivery only if no courier writes for it.
+my $node = faulty_node('main', conf => "fastnotify.queue_memory = 1MB\nfastnotify.couriers = 0");
 my $sender = connect_to($node);
 
 my %SQLSTATES = (error => 'P0001', terminate => '57P01');

@@ -14,6 +14,7 @@
 #error "fastnotify needs PostgreSQL 15.4 or later"
 #endif
 
+#include "catalog/index.h"
 #include "catalog/pg_proc.h"
 #include "fmgr.h"
 #include "libpq/libpq.h"
@@ -24,6 +25,7 @@
 #include "storage/proc.h"
 #include "storage/procsignal.h"
 #include "utils/acl.h"
+#include "utils/rel.h"
 #include "utils/syscache.h"
 #include "utils/wait_event.h"
 
@@ -110,6 +112,30 @@ merge_join_conditions(const ModifyTable *plan)
 	return plan->mergeJoinConditions;
 #else
 	return NIL;
+#endif
+}
+
+/* Gives a relation new, empty storage, as TRUNCATE does. */
+static inline void
+relation_set_new_storage(Relation relation)
+{
+#if PG_VERSION_NUM >= 160000
+	RelationSetNewRelfilenumber(relation, relation->rd_rel->relpersistence);
+#else
+	RelationSetNewRelfilenode(relation, relation->rd_rel->relpersistence);
+#endif
+}
+
+/* Rebuilds the indexes of a table and of its long values. */
+static inline void
+reindex_with_toast(Oid relid)
+{
+	ReindexParams params = {0};
+
+#if PG_VERSION_NUM >= 170000
+	reindex_relation(NULL, relid, REINDEX_REL_PROCESS_TOAST, &params);
+#else
+	reindex_relation(relid, REINDEX_REL_PROCESS_TOAST, &params);
 #endif
 }
 

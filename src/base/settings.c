@@ -25,6 +25,12 @@ static const struct config_enum_entry queue_full_actions[] = {
 
 static bool preloaded;
 
+bool
+library_is_preloaded(void)
+{
+	return preloaded;
+}
+
 /* Raises an error unless the library was loaded at the start of the server. */
 void
 require_preload(void)
@@ -41,7 +47,7 @@ require_preload(void)
 
 /* Defines the settings, while the library is being preloaded. */
 void
-settings_define(GucStringAssignHook on_replicate_channels)
+settings_define(GucStringAssignHook on_replicate_channels, GucIntAssignHook on_couriers)
 {
 	preloaded = true;
 	DefineCustomBoolVariable(
@@ -78,8 +84,9 @@ settings_define(GucStringAssignHook on_replicate_channels)
 		"Lists the channels and prefixes on which LISTEN joins a worker group.", NULL,
 		&fastnotify_settings.group_channels, "", PGC_USERSET, 0, channel_list_check_setting, NULL,
 		NULL);
-	DEFINE_INT(couriers, "Sets the number of processes that write for idle listeners.", 1, 0,
-			   MAX_COURIERS, PGC_SIGHUP, 0);
+	DefineCustomIntVariable(
+		"fastnotify.couriers", "Sets the number of processes that write for idle listeners.", NULL,
+		&fastnotify_settings.couriers, 1, 0, MAX_COURIERS, PGC_SIGHUP, 0, NULL, on_couriers, NULL);
 	DEFINE_INT(max_durable_backlog,
 			   "Sets the backlog at which a durable subscription stops senders.", 8 * GB, 64,
 			   INT_MAX, PGC_SIGHUP, GUC_UNIT_KB);

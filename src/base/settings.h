@@ -42,7 +42,9 @@ extern Settings fastnotify_settings;
 #define SUBSCRIPTION_SLOT_BITS 20
 #define MAX_SUBSCRIPTIONS (1 << SUBSCRIPTION_SLOT_BITS)
 
-extern void settings_define(GucStringAssignHook on_replicate_channels);
+extern void settings_define(GucStringAssignHook on_replicate_channels,
+							GucIntAssignHook on_couriers);
+extern bool library_is_preloaded(void);
 extern void require_preload(void);
 
 #endif

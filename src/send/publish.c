@@ -10,6 +10,7 @@
 #include "base/compat.h"
 #include "base/counters.h"
 #include "base/test_step.h"
+#include "latch_wakeup.h"
 #include "send/admission.h"
 #include "send/outbox.h"
 #include "send/publish.h"
@@ -152,8 +153,10 @@ resolve_entries(bool committed)
 		counter_add(COUNTER_WAKEUPS_SAVED, current.routing.nrecipients - nwake);
 		test_step("send-marked");
 	}
+	wakeup_defer();
 	for (int i = 0; i < nwake; i++)
 		consumer_of(entries[i]->inbox)->wake(entries[i]->inbox);
+	wakeup_flush();
 }
 
 /* Cannot fail. */

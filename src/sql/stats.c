@@ -27,6 +27,7 @@
 #include "session/connection.h"
 #include "session/listener_info.h"
 #include "shmem_dir.h"
+#include "sql/bypass.h"
 #include "sql/view_rows.h"
 #include "standby/replay_watch.h"
 #include "standby/standby.h"
@@ -371,5 +372,6 @@ fastnotify_stats_reset(PG_FUNCTION_ARGS)
 	counters_reset();
 	registry_reset_stats();
 	inboxes_reset_stats();
+	bypass_reset();
 	PG_RETURN_VOID();
 }
