@@ -100,8 +100,8 @@ shared_size(void)
  * Returns the list that the settings ask for.  There can be no standby below wal_level
  * = replica.
  */
-static const char *
-wanted_list(void)
+const char *
+replicate_wanted_list(void)
 {
 	return XLogStandbyInfoActive() ? fastnotify_settings.replicate_channels : "";
 }
@@ -138,7 +138,7 @@ replicate_shmem_init(void)
 	pg_atomic_init_u64(&shared->declared_to, InvalidXLogRecPtr);
 	for (int i = 0; i < MaxBackends; i++)
 		pg_atomic_init_u64(&shared->senders[i], 0);
-	strlcpy(shared->list, wanted_list(), CHANNEL_LIST_SIZE);
+	strlcpy(shared->list, replicate_wanted_list(), CHANNEL_LIST_SIZE);
 	lists_have_changed();
 }
 
@@ -194,6 +194,22 @@ declaration_is_due(void)
 	return pg_atomic_read_u64(&shared->declared_for) != GetRedoRecPtr();
 }
 
+/*
+ * Tells whether a declaration may be due, without the spinlock that the redo pointer is under.
+ * This process has a copy of that pointer, as recent as its last WAL record.  For a checkpoint
+ * that has started since, the next writer or the worker declares.
+ */
+static bool
+declaration_seems_due(void)
+{
+	XLogRecPtr declared_for = pg_atomic_read_u64(&shared->declared_for);
+	XLogRecPtr redo;
+	bool writes_pages;
+
+	GetFullPageWriteInfo(&redo, &writes_pages);
+	return declared_for == InvalidXLogRecPtr || declared_for < redo;
+}
+
 static void
 declare_if_due(bool anyway)
 {
@@ -226,7 +242,7 @@ replicate_repeat_list(void)
 bool
 replicate_follow_setting(void)
 {
-	const char *wanted = wanted_list();
+	const char *wanted = replicate_wanted_list();
 	XLogRecPtr end = InvalidXLogRecPtr;
 
 	if (strcmp(wanted, shared->list) == 0 && shared->next_list[0] == '\0')
@@ -411,11 +427,11 @@ write_transaction(void)
 		return;
 
 	/*
-	 * Looking takes a shared spinlock, which read-only work is spared.  Every
-	 * process looks once, so a base backup's own connection for WAL gets the list
-	 * into that backup.
+	 * Every process looks once, so a base backup's own connection for WAL gets the list into
+	 * that backup.
 	 */
-	if (!has_looked || TransactionIdIsValid(GetTopTransactionIdIfAny()))
+	if (!has_looked ||
+		(TransactionIdIsValid(GetTopTransactionIdIfAny()) && declaration_seems_due()))
 		declare_if_due(false);
 	has_looked = true;
 

@@ -14,6 +14,7 @@ extern const Participant replicate_participant;
 /* For the worker. */
 extern bool replicate_is_on(void);
 extern bool replicate_follow_setting(void);
+extern const char *replicate_wanted_list(void);
 extern const char *replicate_list(void);
 extern void replicate_repeat_list(void);
 

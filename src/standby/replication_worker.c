@@ -2,12 +2,17 @@
  * replication_worker.c
  *	  The background worker: a standby's follower, and the keeper of a primary's list.
  *
- * On a primary that replicates nothing, it exits and frees its slot.  A reload
- * may then need it again.  The postmaster cannot start a worker on request, so the
- * background writer does: it is always there, and sees every reload.
+ * A primary that replicates nothing has no worker, and gives it no slot.  A reload may then
+ * need one.  The postmaster cannot start a worker on request, so the background writer does:
+ * it is always there, and sees every reload.  If no slot is free, the request stays open, and
+ * each process that commits tries again.  Even an idle server has some, such as autovacuum's.
  */
 #include "postgres.h"
 
+#include <unistd.h>
+
+#include "access/xact.h"
+#include "access/xlog.h"
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
@@ -16,6 +21,7 @@
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "base/compat.h"
 #include "base/wait_events.h"
@@ -31,14 +37,26 @@
 #define POLL_INTERVAL 1000
 #define DORMANT_POLL_INTERVAL 10000
 
+/* How long one process waits, in milliseconds, before it asks for a slot again. */
+#define RETRY_INTERVAL 100
+
 /* The bits of *state. */
 #define RUNNING 0x1 /* a worker has claimed the job */
 #define RELOAD 0x2	/* it must read the settings again before it leaves */
+#define WANTED 0x4	/* a worker is needed, and may have got no slot */
 
 PGDLLEXPORT void fastnotify_worker_main(Datum arg);
 
 static pg_atomic_uint32 *state;
 static bool has_job;
+
+/* Tells whether a server that is starting needs the worker: to replicate, or to follow. */
+static bool
+is_needed_at_start(void)
+{
+	return replicate_wanted_list()[0] != '\0' || access(STANDBY_SIGNAL_FILE, F_OK) == 0 ||
+		   access(RECOVERY_SIGNAL_FILE, F_OK) == 0;
+}
 
 static void
 worker_shmem_request(void)
@@ -52,8 +70,11 @@ worker_shmem_init(void)
 	bool found;
 
 	state = ShmemInitStruct("fastnotify worker", sizeof(pg_atomic_uint32), &found);
-	if (!found)
-		pg_atomic_init_u32(state, 0);
+	if (found)
+		return;
+	pg_atomic_init_u32(state, is_needed_at_start() ? WANTED : 0);
+	if (pg_atomic_read_u32(state) == 0)
+		list_hint_write("");
 }
 
 static BackgroundWorker
@@ -69,31 +90,60 @@ describe_worker(void)
 							  .bgw_function_name = "fastnotify_worker_main"};
 }
 
+/* Starts a worker, or leaves the request open and returns false. */
+static bool
+start_worker(void)
+{
+	BackgroundWorker worker = describe_worker();
+
+	if (RegisterDynamicBackgroundWorker(&worker, NULL))
+		return true;
+	pg_atomic_fetch_or_u32(state, WANTED);
+	return false;
+}
+
 /* The assign hook of fastnotify.replicate_channels. */
 void
 replication_worker_note_setting(const char *value, void *extra)
 {
-	BackgroundWorker worker;
-
 	if (MyBackendType != B_BG_WRITER || state == NULL || (value[0] == '\0' && !replicate_is_on()))
 		return;
 	if (pg_atomic_fetch_or_u32(state, RELOAD) & RUNNING)
 		return;
-	worker = describe_worker();
-	if (!RegisterDynamicBackgroundWorker(&worker, NULL))
-		ereport(WARNING, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
-						  errmsg("could not start the fastnotify worker, so \"%s\" has not changed",
-								 "fastnotify.replicate_channels"),
-						  errhint("Reload when a worker slot is free, or increase \"%s\".",
-								  "max_worker_processes")));
+	if (!start_worker())
+		ereport(WARNING,
+				(errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+				 errmsg("could not start the fastnotify worker, so \"%s\" has not changed yet",
+						"fastnotify.replicate_channels"),
+				 errdetail("The change takes effect once a worker slot is free."),
+				 errhint("You might need to increase \"%s\".", "max_worker_processes")));
+}
+
+/* Takes up an open request for a worker. */
+static void
+retry_at_commit(XactEvent event, void *arg)
+{
+	static TimestampTz last_try;
+	TimestampTz now;
+
+	if (event != XACT_EVENT_PRE_COMMIT || likely(!(pg_atomic_read_u32(state) & WANTED)))
+		return;
+	now = GetCurrentTimestamp();
+	if (!TimestampDifferenceExceeds(last_try, now, RETRY_INTERVAL))
+		return;
+	last_try = now;
+	if ((pg_atomic_fetch_and_u32(state, ~WANTED) & (WANTED | RUNNING)) == WANTED)
+		start_worker();
 }
 
 static void
-worker_register(void)
+worker_install(void)
 {
 	BackgroundWorker worker = describe_worker();
 
-	RegisterBackgroundWorker(&worker);
+	if (is_needed_at_start())
+		RegisterBackgroundWorker(&worker);
+	RegisterXactCallback(retry_at_commit, NULL);
 }
 
 static void
@@ -107,7 +157,7 @@ leave_job(int code, Datum arg)
 static bool
 try_to_leave(void)
 {
-	uint32 expected = RUNNING;
+	uint32 expected = pg_atomic_read_u32(state) & ~RELOAD;
 
 	has_job = !pg_atomic_compare_exchange_u32(state, &expected, 0);
 	return !has_job;
@@ -149,6 +199,7 @@ fastnotify_worker_main(Datum arg)
 	has_job = !(pg_atomic_fetch_or_u32(state, RUNNING) & RUNNING);
 	if (!has_job)
 		proc_exit(0);
+	pg_atomic_fetch_and_u32(state, ~WANTED);
 
 	for (is_follower = follower_start();;)
 	{
@@ -174,6 +225,6 @@ fastnotify_worker_main(Datum arg)
 	}
 }
 
-const Module replication_worker_module = {.install = worker_register,
+const Module replication_worker_module = {.install = worker_install,
 										  .shmem_request = worker_shmem_request,
 										  .shmem_init = worker_shmem_init};
