@@ -20,6 +20,7 @@
 #include "utils/inval.h"
 
 #include "base/compat.h"
+#include "base/test_step.h"
 #include "latch_wakeup.h"
 #include "privilege/changes.h"
 #include "privilege/rule_table.h"
@@ -129,7 +130,10 @@ static void
 after_locks(bool committed)
 {
 	if (in_bracket)
+	{
+		test_step("rights-changed");
 		close_bracket(!committed || version_before_prepared != version);
+	}
 	version_before_prepared = 0;
 }
 
