@@ -1,12 +1,30 @@
 /*
  * watch.h
  *	  Triggers that announce changed rows.
+ *
+ * functions.c		fastnotify_watch() and fastnotify_unwatch()
+ * install.c		creates and drops the triggers
+ * definition.c		the template and the columns, as the row trigger stores them
+ * trigger.c		the triggers' function, and why its events are in a usable order
+ * source.c			a row's channel and key; column.c writes the values
+ * event.c			sends an event, with the rights of the table's owner
+ * bulk.c			announces rows that come or go without a row trigger
+ * watch.c			follows the commands that change a watched table; drops.c those that drop it
  */
 #ifndef FASTNOTIFY_WATCH_H
 #define FASTNOTIFY_WATCH_H
 
+#include "nodes/nodes.h"
+
 #include "base/module.h"
 
 extern const Module watch_module;
+
+/* A statement that may concern a watched table. */
+typedef struct WatchedCommand WatchedCommand;
+
+/* The utility hook calls these around each statement, and passes on the result, even if NULL. */
+extern WatchedCommand *watch_before_utility(Node *statement);
+extern void watch_after_utility(const WatchedCommand *command);
 
 #endif

@@ -1,0 +1,149 @@
+/*
+ * event.c
+ *	  Sends the events of a watched table, or says why it cannot.
+ *
+ * An event that has no channel, or that must not be sent on its channel, is withheld and the
+ * write goes through.  Each is counted, and a transaction is warned once for each table and
+ * cause.  The warning shows no value, since the writer may have no right to read any.
+ */
+#include "postgres.h"
+
+#include "base/counters.h"
+#include "base/settings.h"
+#include "privilege/privilege.h"
+#include "send/outbox.h"
+#include "watch/event.h"
+#include "watch/notes.h"
+
+typedef enum Obstacle
+{
+	OBSTACLE_NONE,
+	OBSTACLE_NO_LIBRARY,
+	OBSTACLE_DROPPED_COLUMN,
+	OBSTACLE_NO_CHANNEL,
+	OBSTACLE_NO_GRANT,
+	OBSTACLE_OPEN_CHANNEL
+} Obstacle;
+
+static const struct
+{
+	int sqlstate;
+	const char *detail;
+} obstacles[] = {
+	[OBSTACLE_NO_LIBRARY] = {ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+							 "fastnotify is not in \"shared_preload_libraries\"."},
+	[OBSTACLE_DROPPED_COLUMN] = {ERRCODE_UNDEFINED_COLUMN,
+								 "A column of its channel template no longer exists."},
+	[OBSTACLE_NO_CHANNEL] = {ERRCODE_INVALID_PARAMETER_VALUE,
+							 "A value in its channel template is null, or makes the channel name "
+							 "empty or too long."},
+	[OBSTACLE_NO_GRANT] = {ERRCODE_INSUFFICIENT_PRIVILEGE,
+						   "The table's owner may not notify on the channel."},
+	[OBSTACLE_OPEN_CHANNEL] =
+		{ERRCODE_INSUFFICIENT_PRIVILEGE,
+		 "The table has row-level security, and the channel is not protected."},
+};
+
+static const char *const event_heads[] = {
+	[EVENT_INSERT] = "{\"op\": \"INSERT\", \"table\": ",
+	[EVENT_UPDATE] = "{\"op\": \"UPDATE\", \"table\": ",
+	[EVENT_DELETE] = "{\"op\": \"DELETE\", \"table\": ",
+};
+
+static inline Span
+span_of(const StringInfoData *string)
+{
+	return (Span){string->data, string->len};
+}
+
+static Obstacle
+find_obstacle(const Source *source, Span channel)
+{
+	if (!library_is_preloaded())
+		return OBSTACLE_NO_LIBRARY;
+	if (channel.length == 0)
+		return source->placeholders == NULL ? OBSTACLE_DROPPED_COLUMN : OBSTACLE_NO_CHANNEL;
+	if (!privilege_has(source->owner, channel, PRIVILEGE_NOTIFY))
+		return OBSTACLE_NO_GRANT;
+	if (source->has_row_security && !privilege_protects(channel, false))
+		return OBSTACLE_OPEN_CHANNEL;
+	return OBSTACLE_NONE;
+}
+
+/* Tells whether an event may be sent on a channel, and reports it if not. */
+static bool
+may_send(const Source *source, Span channel)
+{
+	Obstacle obstacle = find_obstacle(source, channel);
+
+	if (likely(obstacle == OBSTACLE_NONE))
+		return true;
+	if (obstacle != OBSTACLE_NO_LIBRARY)
+		counter_add(COUNTER_UNDELIVERABLE, 1);
+	if (note_warning(source->definition->root, obstacle))
+		ereport(WARNING, (errcode(obstacles[obstacle].sqlstate),
+						  errmsg("change of watched table %s was not announced", source->name),
+						  errdetail_internal("%s", _(obstacles[obstacle].detail))));
+	return false;
+}
+
+void
+event_send_reset(const Source *source, const StringInfoData *channel, Reset reset)
+{
+	char *payload;
+
+	if (!may_send(source, span_of(channel)))
+		return;
+	payload = psprintf("{\"op\": \"TRUNCATE\", \"table\": %s%s}", source->json_name,
+					   reset == RESET_EMPTY ? "" : ", \"reload\": true");
+	outbox_add(span_of(channel), cstring_span(payload),
+			   reset == RESET_RELOAD_ONCE ? 0 : SEND_KEEP_REPEAT);
+	pfree(payload);
+}
+
+/* Appends the named columns or, if they leave no room for the closing brace, says so. */
+static void
+append_row(const Source *source, HeapTuple row, StringInfo payload)
+{
+	int length = payload->len;
+
+	appendStringInfoString(payload, ", \"row\": ");
+	if (source_append_object(source->row, source->row_count, row, payload) &&
+		payload->len < MAX_PAYLOAD_LENGTH)
+		return;
+	payload->len = length;
+	appendStringInfoString(payload, ", \"oversized\": true");
+}
+
+/*
+ * Sends an event about the row in a place, allocating in the current memory context.  If the
+ * row has no key that could be sent, all that clients can do is to read the table again.
+ */
+void
+event_send_row(const Source *source, RowEvent event, const Place *place, HeapTuple row)
+{
+	StringInfoData payload;
+
+	if (!may_send(source, span_of(&place->channel)))
+		return;
+	if (place->key.len == 0)
+	{
+		event_send_reset(source, &place->channel,
+						 source->key_count == 0 ? RESET_RELOAD_ONCE : RESET_RELOAD);
+		return;
+	}
+
+	initStringInfo(&payload);
+	appendStringInfoString(&payload, event_heads[event]);
+	appendStringInfoString(&payload, source->json_name);
+	appendStringInfoString(&payload, ", \"key\": ");
+	appendBinaryStringInfo(&payload, place->key.data, place->key.len);
+	if (source->has_row && event != EVENT_DELETE)
+		append_row(source, row, &payload);
+	appendStringInfoCharMacro(&payload, '}');
+
+	if (payload.len <= MAX_PAYLOAD_LENGTH)
+		outbox_add(span_of(&place->channel), span_of(&payload), SEND_KEEP_REPEAT);
+	else
+		event_send_reset(source, &place->channel, RESET_RELOAD);
+}

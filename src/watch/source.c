@@ -1,0 +1,252 @@
+/*
+ * source.c
+ *	  A table that holds watched rows, and the channel and key that each of its rows has.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "catalog/pg_am.h"
+#include "catalog/pg_index.h"
+#include "parser/parse_relation.h"
+#include "utils/builtins.h"
+#include "utils/json.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/typcache.h"
+
+#include "base/compat.h"
+#include "base/message.h"
+#include "watch/source.h"
+
+/* Reads what is needed of the watched table, which a partition's writer need not have locked. */
+static void
+describe_root(Source *source)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(source->definition->root));
+	Form_pg_class root;
+	StringInfoData json;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for relation %u", source->definition->root);
+	root = (Form_pg_class) GETSTRUCT(tuple);
+	source->name =
+		quote_qualified_identifier(get_namespace_name(root->relnamespace), NameStr(root->relname));
+	source->owner = root->relowner;
+	source->has_row_security = root->relrowsecurity || source->table->rd_rel->relrowsecurity;
+	ReleaseSysCache(tuple);
+
+	initStringInfo(&json);
+	escape_json(&json, source->name);
+	source->json_name = json.data;
+}
+
+/* Finds the primary key.  The relation cache does not name a deferrable one on all versions. */
+static void
+describe_key(Source *source)
+{
+	ListCell *cell;
+
+	foreach(cell, RelationGetIndexList(source->table))
+	{
+		HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
+		Form_pg_index index;
+
+		if (!HeapTupleIsValid(tuple))
+			elog(ERROR, "cache lookup failed for index %u", lfirst_oid(cell));
+		index = (Form_pg_index) GETSTRUCT(tuple);
+		if (index->indisprimary)
+		{
+			source->key_index = index->indexrelid;
+			source->key_is_deferrable = !index->indimmediate;
+			source->key_count = index->indnkeyatts;
+			source->key = palloc(source->key_count * sizeof(Column));
+			for (int i = 0; i < source->key_count; i++)
+				column_init(&source->key[i], RelationGetDescr(source->table),
+							index->indkey.values[i], source->owner);
+		}
+		ReleaseSysCache(tuple);
+	}
+}
+
+/* Sets up those of a range of the definition's columns that exist, and returns their number. */
+static int
+describe_columns(const Source *source, int first, int end, Column **columns)
+{
+	int count = 0;
+
+	*columns = palloc((end - first) * sizeof(Column));
+	for (int i = first; i < end; i++)
+	{
+		int number = attnameAttNum(source->table, list_nth(source->definition->columns, i), false);
+
+		if (number != InvalidAttrNumber)
+			column_init(&(*columns)[count++], RelationGetDescr(source->table), number,
+						source->owner);
+	}
+	return count;
+}
+
+/* Applies a definition to a table, allocating in the current memory context. */
+Source *
+source_open(const Definition *definition, Relation table)
+{
+	Source *source = palloc0(sizeof(Source));
+	int placeholders = placeholder_count(definition);
+	int columns = list_length(definition->columns);
+
+	source->definition = definition;
+	source->table = table;
+	describe_root(source);
+	describe_key(source);
+	if (describe_columns(source, 0, placeholders, &source->placeholders) < placeholders)
+		source->placeholders = NULL;
+	source->has_row = columns > placeholders;
+	source->row_count = describe_columns(source, placeholders, columns, &source->row);
+	return source;
+}
+
+/* Appends some columns as a JSON object.  Returns false, halfway, if it gets too long. */
+bool
+source_append_object(Column *columns, int count, HeapTuple row, StringInfo json)
+{
+	appendStringInfoCharMacro(json, '{');
+	for (int i = 0; i < count; i++)
+	{
+		if (i > 0)
+			appendBinaryStringInfo(json, ", ", 2);
+		if (!column_append_json(&columns[i], row, json))
+			return false;
+	}
+	appendStringInfoCharMacro(json, '}');
+	return true;
+}
+
+/* Appends a value so that it cannot pass for the separator that follows, and the next value. */
+static void
+append_escaped(StringInfo channel, const char *value, char separator)
+{
+	for (; *value != '\0' && channel->len <= MAX_CHANNEL_LENGTH; value++)
+	{
+		if (*value == separator || *value == '%')
+			appendStringInfo(channel, "%%%02X", *value);
+		else
+			appendStringInfoCharMacro(channel, *value);
+	}
+}
+
+/* Fills in the template.  The channel is left empty if the row gives no valid name. */
+void
+source_find_channel(const Source *source, HeapTuple row, StringInfo channel)
+{
+	const List *literals = source->definition->literals;
+	int placeholders = placeholder_count(source->definition);
+	bool is_valid = source->placeholders != NULL;
+
+	resetStringInfo(channel);
+	appendStringInfoString(channel, linitial(literals));
+	for (int i = 0; i < placeholders && is_valid; i++)
+	{
+		const char *value = column_name_part(&source->placeholders[i], row);
+		const char *literal = list_nth(literals, i + 1);
+
+		if (value == NULL)
+			is_valid = false;
+		else if (i < placeholders - 1)
+			append_escaped(channel, value, literal[0]);
+		else
+			appendStringInfoString(channel, value);
+		appendStringInfoString(channel, literal);
+	}
+	if (!is_valid || channel->len > MAX_CHANNEL_LENGTH)
+		resetStringInfo(channel);
+}
+
+/* Finds a row's channel and key. */
+void
+source_locate(const Source *source, HeapTuple row, Place *place)
+{
+	source_find_channel(source, row, &place->channel);
+	resetStringInfo(&place->key);
+	if (source->key_count > 0 &&
+		!source_append_object(source->key, source->key_count, row, &place->key))
+		resetStringInfo(&place->key);
+}
+
+/* Tells cheaply whether an update leaves a row in its place.  It may also if this says no. */
+bool
+source_surely_stays(const Source *source, HeapTuple old_row, HeapTuple new_row)
+{
+	int placeholders = source->placeholders != NULL ? placeholder_count(source->definition) : 0;
+
+	for (int i = 0; i < source->key_count; i++)
+		if (!column_is_unchanged(&source->key[i], old_row, new_row))
+			return false;
+	for (int i = 0; i < placeholders; i++)
+		if (!column_is_unchanged(&source->placeholders[i], old_row, new_row))
+			return false;
+	return true;
+}
+
+/* Starts a scan for the rows that now have the same key as the given one. */
+static SysScanDesc
+scan_for_key(const Source *source, HeapTuple row)
+{
+	TupleDesc descriptor = RelationGetDescr(source->table);
+	Relation index = index_open(source->key_index, AccessShareLock);
+	bool is_btree = index->rd_rel->relam == BTREE_AM_OID;
+	ScanKey keys = palloc(source->key_count * sizeof(ScanKeyData));
+
+	index_close(index, NoLock);
+	for (int i = 0; i < source->key_count; i++)
+	{
+		const Column *column = &source->key[i];
+		TypeCacheEntry *type = lookup_type_cache(column->type, TYPECACHE_EQ_OPR_FINFO);
+		bool is_null;
+
+		ScanKeyEntryInitializeWithInfo(
+			&keys[i], 0, column->number, BTEqualStrategyNumber, InvalidOid,
+			TupleDescAttr(descriptor, column->number - 1)->attcollation, &type->eq_opr_finfo,
+			heap_getattr(row, column->number, descriptor, &is_null));
+	}
+	return systable_beginscan(source->table, source->key_index, is_btree, SnapshotSelf,
+							  source->key_count, keys);
+}
+
+/*
+ * Returns a copy of the row that is now in the place where the given one is or was, or NULL.
+ * The place must have a key.  A key includes the partition key, so no other partition has it.
+ */
+HeapTuple
+source_current_row(const Source *source, HeapTuple row, const Place *place)
+{
+	SysScanDesc scan = scan_for_key(source, row);
+	Place candidate;
+	HeapTuple found;
+
+	Assert(place->key.len > 0);
+	place_init(&candidate);
+	while ((found = systable_getnext(scan)) != NULL)
+	{
+		source_locate(source, found, &candidate);
+		if (places_equal(&candidate, place))
+			break;
+	}
+	found = heap_copytuple(found);
+	systable_endscan(scan);
+	return found;
+}
+
+void
+place_init(Place *place)
+{
+	initStringInfo(&place->channel);
+	initStringInfo(&place->key);
+}
+
+bool
+places_equal(const Place *a, const Place *b)
+{
+	return strcmp(a->channel.data, b->channel.data) == 0 && strcmp(a->key.data, b->key.data) == 0;
+}

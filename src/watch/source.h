@@ -1,0 +1,53 @@
+/*
+ * source.h
+ *	  A table that holds watched rows, and the channel and key that each of its rows has.
+ */
+#ifndef FASTNOTIFY_SOURCE_H
+#define FASTNOTIFY_SOURCE_H
+
+#include "watch/column.h"
+#include "watch/definition.h"
+
+/*
+ * A definition, applied to the watched table or to one of its partitions.  It is valid while
+ * that is open and unaltered, so for one statement.
+ */
+typedef struct Source
+{
+	const Definition *definition;
+	Relation table;
+
+	/* Of the watched table: */
+	char *name;		 /* with its schema, and quoted as in SQL */
+	char *json_name; /* the same, as a JSON string */
+	Oid owner;
+	bool has_row_security; /* also if only this partition has */
+
+	Column *placeholders; /* NULL if one of them has been dropped */
+	Column *key;
+	int key_count; /* zero if there is no primary key */
+	Oid key_index;
+	bool key_is_deferrable;
+	bool has_row; /* are columns named?  They may all have been dropped. */
+	Column *row;
+	int row_count;
+} Source;
+
+/* Where clients keep a row.  A channel or key that a row does not have is empty. */
+typedef struct Place
+{
+	StringInfoData channel;
+	StringInfoData key; /* a JSON object */
+} Place;
+
+extern Source *source_open(const Definition *definition, Relation table);
+extern bool source_append_object(Column *columns, int count, HeapTuple row, StringInfo json);
+extern void source_find_channel(const Source *source, HeapTuple row, StringInfo channel);
+extern void source_locate(const Source *source, HeapTuple row, Place *place);
+extern bool source_surely_stays(const Source *source, HeapTuple old_row, HeapTuple new_row);
+extern HeapTuple source_current_row(const Source *source, HeapTuple row, const Place *place);
+
+extern void place_init(Place *place);
+extern bool places_equal(const Place *a, const Place *b);
+
+#endif

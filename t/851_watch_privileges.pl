@@ -1,0 +1,93 @@
+# Who may watch a table, and with whose rights its events are sent.
+
+use v5.36;
+use Test::More;
+
+use Fastnotify::Test;
+use Fastnotify::Watch;
+
+my $node = new_node();
+my $admin = connect_to($node);
+$admin->query(<<~'SQL');
+	CREATE ROLE keeper LOGIN; CREATE ROLE writer LOGIN; CREATE ROLE acme LOGIN;
+	CREATE TABLE orders (id int PRIMARY KEY, tenant text, state text);
+	ALTER TABLE orders OWNER TO keeper, ENABLE ROW LEVEL SECURITY;
+	CREATE POLICY writes ON orders TO writer USING (true);
+	GRANT ALL ON orders TO writer;
+	GRANT CREATE ON SCHEMA public TO keeper;
+	SQL
+my ($keeper, $writer, $acme) = map { connect_to($node, user => $_) } qw(keeper writer acme);
+my $observer = observer_of($node);
+my $watch = "SELECT fastnotify_watch('orders', 't.{tenant}', '{state}')";
+
+sub hears (@statements) { return brief(events_of($observer, $writer, @statements)); }
+
+sub is_withheld ($why)
+{
+	my $result = $writer->run('UPDATE orders SET state = state');
+	is_deeply($result->{tags}, ['UPDATE 1'], 'the write goes through');
+	like(
+		join("\n", map { "$_->{sqlstate} $_->{detail}" } @{ $result->{notices} }),
+		qr/\A42501 .*$why.*\z/,
+		"with a warning: $why");
+	is(hears(), '', 'and without an event');
+	return;
+}
+
+is($keeper->sqlstate($watch), '42501', 'row-level security rules out open channels');
+$admin->query("SELECT fastnotify_protect('t.acme')");
+is($keeper->sqlstate($watch), '42501', 'all that the template can give must be protected');
+is($keeper->sqlstate("SELECT fastnotify_watch('orders', 't.acme')"),
+	'42501', 'the owner needs a grant for a fixed channel at once');
+
+$admin->query(<<~'SQL');
+	SELECT fastnotify_grant('notify', 't.', 'keeper', prefix => true);
+	SELECT fastnotify_grant('listen', 't.acme', 'acme');
+	SQL
+is($writer->sqlstate($watch), '42501', 'only the owner may watch');
+is($keeper->sqlstate($watch), '00000', 'and does');
+is($writer->sqlstate("SELECT fastnotify_unwatch('orders')"), '42501', 'or unwatch');
+is($writer->sqlstate(<<~'SQL'), '42501', 'the TRIGGER privilege is not enough');
+	CREATE TRIGGER mine AFTER INSERT ON orders FOR EACH ROW
+	EXECUTE FUNCTION fastnotify_watch_trigger('1', 't.acme', 'state')
+	SQL
+
+$acme->query('LISTEN "t.acme"');
+is($writer->sqlstate("NOTIFY \"t.acme\", 'forged'"), '42501', 'a writer cannot notify');
+hears("INSERT INTO orders VALUES (1, 'acme', 'new')",
+	"UPDATE orders SET tenant = 'b', state = 'x'");
+is(
+	brief($acme->drain),
+	't.acme INSERT id=1 state=new; t.acme DELETE id=1',
+	'but its writes are announced, and a tenant learns nothing of a row that has left');
+
+$admin->query("SELECT fastnotify_revoke('notify', 't.', 'keeper', prefix => true)");
+is_withheld('owner may not notify');
+is(brief(events_of($observer, $admin, 'UPDATE orders SET state = state')),
+	'', 'the rights of a superuser who writes do not count');
+
+$admin->query("SELECT fastnotify_unprotect('t.', prefix => true)");
+is_withheld('not protected');
+$admin->query('ALTER TABLE orders DISABLE ROW LEVEL SECURITY');
+is(hears('DELETE FROM orders'), 't.b DELETE id=1', 'without row-level security, open is fine');
+
+$keeper->query(<<~'SQL');
+	CREATE TYPE span AS RANGE (subtype = int);
+	CREATE FUNCTION who(span) RETURNS json RETURN to_json(current_user);
+	CREATE CAST (span AS json) WITH FUNCTION who;
+	ALTER TABLE orders ADD COLUMN s span DEFAULT 'empty';
+	SELECT fastnotify_watch('orders', 't', '{s}');
+	SQL
+is(
+	brief(events_of($observer, $admin, 'INSERT INTO orders VALUES (1)')),
+	't INSERT id=1 s=keeper',
+	'a cast to json runs as the owner');
+
+subtest 'a command that the user may not run waits for no lock' => sub {
+	$admin->query('BEGIN; LOCK orders');
+	is($acme->sqlstate($_), '42501', $_)
+	  for 'DROP TABLE orders', 'ALTER TABLE orders ALTER id TYPE bigint', $watch;
+	$admin->query('COMMIT');
+};
+
+done_testing();
