@@ -16,7 +16,7 @@ my $admin = connect_to($node);
 $admin->query(slurp_file('examples/cache/schema.sql'));
 
 my ($input, $output) = ('', '');
-my $cache = IPC::Run::start([qw(node examples/cache/cache.js)],
+my $cache = IPC::Run::start([qw(node examples/cache/cache.js acme)],
 	\$input, '>&', \$output, IPC::Run::timeout(Fastnotify::Client::default_timeout()));
 
 sub prints ($expected, $name)
@@ -29,14 +29,19 @@ sub prints ($expected, $name)
 
 $input = "1\n1\n2\n3\n";
 prints("loading 1\n1: 9.50\n1: 9.50\nloading 2\n2: 20.00\nloading 3\n3: none\n",
-	'each is loaded once');
+	"each is loaded once, and another tenant's is hidden");
 
 $admin->query('BEGIN; UPDATE products SET price = 0; ROLLBACK');
-$admin->query('UPDATE products SET price = 11 WHERE id = 1; INSERT INTO products VALUES (3, 3)');
-prints("invalidated 1\ninvalidated 3\n", 'committed changes are heard');
+$admin->query('UPDATE products SET price = 3 WHERE id = 3');
+$admin->query('SET LOCAL ROLE acme; UPDATE products SET price = 11 WHERE id = 1');
+$admin->query("UPDATE products SET tenant = 'acme' WHERE id = 3");
+prints("invalidated 1\ninvalidated 3\n", "the tenant's committed changes are heard");
 
 $input = "1\n2\n3\n";
 prints("loading 1\n1: 11\n2: 20.00\nloading 3\n3: 3\n", 'and only those are loaded again');
+
+is($admin->sqlstate("SET LOCAL ROLE globex; $_ \"products.acme\""), '42501', "no $_ for others")
+  for qw(NOTIFY);
 
 $admin->query('TRUNCATE products');
 prints("invalidated all\n", 'TRUNCATE is heard');

@@ -27,6 +27,11 @@ local @ENV{qw(PGHOST PGPORT PGDATABASE PGUSER)} =
   ($node->host, $node->port, 'postgres', scalar getpwuid $>);
 my $admin = connect_to($node);
 $admin->query(slurp_file('examples/worker/schema.sql'));
+is(
+	$admin->sqlstate(
+		"BEGIN; SET LOCAL search_path = ''; INSERT INTO public.jobs (task) VALUES ('x'); ROLLBACK"),
+	'00000',
+	'the trigger works under the search_path of a restore');
 
 sub wait_for_rest ()
 {

@@ -1,8 +1,10 @@
-// A cache of prices that the database invalidates.  Type a product's id to look it up.
+// A cache of one tenant's prices, which the database invalidates.
+// Run it with the tenant's name, and type a product's id to look it up.
 
 const readline = require("node:readline");
 const { Client } = require("pg");
 
+const tenant = process.argv[2] ?? "acme";
 const client = new Client();
 
 // It holds promises, so that a change during a lookup drops that lookup too.
@@ -20,9 +22,10 @@ function getPrice(id) {
 }
 
 client.on("notification", ({ payload }) => {
-  if (payload) prices.delete(Number(payload));
-  else prices.clear();
-  console.log(`invalidated ${payload || "all"}`);
+  const { op, key } = JSON.parse(payload);
+  if (op === "TRUNCATE") prices.clear();
+  else prices.delete(key.id);
+  console.log(`invalidated ${key?.id ?? "all"}`);
 });
 
 // Changes go unheard without the connection, so the cache must not outlive it.
@@ -33,8 +36,9 @@ client.on("error", (error) => {
 
 async function main() {
   await client.connect();
+  await client.query("SELECT set_config('role', $1, false)", [tenant]);
   // Listen before the first lookup: each change is then either read or heard.
-  await client.query("SELECT fastnotify_listen('products')");
+  await client.query("SELECT fastnotify_listen($1)", [`products.${tenant}`]);
 
   for await (const line of readline.createInterface({ input: process.stdin })) {
     if (/^\d{1,9}$/.test(line)) console.log(`${line}: ${(await getPrice(Number(line))) ?? "none"}`);

@@ -1,22 +1,19 @@
 CREATE EXTENSION IF NOT EXISTS fastnotify;
 
-CREATE TABLE products (id integer PRIMARY KEY, price numeric NOT NULL);
-INSERT INTO products VALUES (1, 9.50), (2, 20.00);
+-- Each tenant has a role of its own, and sees only its own products.
+CREATE ROLE acme;
+CREATE ROLE globex;
 
--- The payload is the id that has changed; an empty one means all of them.
-CREATE FUNCTION announce_product() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-    IF TG_OP = 'TRUNCATE' THEN
-        PERFORM fastnotify_notify('products');
-    ELSE
-        PERFORM fastnotify_notify('products', id::text)
-        FROM unnest(ARRAY[OLD.id, NEW.id]) AS id WHERE id IS NOT NULL;
-    END IF;
-    RETURN NULL;
-END $$;
+CREATE TABLE products (id integer PRIMARY KEY, tenant text NOT NULL, price numeric NOT NULL);
+INSERT INTO products VALUES (1, 'acme', 9.50), (2, 'acme', 20.00), (3, 'globex', 7.00);
 
-CREATE TRIGGER announce_row AFTER INSERT OR UPDATE OR DELETE ON products
-FOR EACH ROW EXECUTE FUNCTION announce_product();
+ALTER TABLE products ENABLE ROW LEVEL SECURITY;
+CREATE POLICY own_products ON products USING (tenant = current_user);
+GRANT SELECT, UPDATE ON products TO acme, globex;
 
-CREATE TRIGGER announce_truncate AFTER TRUNCATE ON products
-EXECUTE FUNCTION announce_product();
+-- Only the table's owner notifies on these channels, and each tenant hears only its own.
+SELECT fastnotify_grant('notify', 'products.', quote_ident(current_user)::regrole, prefix => true);
+SELECT fastnotify_grant('listen', 'products.acme', 'acme');
+SELECT fastnotify_grant('listen', 'products.globex', 'globex');
+
+SELECT fastnotify_watch('products', 'products.{tenant}');
