@@ -29,6 +29,7 @@
 #include "sql/plan_rewrite.h"
 #include "sql/stand_ins.h"
 #include "sql/unplanned.h"
+#include "watch/watch.h"
 
 /* The arguments of a utility hook. */
 typedef struct UtilityCall
@@ -196,7 +197,12 @@ on_utility(PlannedStmt *statement, const char *query, bool read_only_tree,
 	else if (IsA(node, DiscardStmt) && ((DiscardStmt *) node)->target == DISCARD_ALL)
 		run_unlisten(&call, NULL);
 	else
+	{
+		const WatchedCommand *command = watch_before_utility(node);
+
 		pass_on(&call);
+		watch_after_utility(command);
+	}
 }
 
 static PlannedStmt *
