@@ -206,12 +206,11 @@ answer_from_catalogs(Question *question)
 	}
 }
 
-/* A name that is too long for a channel is open: whoever uses it gets another error. */
+/* The caller has called privilege_version(). */
 static void
 answer(Question *question)
 {
-	(void) privilege_version();
-	if (likely(knowledge == RULES_NONE) || question->name.length > MAX_CHANNEL_LENGTH)
+	if (knowledge == RULES_NONE)
 		return;
 	if (knowledge != RULES_CACHED || !answer_from_cache(question))
 		answer_from_catalogs(question);
@@ -231,17 +230,33 @@ privilege_protects(Span name, bool is_prefix)
 {
 	Question question = {InvalidOid, {name.data, Min(name.length, MAX_CHANNEL_LENGTH)}, is_prefix};
 
+	(void) privilege_version();
 	answer(&question);
 	return question.is_protected;
 }
 
+/* A name that is too long for a channel passes: whoever uses it gets another error. */
 bool
 privilege_has(Oid role, Span channel, Privilege privilege)
 {
-	Question question = {role, channel, false};
+	/* A statement tends to send on one channel many times. */
+	static char last_name[MAX_CHANNEL_LENGTH];
+	static Question last;
+	static uint64 last_version;
 
-	answer(&question);
-	return !question.is_protected || (question.granted & privilege) != 0;
+	if (last_version != privilege_version() || last.role != role ||
+		!spans_equal(last.name, channel))
+	{
+		Question question = {role, channel, false};
+
+		if (likely(knowledge == RULES_NONE) || channel.length > MAX_CHANNEL_LENGTH)
+			return true;
+		answer(&question);
+		question.name.data = memcpy(last_name, channel.data, channel.length);
+		last = question;
+		last_version = version;
+	}
+	return !last.is_protected || (last.granted & privilege) != 0;
 }
 
 void
