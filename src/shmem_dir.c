@@ -1,13 +1,12 @@
 /*
  * shmem_dir.c
- *	  The channel registry: which inboxes hear a channel.
+ *	  The channel registry: the stream of each channel and prefix that someone listens on.
  *
- * A partitioned hash table maps each channel and each prefix to the list of its
- * registrations.  An entry exists only while that list is not empty.  Senders
- * take a partition's lock in shared mode; no caller holds two of them.
+ * It is a partitioned hash table.  Senders take a partition's lock in shared mode, and no
+ * caller holds two of them.
  *
- * Space is counted in units that each pay for one registration with a channel
- * of its own.  So the count, not the allocator, says when the registry is full.
+ * Space is counted in units that each pay for one listen with a channel of its own.  So the
+ * count, not the allocator, says when the registry is full.
  */
 #include "postgres.h"
 
@@ -22,33 +21,24 @@
 #include "base/settings.h"
 #include "base/shared.h"
 #include "shmem_dir.h"
-#include "store/consumer.h"
 
-/* An entry, a registration and their buckets while the table doubles, rounded up. */
-#define UNIT_SIZE (208 + NAMEDATALEN - 16)
+/* What a unit may take: an entry, and its buckets while the table doubles. */
+#define UNIT_SPACE (LISTEN_SIZE + NAMEDATALEN - 16)
 
 /* With 10,000 prefixes, one probe in 13 leads to a needless lookup. */
 #define PREFIX_FILTER_SIZE (128 * 1024)
 
-/* The list is protected by the partition's lock; senders update the counters. */
+/* Pins go from zero and back to zero only under the partition's exclusive lock. */
 typedef struct Channel
 {
 	ChannelKey key;
-	int count;
-	dlist_head registrations;
-	pg_atomic_uint64 sent;
-	pg_atomic_uint64 sent_bytes;
-	pg_atomic_uint64 last_send;
+	pg_atomic_uint32 pins;
+	Stream stream;
 } Channel;
 
-/* Protected by the channel's partition lock; only its owner changes it. */
-struct Registration
-{
-	dlist_node link;
-	Channel *channel;
-	int inbox;
-	bool core_only; /* skips what is sent through core, which delivers that itself */
-};
+StaticAssertDecl(sizeof(Channel) + 16 <= UNIT_SPACE - 32, "a unit must pay for an entry");
+
+#define channel_of(member) ((Channel *) ((char *) (member) -offsetof(Channel, stream)))
 
 /* Precedes each object from registry_alloc(). */
 typedef struct Allocation
@@ -69,24 +59,16 @@ typedef struct RegistryShared
 	dshash_table_handle channels;
 	dshash_table_handle roles;
 	pg_atomic_uint64 units;
+	pg_atomic_uint64 reserved_listens; /* those in use; they are charged to no role */
 	char pad[PG_CACHE_LINE_SIZE];
 
 	/*
-	 * A count of the registered prefixes, and a counting filter over them.  A
-	 * sender that misses a change to these has an older epoch than the
-	 * listener that made it.
+	 * A count of the registered prefixes, and a counting filter over them.  The
+	 * listener that changes these waits for any sender that misses the change.
 	 */
 	pg_atomic_uint32 prefixes;
 	pg_atomic_uint32 prefix_filter[PREFIX_FILTER_SIZE];
 } RegistryShared;
-
-/* Steps through the entries that match a channel: its own, then its prefixes. */
-typedef struct Matches
-{
-	const ChannelKey *key;
-	int length; /* of the prefix last tried, or -1 at the start */
-	uint32 hash;
-} Matches;
 
 static RegistryShared *shared;
 static dsa_area *area;
@@ -109,7 +91,7 @@ static void
 registry_shmem_request(void)
 {
 	RequestAddinShmemSpace(sizeof(RegistryShared));
-	shmem_area_request(SETTING_BYTES(max_registry_memory));
+	shmem_area_request(max_listens() * UNIT_SPACE);
 	named_locks_request("FastnotifyRegistry", 1);
 }
 
@@ -125,7 +107,7 @@ registry_shmem_init(void)
 	bool found;
 
 	shared = ShmemInitStruct("fastnotify registry", sizeof(RegistryShared), &found);
-	area = shmem_area_init("fastnotify channels", SETTING_BYTES(max_registry_memory), tranche);
+	area = shmem_area_init("fastnotify channels", max_listens() * UNIT_SPACE, tranche);
 	if (found)
 	{
 		channels = dshash_attach(area, &for_channels, shared->channels, NULL);
@@ -138,6 +120,7 @@ registry_shmem_init(void)
 		shared->channels = dshash_get_hash_table_handle(channels);
 		shared->roles = dshash_get_hash_table_handle(roles);
 		pg_atomic_init_u64(&shared->units, 0);
+		pg_atomic_init_u64(&shared->reserved_listens, 0);
 		pg_atomic_init_u32(&shared->prefixes, 0);
 		for (int i = 0; i < PREFIX_FILTER_SIZE; i++)
 			pg_atomic_init_u32(&shared->prefix_filter[i], 0);
@@ -158,7 +141,7 @@ charge(Oid role, int64 units)
 	if (units > 0 && !found)
 		usage->units = 0;
 	if (units > 0 && role_has_its_share(usage->units + units - 1, used - 1,
-										SETTING_BYTES(max_registry_memory) / UNIT_SIZE))
+										SETTING_BYTES(max_registry_memory) / LISTEN_SIZE))
 	{
 		pg_atomic_sub_fetch_u64(&shared->units, units);
 		granted = false;
@@ -173,12 +156,42 @@ charge(Oid role, int64 units)
 	return granted;
 }
 
+static void
+report_full(void)
+{
+	ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+					errmsg("too many listens in the fastnotify channel registry"),
+					errdetail("A role may use three quarters of the space that other roles leave."),
+					errhint("Listen on fewer channels, or increase \"%s\".",
+							"fastnotify.max_registry_memory")));
+}
+
+/* Counts a listen, or raises an error if the role has its share.  A reserved one is free. */
+void
+registry_charge_listen(Oid role, bool is_reserved)
+{
+	if (is_reserved)
+		pg_atomic_fetch_add_u64(&shared->reserved_listens, 1);
+	else if (!charge(role, 1))
+		report_full();
+}
+
+/* Undoes registry_charge_listen().  Cannot fail. */
+void
+registry_refund_listen(Oid role, bool is_reserved)
+{
+	if (is_reserved)
+		pg_atomic_fetch_sub_u64(&shared->reserved_listens, 1);
+	else
+		charge(role, -1);
+}
+
 /* Allocates shared memory that counts as the role's use of the registry. */
 void *
 registry_alloc(Size size, Oid role)
 {
 	Size total = sizeof(Allocation) + size;
-	int64 units = (total + UNIT_SIZE - 1) / UNIT_SIZE;
+	int64 units = (total + LISTEN_SIZE - 1) / LISTEN_SIZE;
 	dsa_pointer pointer = InvalidDsaPointer;
 	Allocation *allocation;
 
@@ -189,12 +202,7 @@ registry_alloc(Size size, Oid role)
 			charge(role, -units);
 	}
 	if (!DsaPointerIsValid(pointer))
-		ereport(ERROR,
-				(errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				 errmsg("too many listens in the fastnotify channel registry"),
-				 errdetail("A role may use three quarters of the space that other roles leave."),
-				 errhint("Listen on fewer channels, or increase \"%s\".",
-						 "fastnotify.max_registry_memory")));
+		report_full();
 
 	allocation = dsa_get_address(area, pointer);
 	*allocation = (Allocation){.self = pointer, .role = role, .units = units};
@@ -228,165 +236,127 @@ count_prefix(const ChannelKey *key, int32 change)
 	pg_atomic_fetch_add_u32(&shared->prefixes, change);
 }
 
-static void
-clear_stats(Channel *channel)
+/* Returns the stream of a channel or prefix, pinned, and makes it if need be. */
+Stream *
+registry_enter(const ChannelKey *key)
 {
-	pg_atomic_init_u64(&channel->sent, 0);
-	pg_atomic_init_u64(&channel->sent_bytes, 0);
-	pg_atomic_init_u64(&channel->last_send, 0);
-}
-
-Registration *
-registry_add(const ChannelKey *key, int inbox, Oid role, bool core_only)
-{
-	Registration *registration = registry_alloc(sizeof(Registration), role);
-	Channel *channel;
 	bool found;
+	Channel *channel = dshash_find_or_insert(channels, key, &found);
 
-	/* The space is paid for, so only fragmentation can make this fail. */
-	PG_TRY();
-	{
-		registration->channel = dshash_find_or_insert(channels, key, &found);
-	}
-	PG_CATCH();
-	{
-		registry_free(registration);
-		PG_RE_THROW();
-	}
-	PG_END_TRY();
-
-	channel = registration->channel;
 	if (!found)
 	{
-		channel->count = 0;
-		dlist_init(&channel->registrations);
-		clear_stats(channel);
+		pg_atomic_init_u32(&channel->pins, 0);
+		stream_init(&channel->stream, key->hash);
+		if (key->is_prefix)
+			count_prefix(key, 1);
 	}
-	registration->inbox = inbox;
-	registration->core_only = core_only;
-	dlist_push_tail(&channel->registrations, &registration->link);
-	channel->count++;
+	pg_atomic_fetch_add_u32(&channel->pins, 1);
 	dshash_release_lock(channels, channel);
-
-	if (key->is_prefix)
-		count_prefix(key, 1);
-	return registration;
+	return &channel->stream;
 }
 
-/* Cannot fail. */
+/* Adds a pin to a stream that is known to have one. */
 void
-registry_remove(Registration *registration)
+registry_pin(Stream *stream)
 {
-	Channel *channel = dshash_find(channels, registry_key(registration), true);
+	Assert(pg_atomic_read_u32(&channel_of(stream)->pins) > 0);
+	pg_atomic_fetch_add_u32(&channel_of(stream)->pins, 1);
+}
 
+/* Removes a pin, and with the last one the stream.  Cannot fail. */
+void
+registry_unpin(Stream *stream)
+{
+	Channel *channel = channel_of(stream);
+	uint32 pins = pg_atomic_read_u32(&channel->pins);
+
+	Assert(pins > 0);
+	while (pins > 1)
+		if (pg_atomic_compare_exchange_u32(&channel->pins, &pins, pins - 1))
+			return;
+
+	channel = dshash_find(channels, &channel->key, true);
+	if (pg_atomic_sub_fetch_u32(&channel->pins, 1) > 0)
+	{
+		dshash_release_lock(channels, channel);
+		return;
+	}
+	Assert(dlist_is_empty(&stream->runs) && dlist_is_empty(&stream->registrations));
 	if (channel->key.is_prefix)
 		count_prefix(&channel->key, -1);
-	dlist_delete(&registration->link);
-	if (--channel->count == 0)
-		dshash_delete_entry(channels, channel);
-	else
-		dshash_release_lock(channels, channel);
-	registry_free(registration);
+	dshash_delete_entry(channels, channel);
 }
 
-void
-registry_set_core_only(Registration *registration, bool core_only)
-{
-	Channel *channel;
-
-	if (registration->core_only == core_only)
-		return;
-	channel = dshash_find(channels, registry_key(registration), true);
-	registration->core_only = core_only;
-	dshash_release_lock(channels, channel);
-}
-
-/* Valid for as long as the registration is. */
+/* Returns a stream's key, which is valid for as long as the stream is pinned. */
 const ChannelKey *
-registry_key(const Registration *registration)
+registry_key(const Stream *stream)
 {
-	return &registration->channel->key;
+	return &channel_of(stream)->key;
 }
 
-/* Returns the next matching entry, share-locked, or NULL. */
-static Channel *
-next_match(Matches *matches)
+/* Pins the stream with this key and returns 1, or returns 0 if nobody listens there. */
+static int
+pin_if_heard(const ChannelKey *key, Stream **match)
 {
-	const ChannelKey *key = matches->key;
-	Channel *channel = NULL;
+	Channel *channel = dshash_find(channels, key, false);
+	bool is_heard;
 
-	if (matches->length < 0)
+	if (channel == NULL)
+		return 0;
+	is_heard = pg_atomic_read_u32(&channel->stream.listeners) > 0;
+	if (is_heard)
+		registry_pin(*match = &channel->stream);
+	dshash_release_lock(channels, channel);
+	return is_heard;
+}
+
+/* Pins the streams that a notification on this channel goes to, and returns their number. */
+int
+registry_lookup(const ChannelKey *key, Stream *matches[MAX_MATCHES])
+{
+	int count = pin_if_heard(key, matches);
+	uint32 hash = key->dbid;
+
+	for (int length = 0; length <= key->length && pg_atomic_read_u32(&shared->prefixes) > 0;
+		 length++)
 	{
-		matches->length = 0;
-		matches->hash = key->dbid;
-		channel = dshash_find(channels, key, false);
-	}
-	while (channel == NULL && matches->length < key->length &&
-		   pg_atomic_read_u32(&shared->prefixes) > 0)
-	{
-		matches->hash = extend_prefix_hash(matches->hash, key->name[matches->length++]);
-		if (pg_atomic_read_u32(&shared->prefix_filter[matches->hash % PREFIX_FILTER_SIZE]) > 0)
+		if (pg_atomic_read_u32(&shared->prefix_filter[hash % PREFIX_FILTER_SIZE]) > 0)
 		{
 			ChannelKey prefix;
 
-			channel_key_init(&prefix, key->dbid, (Span){key->name, matches->length}, true);
-			channel = dshash_find(channels, &prefix, false);
+			channel_key_init(&prefix, key->dbid, (Span){key->name, length}, true);
+			count += pin_if_heard(&prefix, &matches[count]);
 		}
+		hash = extend_prefix_hash(hash, key->name[length]);
 	}
-	return channel;
+	return count;
 }
 
-/*
- * Visits the inboxes that a notification on this channel goes to, some perhaps
- * more than once.  Returns whether anyone listens, through core included.
- */
-bool
-registry_lookup(const ChannelKey *key, bool via_core, InboxVisitor visit, void *arg)
+static ChannelInfo *
+copy_channel(Channel *channel)
 {
-	static int *inboxes;
-	Matches matches = {key, -1};
-	Channel *channel;
-	bool heard = false;
+	Stream *stream = &channel->stream;
+	ChannelInfo *info;
 
-	/* A subscription that is changing its channels can be registered twice. */
-	if (inboxes == NULL)
-		inboxes = MemoryContextAlloc(TopMemoryContext, 2 * sizeof(int) * inbox_count());
-
-	while ((channel = next_match(&matches)) != NULL)
+	LWLockAcquire(stream_lock(stream), LW_SHARED);
+	info = palloc(offsetof(ChannelInfo, registrations) +
+				  pg_atomic_read_u32(&stream->listeners) * sizeof(RegistrationInfo));
+	info->key = channel->key;
+	info->sent = stream->sent.count;
+	info->sent_bytes = stream->sent.bytes;
+	info->last_send = stream->last_send;
+	info->count = 0;
+	foreach_registration(registration, stream)
 	{
-		dlist_iter iter;
-		int count = 0;
-
-		dlist_foreach(iter, &channel->registrations)
-		{
-			const Registration *registration = dlist_container(Registration, link, iter.cur);
-
-			if (!(via_core && registration->core_only))
-				inboxes[count++] = registration->inbox;
-		}
-		dshash_release_lock(channels, channel);
-		visit(inboxes, count, arg);
-		heard = true;
+		if (registration->end == NO_END)
+			info->registrations[info->count++] = (RegistrationInfo){
+				registration->intake->inbox, registration->role, registration->tentative_for != 0};
 	}
-	return heard;
+	LWLockRelease(stream_lock(stream));
+	return info;
 }
 
-void
-registry_count_sent(const ChannelKey *key, uint64 count, uint64 bytes, TimestampTz now)
-{
-	Matches matches = {key, -1};
-	Channel *channel;
-
-	while ((channel = next_match(&matches)) != NULL)
-	{
-		pg_atomic_fetch_add_u64(&channel->sent, count);
-		pg_atomic_fetch_add_u64(&channel->sent_bytes, bytes);
-		pg_atomic_write_u64(&channel->last_send, now);
-		dshash_release_lock(channels, channel);
-	}
-}
-
-/* Returns a ChannelInfo for each entry.  Locks are shared, so senders go on. */
+/* Returns a ChannelInfo for each entry. */
 List *
 registry_channels(void)
 {
@@ -396,25 +366,7 @@ registry_channels(void)
 
 	dshash_seq_init(&scan, channels, false);
 	while ((channel = dshash_seq_next(&scan)) != NULL)
-	{
-		ChannelInfo *info = palloc(offsetof(ChannelInfo, registrations) +
-								   channel->count * sizeof(RegistrationInfo));
-		dlist_iter iter;
-
-		info->key = channel->key;
-		info->sent = pg_atomic_read_u64(&channel->sent);
-		info->sent_bytes = pg_atomic_read_u64(&channel->sent_bytes);
-		info->last_send = pg_atomic_read_u64(&channel->last_send);
-		info->count = 0;
-		dlist_foreach(iter, &channel->registrations)
-		{
-			Registration *registration = dlist_container(Registration, link, iter.cur);
-
-			info->registrations[info->count++] =
-				(RegistrationInfo){registration->inbox, ((Allocation *) registration)[-1].role};
-		}
-		result = lappend(result, info);
-	}
+		result = lappend(result, copy_channel(channel));
 	dshash_seq_term(&scan);
 	return result;
 }
@@ -422,7 +374,8 @@ registry_channels(void)
 uint64
 registry_bytes(void)
 {
-	return pg_atomic_read_u64(&shared->units) * UNIT_SIZE;
+	return (pg_atomic_read_u64(&shared->units) + pg_atomic_read_u64(&shared->reserved_listens)) *
+		   LISTEN_SIZE;
 }
 
 void
@@ -431,9 +384,14 @@ registry_reset_stats(void)
 	dshash_seq_status scan;
 	Channel *channel;
 
-	dshash_seq_init(&scan, channels, true);
+	dshash_seq_init(&scan, channels, false);
 	while ((channel = dshash_seq_next(&scan)) != NULL)
-		clear_stats(channel);
+	{
+		LWLockAcquire(stream_lock(&channel->stream), LW_EXCLUSIVE);
+		channel->stream.sent = (Tally){0};
+		channel->stream.last_send = 0;
+		LWLockRelease(stream_lock(&channel->stream));
+	}
 	dshash_seq_term(&scan);
 }
 

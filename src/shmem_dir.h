@@ -1,29 +1,27 @@
 /*
  * shmem_dir.h
- *	  The channel registry: which inboxes hear a channel.
+ *	  The channel registry: the stream of each channel and prefix that someone listens on.
  */
 #ifndef FASTNOTIFY_SHMEM_DIR_H
 #define FASTNOTIFY_SHMEM_DIR_H
 
-#include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
 
 #include "base/message.h"
 #include "base/module.h"
+#include "store/stream.h"
 
-/* One inbox's listen on one channel or prefix. */
-typedef struct Registration Registration;
-
-/* Is called, with no lock held, with some of the inboxes that hear a channel. */
-typedef void (*InboxVisitor)(const int *inboxes, int count, void *arg);
+/* A channel matches its own stream, and those of its prefixes from the empty one on. */
+#define MAX_MATCHES (MAX_CHANNEL_LENGTH + 2)
 
 typedef struct RegistrationInfo
 {
 	int inbox;
 	Oid role;
+	bool is_tentative;
 } RegistrationInfo;
 
-/* A copy of a registry entry. */
+/* A copy of a registry entry, with its open registrations. */
 typedef struct ChannelInfo
 {
 	ChannelKey key;
@@ -36,16 +34,17 @@ typedef struct ChannelInfo
 
 extern const Module registry_module;
 
-extern Registration *registry_add(const ChannelKey *key, int inbox, Oid role, bool core_only);
-extern void registry_remove(Registration *registration);
-extern void registry_set_core_only(Registration *registration, bool core_only);
-extern const ChannelKey *registry_key(const Registration *registration);
+/* A stream exists for as long as it is pinned.  Each registration has a pin. */
+extern Stream *registry_enter(const ChannelKey *key);
+extern int registry_lookup(const ChannelKey *key, Stream *matches[MAX_MATCHES]);
+extern void registry_pin(Stream *stream);
+extern void registry_unpin(Stream *stream);
+extern const ChannelKey *registry_key(const Stream *stream);
 
+extern void registry_charge_listen(Oid role, bool is_reserved);
+extern void registry_refund_listen(Oid role, bool is_reserved);
 extern void *registry_alloc(Size size, Oid role);
 extern void registry_free(void *object);
-
-extern bool registry_lookup(const ChannelKey *key, bool via_core, InboxVisitor visit, void *arg);
-extern void registry_count_sent(const ChannelKey *key, uint64 count, uint64 bytes, TimestampTz now);
 
 extern List *registry_channels(void);
 extern uint64 registry_bytes(void);

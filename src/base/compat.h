@@ -139,6 +139,12 @@ reindex_with_toast(Oid relid)
 #endif
 }
 
+/*
+ * Does core deliver what was sent between a LISTEN and its commit, to a backend that already
+ * listens on something else?  From 19 on, senders may move such a backend past their notifications.
+ */
+#define CORE_HEARS_FROM_STATEMENT (PG_VERSION_NUM < 190000)
+
 /* An initializer for dshash_parameters. */
 #if PG_VERSION_NUM >= 170000
 #define DSHASH_PARAMETERS(key, entry, compare, hash, tranche)                                      \

@@ -25,6 +25,8 @@ cstring_span(const char *string)
 	return (Span){string, strlen(string)};
 }
 
+typedef bool (*ChannelTest)(Span channel);
+
 static inline bool
 spans_equal(Span a, Span b)
 {
@@ -32,7 +34,7 @@ spans_equal(Span a, Span b)
 }
 
 /*
- * Messages lie back to back, each padded to four bytes.  In a parcel, the part
+ * Messages lie back to back, each padded to four bytes.  In a batch, the part
  * from "pid" on is the body of a NotificationResponse in the server's encoding.
  */
 typedef struct Message
@@ -42,8 +44,9 @@ typedef struct Message
 	uint32 via_core : 1; /* was also given to core, for its LISTEN clients */
 	union
 	{
-		uint32 pid;	 /* in a parcel: the sender, in network byte order */
-		int32 route; /* in the outbox: scratch space for route.c */
+		uint32 pid;		/* in a batch: the sender, in network byte order */
+		uint32 ordinal; /* in a stream: rises through the transaction, from 1 */
+		int32 route;	/* in the outbox: scratch space for route.c */
 	};
 	char text[FLEXIBLE_ARRAY_MEMBER]; /* channel, zero, payload, zero */
 } Message;

@@ -7,6 +7,8 @@
 
 #include "utils/guc.h"
 
+#include "base/compat.h"
+
 typedef enum QueueFullAction
 {
 	QUEUE_FULL_ERROR,
@@ -41,6 +43,19 @@ extern Settings fastnotify_settings;
 /* Bounds fastnotify.max_subscriptions: an id has this many bits for the slot. */
 #define SUBSCRIPTION_SLOT_BITS 20
 #define MAX_SUBSCRIPTIONS (1 << SUBSCRIPTION_SLOT_BITS)
+
+/* What each listen counts for in fastnotify.max_registry_memory. */
+#define LISTEN_SIZE 256
+
+/* Each connection gets so many listens beyond that limit. */
+#define RESERVED_LISTENS 16
+
+static inline uint64
+max_listens(void)
+{
+	return SETTING_BYTES(max_registry_memory) / LISTEN_SIZE +
+		   (uint64) MaxBackends * RESERVED_LISTENS;
+}
 
 extern void settings_define(GucStringAssignHook on_replicate_channels,
 							GucIntAssignHook on_couriers);

@@ -34,14 +34,10 @@ handshake_check(const ChannelKey *key)
 		((const ListenGuard *) lfirst(cell))->check(key);
 }
 
-/*
- * Waits for the senders that may have missed some new registrations.  Returns the first
- * epoch whose senders find them all.
- */
-uint64
+/* Waits for the senders that may have missed some new registrations. */
+void
 handshake_complete(const List *interests)
 {
-	uint64 epoch = inflight_next_epoch();
 	ListCell *cell;
 
 	test_step("listen-registered");
@@ -49,5 +45,4 @@ handshake_complete(const List *interests)
 		((const ListenGuard *) lfirst(cell))->confirm(interests);
 	inflight_await(interests);
 	test_step("listen-waited");
-	return epoch;
 }

@@ -1,6 +1,10 @@
 /*
  * handshake.h
  *	  What any kind of consumer does to start listening.
+ *
+ * At the statement that listens, it calls handshake_check() for each channel, registers them,
+ * and calls handshake_complete().  Each notifying transaction is then visible to the next
+ * snapshot, or reaches the registrations.
  */
 #ifndef FASTNOTIFY_HANDSHAKE_H
 #define FASTNOTIFY_HANDSHAKE_H
@@ -21,6 +25,6 @@ typedef struct ListenGuard
 
 extern void handshake_add_guard(const ListenGuard *guard);
 extern void handshake_check(const ChannelKey *key);
-extern uint64 handshake_complete(const List *interests);
+extern void handshake_complete(const List *interests);
 
 #endif

@@ -16,6 +16,7 @@
 #include "utils/builtins.h"
 
 #include "base/compat.h"
+#include "base/counters.h"
 #include "base/settings.h"
 #include "consumer/slot_table.h"
 #include "group/group.h"
@@ -23,6 +24,8 @@
 #include "shmem_dir.h"
 #include "store/evict.h"
 #include "store/inbox.h"
+#include "store/registration.h"
+#include "store/stream.h"
 
 /* One claim must fit into a socket that is writable. */
 #define CLAIM_SIZE 4096
@@ -38,6 +41,7 @@
 typedef struct WorkerGroup
 {
 	bool evicted;
+	bool has_worked; /* has a member left whose joining had committed? */
 	Oid role;
 	ChannelKey key;
 	NameData name;
@@ -212,18 +216,8 @@ create_group(uint32 hash, const ChannelKey *key, const char *name, Oid role)
 						errhint("Increase \"%s\".", "fastnotify.max_worker_groups")));
 	inbox = consumer_inbox(&group_consumer, slot);
 	group = &groups[slot];
-	PG_TRY();
-	{
-		group->registration = registry_add(key, inbox, role, false);
-	}
-	PG_CATCH();
-	{
-		slot_table_release(&table, slot);
-		PG_RE_THROW();
-	}
-	PG_END_TRY();
-
-	group->evicted = false;
+	group->registration = NULL;
+	group->evicted = group->has_worked = false;
 	group->role = role;
 	group->key = *key;
 	namestrcpy(&group->name, name);
@@ -266,12 +260,49 @@ member_join(GroupMember *member, const ChannelKey *key, const char *name, Oid ro
 	member->group = group;
 	dlist_push_tail(&group->members, &member->link);
 	LWLockRelease(&group->lock);
+
+	/* If this fails, the member's leaving frees the group, or the next member tries again. */
+	if (group->registration == NULL)
+	{
+		group->registration = registration_add(group->inbox, key, role, true);
+		registration_confirm(group->registration);
+	}
 	LWLockRelease(table.lock);
+}
+
+/* Closes a group's inbox, and reports the jobs that this discards.  Returns whether it was open. */
+static bool
+discard_jobs(InboxRef inbox, const char *cause)
+{
+	WorkerGroup *group = group_of(inbox.number);
+	uint64 jobs = inbox_status(inbox.number).pending;
+	NameData name;
+	ChannelKey key;
+
+	LWLockAcquire(table.lock, LW_SHARED);
+	name = group->name;
+	key = group->key;
+	LWLockRelease(table.lock);
+	if (!inbox_close(inbox))
+		return false;
+	if (jobs == 0 || cause == NULL)
+		return true;
+
+	counter_add(COUNTER_GROUPS_ABANDONED, 1);
+	counter_add(COUNTER_DISCARDED, jobs);
+	HOLD_INTERRUPTS();
+	ereport(LOG_SERVER_ONLY,
+			(errmsg_plural("discarded %llu notification of worker group \"%s\" on channel \"%s\"",
+						   "discarded %llu notifications of worker group \"%s\" on channel \"%s\"",
+						   jobs, (unsigned long long) jobs, NameStr(name), key.name),
+			 errdetail_internal("%s", cause), errhidestmt(true), errhidecontext(true)));
+	RESUME_INTERRUPTS();
+	return true;
 }
 
 /* Frees a member.  The last one takes its group and the backlog with it.  Cannot fail. */
 void
-member_destroy(GroupMember *member)
+member_destroy(GroupMember *member, bool was_committed)
 {
 	WorkerGroup *group = member->group;
 	bool was_last = false;
@@ -282,6 +313,7 @@ member_destroy(GroupMember *member)
 		LWLockAcquire(table.lock, LW_EXCLUSIVE);
 		LWLockAcquire(&group->lock, LW_EXCLUSIVE);
 		dlist_delete(&member->link);
+		group->has_worked |= was_committed;
 		was_last = dlist_is_empty(&group->members);
 		LWLockRelease(&group->lock);
 		LWLockRelease(table.lock);
@@ -290,8 +322,9 @@ member_destroy(GroupMember *member)
 
 	if (was_last)
 	{
-		registry_remove(group->registration);
-		inbox_close(group->inbox);
+		discard_jobs(group->inbox, group->has_worked ? "Its last member has left." : NULL);
+		if (group->registration != NULL)
+			registration_end(group->registration, false);
 		LWLockAcquire(table.lock, LW_EXCLUSIVE);
 		slot_table_release(&table, group - groups);
 		LWLockRelease(table.lock);
@@ -327,7 +360,9 @@ evict_group(InboxRef inbox, EvictReason reason)
 	int32 pid = 0;
 	bool found;
 
-	if (!inbox_close(inbox))
+	if (!discard_jobs(inbox, reason == EVICT_QUEUE_FULL
+								 ? "The queue was full, and the group was furthest behind."
+								 : "The standby could no longer feed it."))
 		return;
 	do
 	{

@@ -32,7 +32,7 @@ typedef struct GroupMember GroupMember;
 
 extern GroupMember *member_create(void);
 extern void member_join(GroupMember *member, const ChannelKey *key, const char *name, Oid role);
-extern void member_destroy(GroupMember *member);
+extern void member_destroy(GroupMember *member, bool was_committed);
 
 extern void member_set_idle(GroupMember *member, bool idle);
 extern bool member_has_credit(GroupMember *member);

@@ -10,7 +10,6 @@
 
 #include "group/group.h"
 #include "group/membership.h"
-#include "store/inflight.h"
 
 typedef struct Membership
 {
@@ -18,6 +17,7 @@ typedef struct Membership
 	ChannelKey key;
 	NameData name;
 	Oid role;
+	bool by_statement; /* did LISTEN join it? */
 	bool committed;
 	bool wanted; /* if the transaction commits */
 	GroupMember *member;
@@ -29,26 +29,68 @@ static dlist_head memberships = DLIST_STATIC_INIT(memberships);
 static int committed_count;
 static bool is_idle; /* what all of the groups have been told */
 
-void
-groups_plan_join(const ChannelKey *key, const char *name, Oid role)
+static Membership *
+find_membership(const ChannelKey *key, const char *name)
 {
-	Membership *membership;
 	dlist_iter iter;
 
 	dlist_foreach(iter, &memberships)
 	{
-		membership = membership_at(iter);
+		Membership *membership = membership_at(iter);
+
 		if (channel_keys_equal(&membership->key, key) &&
 			strcmp(NameStr(membership->name), name) == 0)
-		{
-			membership->wanted = true;
-			return;
-		}
+			return membership;
 	}
+	return NULL;
+}
+
+/*
+ * Joins a group for now, unless this backend is in it.  Sets *is_new as soon as there is something
+ * for groups_undo_join() to undo, since an error may follow.
+ */
+void
+groups_join(const ChannelKey *key, const char *name, Oid role, bool *is_new)
+{
+	Membership *membership;
+
+	if (find_membership(key, name) != NULL)
+		return;
+	groups_set_idle(false);
 	membership = MemoryContextAlloc(TopMemoryContext, sizeof(Membership));
-	*membership = (Membership){.key = *key, .role = role, .wanted = true};
+	*membership = (Membership){.key = *key, .role = role};
 	namestrcpy(&membership->name, name);
 	dlist_push_tail(&memberships, &membership->link);
+	*is_new = true;
+
+	membership->member = member_create();
+	member_join(membership->member, key, name, role);
+}
+
+static void
+leave_group(Membership *membership)
+{
+	dlist_delete(&membership->link);
+	if (membership->member != NULL)
+		member_destroy(membership->member, membership->committed);
+	pfree(membership);
+}
+
+/* Leaves a group that was joined in a subtransaction that has aborted.  Cannot fail. */
+void
+groups_undo_join(const ChannelKey *key, const char *name)
+{
+	leave_group(find_membership(key, name));
+}
+
+/* Plans to stay in a group that has been joined. */
+void
+groups_plan_join(const ChannelKey *key, const char *name, bool by_statement)
+{
+	Membership *membership = find_membership(key, name);
+
+	membership->wanted = true;
+	membership->by_statement |= by_statement;
 }
 
 /* Plans to leave the groups on a channel, or without a key all groups. */
@@ -62,46 +104,6 @@ groups_plan_leave(const ChannelKey *key)
 		if (key == NULL || channel_keys_equal(&membership_at(iter)->key, key))
 			membership_at(iter)->wanted = false;
 	}
-}
-
-static bool
-is_joining(const Membership *membership)
-{
-	return membership->wanted && !membership->committed;
-}
-
-bool
-groups_are_joining(void)
-{
-	dlist_iter iter;
-
-	dlist_foreach(iter, &memberships)
-	{
-		if (is_joining(membership_at(iter)))
-			return true;
-	}
-	return false;
-}
-
-/* Joins the new groups, and adds their channels to "interests". */
-List *
-groups_join(List *interests)
-{
-	dlist_iter iter;
-
-	groups_set_idle(false);
-	dlist_foreach(iter, &memberships)
-	{
-		Membership *membership = membership_at(iter);
-
-		if (!is_joining(membership))
-			continue;
-		membership->member = member_create();
-		member_join(membership->member, &membership->key, NameStr(membership->name),
-					membership->role);
-		interests = interests_add(interests, &membership->key, true);
-	}
-	return interests;
 }
 
 /* Leaves the groups that are not wanted any more.  Cannot fail. */
@@ -119,12 +121,9 @@ groups_finish(bool committed)
 		{
 			membership->committed = membership->wanted = true;
 			committed_count++;
-			continue;
 		}
-		dlist_delete(&membership->link);
-		if (membership->member != NULL)
-			member_destroy(membership->member);
-		pfree(membership);
+		else
+			leave_group(membership);
 	}
 }
 
@@ -134,18 +133,36 @@ groups_count(void)
 	return committed_count;
 }
 
-/* Returns the names of the groups' channels, with repeats. */
+/* Returns the channels, with repeats, of the groups that LISTEN has joined, or else of the others. */
 List *
-groups_channels(void)
+groups_channels(bool by_statement)
 {
 	List *names = NIL;
 	dlist_iter iter;
 
 	dlist_foreach(iter, &memberships)
 	{
-		names = lappend(names, membership_at(iter)->key.name);
+		Membership *membership = membership_at(iter);
+
+		if (membership->committed && membership->by_statement == by_statement)
+			names = lappend(names, membership->key.name);
 	}
 	return names;
+}
+
+/* Visits the role and the channel of each group that this backend is in. */
+void
+groups_visit(void (*visit)(Oid role, Span channel))
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &memberships)
+	{
+		Membership *membership = membership_at(iter);
+
+		if (membership->committed)
+			visit(membership->role, (Span){membership->key.name, membership->key.length});
+	}
 }
 
 void

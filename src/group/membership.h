@@ -10,14 +10,16 @@
 #include "base/message.h"
 #include "store/reading.h"
 
-/* listens.c changes them at the end of a transaction. */
-extern void groups_plan_join(const ChannelKey *key, const char *name, Oid role);
+/* listens.c joins at a statement, plans before the commit, and finishes after it. */
+extern void groups_join(const ChannelKey *key, const char *name, Oid role, bool *is_new);
+extern void groups_undo_join(const ChannelKey *key, const char *name);
+extern void groups_plan_join(const ChannelKey *key, const char *name, bool by_statement);
 extern void groups_plan_leave(const ChannelKey *key);
-extern bool groups_are_joining(void);
-extern List *groups_join(List *interests);
 extern void groups_finish(bool committed);
+
 extern int groups_count(void);
-extern List *groups_channels(void);
+extern List *groups_channels(bool by_statement);
+extern void groups_visit(void (*visit)(Oid role, Span channel));
 
 /* This backend as a member. */
 extern void groups_set_idle(bool idle);

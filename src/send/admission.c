@@ -12,17 +12,19 @@
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 #include "base/compat.h"
 #include "base/counters.h"
+#include "base/message.h"
 #include "base/settings.h"
-#include "base/wait_events.h"
 #include "send/admission.h"
 #include "store/consumer.h"
 #include "store/evict.h"
+#include "store/frames.h"
 #include "store/inbox.h"
-#include "store/parcel.h"
+#include "store/queue_size.h"
+#include "store/run.h"
+#include "store/stream.h"
 
 /* The headroom is a quarter of the queue, up to this. */
 #define MAX_HEADROOM ((uint64) 256 * 1024 * 1024)
@@ -30,6 +32,17 @@
 #define WARNING_INTERVAL (5 * USECS_PER_SEC)
 
 #define NOBODY (-1)
+
+/* The most that a stored message takes besides its text. */
+#define MAX_MESSAGE_OVERHEAD (sizeof(Frame) + message_size_for(3))
+
+/* The inbox that would hold most if the transaction were admitted. */
+typedef struct Fullest
+{
+	int inbox;
+	uint64 held;  /* so far */
+	uint64 added; /* by the transaction */
+} Fullest;
 
 typedef struct Survey
 {
@@ -67,16 +80,10 @@ admission_shmem_init(void)
 		pg_atomic_init_u64(&admitted[i].size, 0);
 }
 
-double
-queue_usage(void)
-{
-	return Min((double) parcels_total_size() / SETTING_BYTES(max_queue_size), 1.0);
-}
-
 static uint64
 held_by(int inbox)
 {
-	return inbox == NOBODY ? 0 : pg_atomic_read_u64(&inbox_at(inbox)->size);
+	return inbox == NOBODY ? 0 : inbox_size(inbox);
 }
 
 static Survey
@@ -87,10 +94,12 @@ survey_inboxes(void)
 
 	for (int inbox = 0; inbox < inbox_count(); inbox++)
 	{
-		uint64 backlog = pg_atomic_read_u64(&inbox_at(inbox)->backlog);
-		uint64 own = Min(backlog, held_by(inbox));
+		Intake *intake = &inbox_at(inbox)->intake;
+		uint64 committed = pg_atomic_read_u64(&intake->pending_bytes) +
+						   pg_atomic_read_u64(&intake->pending) * MAX_MESSAGE_OVERHEAD;
+		uint64 own = Min(committed, held_by(inbox));
 
-		survey.backlog += backlog;
+		survey.backlog += own;
 		if (own > most)
 		{
 			survey.largest = inbox;
@@ -128,38 +137,60 @@ headroom(void)
 	return Min(SETTING_BYTES(max_queue_size) / 4, MAX_HEADROOM);
 }
 
-uint64
-max_transaction_footprint(void)
+static uint64
+max_transaction_size(void)
 {
 	return SETTING_BYTES(max_queue_size) - headroom();
 }
 
-static uint64
-would_hold(const Recipient *recipient)
+/* Tells whether an empty queue would take messages of this size on one channel. */
+bool
+transaction_could_fit(uint64 messages_size)
 {
-	return held_by(recipient->inbox) + audience_footprint(recipient->audience);
+	return frames_max_size(PG_UINT64_MAX, messages_size) + sizeof(Run) <= max_transaction_size();
 }
 
-static const Recipient *
-fullest_recipient(const Routing *routing)
+static Fullest
+find_fullest(const Routing *routing)
 {
-	const Recipient *fullest = &routing->recipients[0];
+	uint64 *added = palloc0(inbox_count() * sizeof(uint64));
+	Fullest fullest = {NOBODY};
 
-	for (int i = 1; i < routing->nrecipients; i++)
-		if (would_hold(&routing->recipients[i]) > would_hold(fullest))
-			fullest = &routing->recipients[i];
+	for (int i = 0; i < routing->nappends; i++)
+	{
+		Stream *stream = routing->appends[i].stream;
+		uint64 size = route_append_size(routing, i);
+
+		LWLockAcquire(stream_lock(stream), LW_SHARED);
+		foreach_registration(registration, stream)
+		{
+			int inbox = registration->intake->inbox;
+
+			if (size == 0 || registration->end != NO_END)
+				continue;
+			added[inbox] += size;
+			if (held_by(inbox) + added[inbox] > fullest.held + fullest.added)
+				fullest = (Fullest){inbox, held_by(inbox), added[inbox]};
+		}
+		LWLockRelease(stream_lock(stream));
+	}
+	pfree(added);
 	return fullest;
 }
 
 static bool
 try_to_reserve(const Routing *routing, uint64 needed)
 {
-	uint64 room = parcels_room();
+	uint64 room = queue_room();
 
-	if (room < needed + headroom() &&
-		Max(needed, would_hold(fullest_recipient(routing))) > room / 2)
-		return false;
-	if (!parcel_reserve(needed))
+	if (room < needed + headroom())
+	{
+		Fullest fullest = find_fullest(routing);
+
+		if (Max(needed, fullest.held + fullest.added) > room / 2)
+			return false;
+	}
+	if (!queue_reserve(needed))
 		return false;
 	pg_atomic_write_u64(&admitted[my_backend_number()].size, needed);
 	return true;
@@ -169,7 +200,7 @@ try_to_reserve(const Routing *routing, uint64 needed)
 static uint64
 settled_size(void)
 {
-	uint64 size = parcels_total_size();
+	uint64 size = queue_size();
 
 	for (int i = 0; i < MaxBackends; i++)
 	{
@@ -184,11 +215,10 @@ settled_size(void)
 static int
 find_laggard(const Routing *routing)
 {
-	const Recipient *fullest = fullest_recipient(routing);
+	Fullest fullest = find_fullest(routing);
 
-	return would_hold(fullest) > parcels_room() / 2 &&
-				   held_by(fullest->inbox) >= audience_footprint(fullest->audience)
-			   ? fullest->inbox
+	return fullest.held + fullest.added > queue_room() / 2 && fullest.held >= fullest.added
+			   ? fullest.inbox
 			   : NOBODY;
 }
 
@@ -225,30 +255,19 @@ refuse(int holder, uint64 needed)
 								  "fastnotify.max_queue_size")));
 }
 
-/* Sleeps a moment while a discarded backlog is being freed, which is rare and soon over. */
-static void
-wait_for_closing(void)
-{
-	static NamedWait wait = {"FastnotifyQueueRoom"};
-
-	pgstat_report_wait_start(wait_event_of(&wait));
-	pg_usleep(1000);
-	pgstat_report_wait_end();
-}
-
-/* Reserves room for the transaction's parcels, or raises an error. */
+/* Reserves room for the transaction's runs, or raises an error. */
 void
-admit(const Routing *routing)
+admit(const Routing *routing, uint64 needed)
 {
 	uint64 limit = SETTING_BYTES(max_queue_size);
-	uint64 needed = 0;
-	ListCell *cell;
 
-	foreach(cell, routing->audiences)
-		needed += audience_footprint(lfirst(cell));
-	if (needed > max_transaction_footprint())
+	/* Even if all backends pass here at once, they leave the headroom alone. */
+	if (likely(needed <= limit / 8 / MaxBackends && queue_size_at_most() < limit / 2))
+		return;
+
+	if (needed > max_transaction_size())
 		refuse(NOBODY, needed);
-	if (parcels_total_size() >= limit / 2)
+	if (queue_size() >= limit / 2)
 		warn_of_backlog();
 
 	while (!try_to_reserve(routing, needed))
@@ -258,9 +277,8 @@ admit(const Routing *routing)
 		int victim = choose_victim(laggard, survey);
 
 		/* If the real culprit has just gone, the survey blames the next in line. */
-		if (inboxes_are_closing())
-			wait_for_closing();
-		else if (try_to_reserve(routing, needed))
+		pg_read_barrier();
+		if (try_to_reserve(routing, needed))
 			return;
 		else if (victim != NOBODY)
 			evict(victim, EVICT_QUEUE_FULL);
@@ -270,10 +288,11 @@ admit(const Routing *routing)
 	}
 }
 
-/* To be called when the sender has given up its parcels.  Cannot fail. */
+/* Forgets the transaction, once it has committed or aborted.  Cannot fail. */
 void
 admission_finish(void)
 {
+	queue_unreserve(PG_UINT64_MAX);
 	pg_atomic_write_u64(&admitted[my_backend_number()].size, 0);
 }
 

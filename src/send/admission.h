@@ -9,9 +9,8 @@
 #include "send/route.h"
 
 extern const Module admission_module;
-extern void admit(const Routing *routing);
+extern void admit(const Routing *routing, uint64 needed);
 extern void admission_finish(void);
-extern uint64 max_transaction_footprint(void);
-extern double queue_usage(void);
+extern bool transaction_could_fit(uint64 messages_size);
 
 #endif

@@ -1,13 +1,12 @@
 /*
  * publish.c
- *	  Takes a transaction's notifications to their inboxes.
+ *	  Takes a transaction's notifications to their streams.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "utils/timestamp.h"
 
-#include "base/compat.h"
 #include "base/counters.h"
 #include "base/test_step.h"
 #include "latch_wakeup.h"
@@ -15,72 +14,26 @@
 #include "send/outbox.h"
 #include "send/publish.h"
 #include "send/route.h"
-#include "shmem_dir.h"
+#include "store/append.h"
 #include "store/consumer.h"
-#include "store/frames.h"
-#include "store/inbox.h"
 #include "store/inflight.h"
-#include "store/parcel.h"
+#include "store/move.h"
+#include "store/queue_size.h"
+#include "store/run.h"
+#include "store/run_writer.h"
 #include "store/spill.h"
+#include "store/stamp.h"
 
 /* The publication in progress. */
 static struct
 {
 	bool active;
+	bool has_runs; /* are the appends ready for appends_resolve()? */
 	Oid dbid;
-	uint64 epoch;
 	FullTransactionId xid;
+	ChannelTest is_heard_elsewhere;
 	Routing routing;
-	InboxEntry **entries; /* one for each recipient, once they are appended */
 } current;
-
-static void
-store_parcels(const Mailing *mailing, uint64 epoch)
-{
-	const Routing *routing = &current.routing;
-	ListCell *cell;
-
-	foreach(cell, routing->audiences)
-	{
-		Audience *audience = lfirst(cell);
-
-		audience->parcel =
-			parcel_create(frames_max_size(audience->tally.size), audience->ninboxes, false);
-		frames_begin_write(&audience->writer, audience->parcel, epoch);
-	}
-	parcel_unreserve();
-
-	foreach_message(message, mailing)
-	{
-		if (message->route == UNHEARD)
-			continue;
-		CHECK_FOR_INTERRUPTS();
-		foreach(cell, routing->routes[message->route].audiences)
-			frames_add_message(&((Audience *) lfirst(cell))->writer, message, mailing->pid);
-	}
-
-	foreach(cell, routing->audiences)
-		frames_end_write(&((Audience *) lfirst(cell))->writer);
-}
-
-static void
-append_entries(uint64 epoch)
-{
-	const Routing *routing = &current.routing;
-	InboxEntry **entries = palloc(routing->nrecipients * sizeof(InboxEntry *));
-
-	for (int i = 0; i < routing->nrecipients; i++)
-	{
-		Audience *audience = routing->recipients[i].audience;
-
-		entries[i] = &audience->parcel->entries[audience->nlinked++];
-		entries[i]->inbox = routing->recipients[i].inbox;
-		entries[i]->count = audience->tally.count;
-		entries[i]->bytes = audience->tally.bytes;
-	}
-	inboxes_append(entries, routing->nrecipients, epoch);
-	current.entries = entries;
-}
 
 static void
 announce(const Mailing *mailing)
@@ -88,110 +41,67 @@ announce(const Mailing *mailing)
 	Assert(!current.active);
 	current.active = true;
 	current.dbid = mailing->dbid;
-	current.epoch = inflight_announce(mailing);
+	route_find_channels(mailing, &current.routing);
+	inflight_announce(mailing->dbid, current.routing.samples, current.routing.nsamples);
 	test_step("send-announced");
+}
+
+static void
+write_runs(const Mailing *mailing, uint64 size)
+{
+	Routing *routing = &current.routing;
+	RunWriter writer;
+
+	run_writer_begin(&writer, mailing->pid, size);
+	for (int i = 0; i < routing->nappends; i++)
+	{
+		const Selection *selection = &routing->selections[i];
+
+		/* A message's offset in the mailing serves as its ordinal. */
+		for (const MessageRange *range = selection->ranges;
+			 range < selection->ranges + selection->nranges; range++)
+			for (const Message *message = range->first; message < range->end;
+				 message = message_after(message))
+				run_writer_add(&writer, &routing->appends[i], message,
+							   ((const char *) message - (const char *) mailing->first) / 4 + 1);
+		run_writer_end_append(&writer, &routing->appends[i]);
+	}
+	run_writer_end(&writer);
+	queue_unreserve(PG_UINT64_MAX);
 }
 
 static void
 store(const Mailing *mailing)
 {
 	Routing *routing = &current.routing;
-	uint64 epoch = current.epoch;
+	uint64 size = 0;
 
-	route_mailing(mailing, routing);
+	route_find_streams(mailing, routing, current.is_heard_elsewhere);
+	for (int i = 0; i < routing->nappends; i++)
+	{
+		dlist_init(&routing->appends[i].runs);
+		size += route_append_size(routing, i);
+	}
+	current.has_runs = true;
 	test_step("send-routed");
-	if (routing->nrecipients == 0)
+	if (size == 0)
 		return;
 
-	for (int i = 0; i < routing->nrecipients; i++)
-	{
-		int inbox = routing->recipients[i].inbox;
-
-		if (consumer_of(inbox)->expire_if_abandoned != NULL)
-			consumer_of(inbox)->expire_if_abandoned(inbox);
-		spill_if_behind(inbox);
-	}
-	spill_if_memory_is_short(routing->nrecipients);
-	admit(routing);
-
-	store_parcels(mailing, epoch);
+	spill_set_hurried(true);
+	spill_before_send(routing->appends, routing->nappends, size);
+	admit(routing, size);
+	write_runs(mailing, size);
 	test_step("send-stored");
-	append_entries(epoch);
+	appends_link(routing->appends, routing->nappends, mailing->pid);
 	test_step("send-appended");
 }
 
-static void
-count_sent(TimestampTz now)
-{
-	const Routing *routing = &current.routing;
-
-	counter_add(COUNTER_SENT, routing->sent);
-	counter_add(COUNTER_SENT_THROUGH_CORE, routing->sent_via_core);
-	counter_add(COUNTER_UNHEARD, routing->unheard);
-	for (int i = 0; i < routing->nroutes; i++)
-	{
-		const Route *route = &routing->routes[i];
-		ChannelKey key;
-
-		channel_key_init(&key, current.dbid, message_channel(route->sample), false);
-		registry_count_sent(&key, route->tally.count, route->tally.bytes, now);
-	}
-}
-
-/* Marks or removes the entries, and then wakes their readers, who may take our processor. */
-static void
-resolve_entries(bool committed)
-{
-	InboxEntry **entries = current.entries;
-	int nwake = 0;
-
-	for (int i = 0; i < current.routing.nrecipients; i++)
-		if (inbox_resolve(entries[i], committed))
-			entries[nwake++] = entries[i];
-	if (committed)
-	{
-		counter_add(COUNTER_WAKEUPS_SAVED, current.routing.nrecipients - nwake);
-		test_step("send-marked");
-	}
-	wakeup_defer();
-	for (int i = 0; i < nwake; i++)
-		consumer_of(entries[i]->inbox)->wake(entries[i]->inbox);
-	wakeup_flush();
-}
-
-/* Cannot fail. */
+/* Tells the transaction that is being announced which channels have listeners without an inbox. */
 void
-publish_finish(bool committed, FullTransactionId xid)
+publish_set_heard_elsewhere(ChannelTest test)
 {
-	ListCell *cell;
-
-	if (!current.active)
-		return;
-	inflight_withdraw();
-	spill_cleanup();
-	parcel_unreserve();
-
-	if (committed)
-	{
-		CommitStamp stamp = {current.routing.nroutes > 0 ? GetCurrentTimestamp() : 0, xid};
-
-		test_step("send-committed");
-		count_sent(stamp.time);
-		foreach(cell, current.routing.audiences)
-			((Audience *) lfirst(cell))->parcel->stamp = stamp;
-	}
-	if (current.entries != NULL)
-		resolve_entries(committed);
-
-	foreach(cell, current.routing.audiences)
-	{
-		Parcel *parcel = ((Audience *) lfirst(cell))->parcel;
-
-		if (parcel != NULL)
-			parcel_release(parcel);
-	}
-	admission_finish();
-	memset(&current, 0, sizeof(current));
+	Assert(current.active);
+	current.is_heard_elsewhere = test;
 }
 
 void
@@ -199,6 +109,79 @@ publish_begin(const Mailing *mailing)
 {
 	announce(mailing);
 	store(mailing);
+}
+
+static void
+count_sent(void)
+{
+	const Routing *routing = &current.routing;
+
+	counter_add(COUNTER_SENT, routing->sent);
+	counter_add(COUNTER_SENT_THROUGH_CORE, routing->sent_via_core);
+	counter_add(COUNTER_UNHEARD, routing->unheard);
+	if (routing->last_unheard != NULL)
+		counters_note_unheard(current.dbid, message_channel(routing->last_unheard));
+}
+
+/* Wakes the inboxes, and then, while there is time, ends those that nobody reads any more. */
+static void
+wake_inboxes(const Reached *reached)
+{
+	uint64 deadline = 0;
+
+	wakeup_defer();
+	for (int i = 0; i < reached->count; i++)
+		consumer_of(reached->to_wake[i])->wake(reached->to_wake[i]);
+	wakeup_flush();
+
+	for (int i = 0; i < reached->count; i++)
+	{
+		const Consumer *consumer = consumer_of(reached->to_wake[i]);
+
+		if (consumer->expire_if_abandoned == NULL)
+			continue;
+		if (deadline == 0)
+			deadline = stamp_now() + BRIEF_CHORES * STAMPS_PER_MS;
+		else if (stamp_now() > deadline)
+			break;
+		consumer->expire_if_abandoned(reached->to_wake[i]);
+	}
+}
+
+/* Lets readers have the notifications, or takes them back.  Cannot fail. */
+void
+publish_finish(bool committed, FullTransactionId xid)
+{
+	Routing *routing = &current.routing;
+	CommitStamp commit = {0, xid};
+	Reached reached = {0};
+
+	if (!current.active)
+		return;
+	inflight_withdraw();
+	move_end();
+	if (committed)
+	{
+		commit.time = routing->nappends > 0 ? GetCurrentTimestamp() : 0;
+		test_step("send-committed");
+		count_sent();
+	}
+
+	/* A woken reader may take our processor, so all is resolved before any wakeup. */
+	if (current.has_runs && routing->nappends > 0)
+		reached = appends_resolve(routing->appends, routing->nappends, committed ? &commit : NULL);
+	route_release(routing);
+	admission_finish();
+	if (committed)
+	{
+		counter_add(COUNTER_WAKEUPS_SAVED, reached.not_woken);
+		test_step("send-marked");
+	}
+	wake_inboxes(&reached);
+
+	spill_tidy_files(BRIEF_CHORES);
+	spill_set_hurried(false);
+	memset(&current, 0, sizeof(current));
 }
 
 static void

@@ -1,6 +1,6 @@
 /*
  * publish.h
- *	  Takes a transaction's notifications to their inboxes.
+ *	  Takes a transaction's notifications to their streams.
  *
  * publish_begin() runs before the commit, and does all that can fail.
  * publish_finish() runs after the transaction has released its locks, or when it
@@ -19,6 +19,7 @@
 extern const Participant announce_participant;
 extern const Participant publish_participant;
 
+extern void publish_set_heard_elsewhere(ChannelTest test);
 extern void publish_begin(const Mailing *mailing);
 extern void publish_finish(bool committed, FullTransactionId xid);
 

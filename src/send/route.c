@@ -1,226 +1,225 @@
 /*
  * route.c
- *	  Works out which inboxes get which of a transaction's notifications.
+ *	  Works out which streams get which of a transaction's notifications.
  *
- * Each inbox gets one parcel, with its own messages and no others, and inboxes
- * that hear the same set of the transaction's channels share theirs.  The sets
- * are kept as paths in a tree: when a channel turns out to reach an inbox, the
- * inbox moves from its node to that node's child for the channel.  This takes
- * time in proportion to the number of registrations found.
+ * This looks at channels and prefixes, never at listeners, so its time and memory follow the size
+ * of the transaction.  Everything is in the current memory context.
  */
 #include "postgres.h"
-
-#include "utils/memutils.h"
 
 #include "base/compat.h"
 #include "send/route.h"
 #include "shmem_dir.h"
-#include "store/consumer.h"
+#include "store/frames.h"
+#include "store/run.h"
+#include "store/stream.h"
 
-#define ROOT 0 /* the node of the empty set */
-
-typedef struct SetNode
+/* Maps a message to its route, or a stream to its append. */
+typedef struct IndexEntry
 {
-	int parent;
-	int route;		/* what this set has more than its parent */
-	int last_child; /* ROOT if it has none */
-	Audience *audience;
-} SetNode;
-
-typedef struct RouteEntry
-{
-	const Message *sample;
-	int route;
+	const void *key;
+	int index;
 	char status;
-} RouteEntry;
+} IndexEntry;
 
 #define SH_PREFIX routes
-#define SH_ELEMENT_TYPE RouteEntry
-#define SH_KEY_TYPE const Message *
-#define SH_KEY sample
-#define SH_HASH_KEY(tb, key) channel_hash((key)->via_core, message_channel(key))
+#define SH_ELEMENT_TYPE IndexEntry
+#define SH_KEY_TYPE const void *
+#define SH_KEY key
+#define SH_HASH_KEY(tb, key) channel_hash(((const Message *) (key))->via_core, message_channel(key))
 #define SH_EQUAL(tb, a, b) same_route(a, b)
 #define SH_SCOPE static inline
 #define SH_DECLARE
 #define SH_DEFINE
 #include "lib/simplehash.h"
 
-typedef struct Router
-{
-	Routing *routing;
-	routes_hash *known; /* made when a second channel turns up */
-	SetNode *nodes;
-	int nnodes;
-} Router;
+#define SH_PREFIX streams
+#define SH_ELEMENT_TYPE IndexEntry
+#define SH_KEY_TYPE const void *
+#define SH_KEY key
+#define SH_HASH_KEY(tb, key) registry_key(key)->hash
+#define SH_EQUAL(tb, a, b) ((a) == (b))
+#define SH_SCOPE static inline
+#define SH_DECLARE
+#define SH_DEFINE
+#include "lib/simplehash.h"
 
-/*
- * For each inbox, its index among the recipients.  This is never cleared: a
- * value counts only if the recipient points back.
- */
-static int *recipient_index;
+/* The appends of each route: those of route r are targets[starts[r]] up to targets[starts[r + 1]]. */
+typedef struct Targets
+{
+	int *starts;
+	int *targets;
+	int count;
+	streams_hash *streams; /* those that may turn up again */
+} Targets;
+
+/* The streams that are pinned and not yet in an append, for route_release() after an error. */
+static Stream *matches[MAX_MATCHES];
+static int nmatches;
 
 /* Makes room for one more element in an array that has "count" of them. */
 static void *
 grow(void *array, int count, Size element)
 {
 	if (count == 0)
-		return palloc(4 * element);
-	if (count >= 4 && (count & (count - 1)) == 0)
+		return palloc(element);
+	if ((count & (count - 1)) == 0)
 		return repalloc_huge(array, (Size) count * 2 * element);
 	return array;
 }
 
-static int
-add_node(Router *router, int parent, int route)
-{
-	router->nodes = grow(router->nodes, router->nnodes, sizeof(SetNode));
-	router->nodes[router->nnodes] = (SetNode){.parent = parent, .route = route};
-	return router->nnodes++;
-}
-
-static Recipient *
-find_recipient(Routing *routing, int inbox)
-{
-	int index = recipient_index[inbox];
-
-	if (index >= routing->nrecipients || routing->recipients[index].inbox != inbox)
-	{
-		routing->recipients = grow(routing->recipients, routing->nrecipients, sizeof(Recipient));
-		index = recipient_index[inbox] = routing->nrecipients++;
-		routing->recipients[index] = (Recipient){.inbox = inbox, .node = ROOT};
-	}
-	return &routing->recipients[index];
-}
-
-/* Adds the route that is being looked up to the sets of these inboxes. */
-static void
-add_inboxes(const int *inboxes, int count, void *arg)
-{
-	Router *router = arg;
-	int route = router->routing->nroutes;
-
-	for (int i = 0; i < count; i++)
-	{
-		Recipient *recipient = find_recipient(router->routing, inboxes[i]);
-		int node = recipient->node;
-		int child = router->nodes[node].last_child;
-
-		if (router->nodes[node].route == route)
-			continue; /* overlapping listens deliver once */
-		if (router->nodes[child].route != route)
-		{
-			child = add_node(router, node, route);
-			router->nodes[node].last_child = child;
-		}
-		recipient->node = child;
-	}
-}
-
-static void
-remember_route(Router *router, int route)
-{
-	bool found;
-
-	routes_insert(router->known, router->routing->routes[route].sample, &found)->route = route;
-}
-
-/*
- * Unheard channels are not remembered, so that they take no memory.  If one gains
- * a listener meanwhile, that listener ignores this transaction; see inflight.h.
- */
-static int
-find_route(Router *router, Oid dbid, const Message *message)
-{
-	Routing *routing = router->routing;
-	ChannelKey key;
-
-	if (routing->nroutes > 0)
-	{
-		const RouteEntry *entry;
-
-		if (router->known == NULL)
-		{
-			router->known = routes_create(CurrentMemoryContext, 16, NULL);
-			remember_route(router, 0);
-		}
-		if ((entry = routes_lookup(router->known, message)) != NULL)
-			return entry->route;
-	}
-
-	CHECK_FOR_INTERRUPTS();
-	channel_key_init(&key, dbid, message_channel(message), false);
-	if (!registry_lookup(&key, message->via_core, add_inboxes, router))
-		return UNHEARD;
-
-	routing->routes = grow(routing->routes, routing->nroutes, sizeof(Route));
-	routing->routes[routing->nroutes] = (Route){.sample = message};
-	if (router->known != NULL)
-		remember_route(router, routing->nroutes);
-	return routing->nroutes++;
-}
-
-static void
-tally_add(Tally *tally, Tally more)
-{
-	tally->count += more.count;
-	tally->bytes += more.bytes;
-	tally->size += more.size;
-}
-
-static Audience *
-make_audience(Router *router, int node)
-{
-	Routing *routing = router->routing;
-	Audience *audience = palloc0(sizeof(Audience));
-
-	for (; node != ROOT; node = router->nodes[node].parent)
-	{
-		Route *route = &routing->routes[router->nodes[node].route];
-
-		route->audiences = lappend(route->audiences, audience);
-		tally_add(&audience->tally, route->tally);
-	}
-	routing->audiences = lappend(routing->audiences, audience);
-	return audience;
-}
-
-/* Fills in "routing", in the current memory context, and each message's route. */
+/* Fills in the samples and each message's route.  "routing" must be all zeroes. */
 void
-route_mailing(const Mailing *mailing, Routing *routing)
+route_find_channels(const Mailing *mailing, Routing *routing)
 {
-	Router router = {routing};
+	routes_hash *known = NULL; /* made when a second channel turns up */
 	const Message *previous = NULL;
-
-	if (recipient_index == NULL)
-		recipient_index = MemoryContextAllocZero(TopMemoryContext, inbox_count() * sizeof(int));
-	*routing = (Routing){0};
-	add_node(&router, ROOT, UNHEARD);
 
 	foreach_message(message, mailing)
 	{
+		bool found = false;
+
 		if (previous != NULL && same_route(previous, message))
+		{
 			message->route = previous->route;
-		else
-			message->route = find_route(&router, mailing->dbid, message);
+			continue;
+		}
+		message->route = routing->nsamples;
+		if (previous != NULL)
+		{
+			IndexEntry *entry;
+
+			CHECK_FOR_INTERRUPTS();
+			if (known == NULL)
+			{
+				known = routes_create(CurrentMemoryContext, 16, NULL);
+				routes_insert(known, routing->samples[0], &found)->index = 0;
+			}
+			entry = routes_insert(known, message, &found);
+			message->route = entry->index = found ? entry->index : routing->nsamples;
+		}
+		if (!found)
+		{
+			routing->samples = grow(routing->samples, routing->nsamples, sizeof(Message *));
+			routing->samples[routing->nsamples++] = message;
+			routing->has_both_paths |= message->via_core != routing->samples[0]->via_core;
+		}
 		previous = message;
+	}
+	if (known != NULL)
+		routes_destroy(known);
+}
+
+/* Takes the last of the matches, and returns the index of its append. */
+static int
+take_match(Routing *routing, Targets *targets)
+{
+	Stream *stream = matches[nmatches - 1];
+	int index = routing->nappends;
+
+	/* A stream turns up again if it is a prefix's, or its channel is sent by both paths. */
+	if (routing->nsamples > 1 && (registry_key(stream)->is_prefix || routing->has_both_paths))
+	{
+		bool found;
+		IndexEntry *entry;
+
+		if (targets->streams == NULL)
+			targets->streams = streams_create(CurrentMemoryContext, 16, NULL);
+		entry = streams_insert(targets->streams, stream, &found);
+		if (found)
+		{
+			registry_unpin(matches[--nmatches]);
+			return entry->index;
+		}
+		entry->index = index;
+	}
+
+	routing->appends = grow(routing->appends, index, sizeof(StreamAppend));
+	routing->selections = grow(routing->selections, index, sizeof(Selection));
+	routing->appends[index] = (StreamAppend){.stream = stream};
+	routing->selections[index] =
+		(Selection){.takes_core = pg_atomic_read_u32(&stream->core_takers) > 0};
+	routing->nappends++;
+	nmatches--;
+	return index;
+}
+
+static void
+select_message(Routing *routing, int index, const Message *message)
+{
+	StreamAppend *append = &routing->appends[index];
+	Selection *selection = &routing->selections[index];
+
+	append->sent.count++;
+	append->sent.bytes += message_bytes(message);
+	if (message->via_core && !selection->takes_core)
+		return;
+	append->stored.count++;
+	append->stored.bytes += message_bytes(message);
+	selection->size += message_size(message);
+
+	if (selection->nranges == 0 || selection->ranges[selection->nranges - 1].end != message)
+	{
+		selection->ranges = grow(selection->ranges, selection->nranges, sizeof(MessageRange));
+		selection->ranges[selection->nranges++].first = message;
+	}
+	selection->ranges[selection->nranges - 1].end = message_after(message);
+}
+
+/* Looks each channel up once, and fills in the rest of "routing". */
+void
+route_find_streams(const Mailing *mailing, Routing *routing, ChannelTest is_heard_elsewhere)
+{
+	Targets targets = {palloc_extended((routing->nsamples + 1) * sizeof(int), MCXT_ALLOC_HUGE)};
+
+	for (int route = 0; route < routing->nsamples; route++)
+	{
+		ChannelKey key;
+
+		CHECK_FOR_INTERRUPTS();
+		targets.starts[route] = targets.count;
+		channel_key_init(&key, mailing->dbid, message_channel(routing->samples[route]), false);
+		for (nmatches = registry_lookup(&key, matches); nmatches > 0; targets.count++)
+		{
+			targets.targets = grow(targets.targets, targets.count, sizeof(int));
+			targets.targets[targets.count] = take_match(routing, &targets);
+		}
+	}
+	targets.starts[routing->nsamples] = targets.count;
+
+	foreach_message(message, mailing)
+	{
+		int first = targets.starts[message->route];
+		int end = targets.starts[message->route + 1];
 
 		routing->sent++;
 		routing->sent_via_core += message->via_core;
-		if (message->route == UNHEARD)
+		if (first == end &&
+			!(is_heard_elsewhere != NULL && is_heard_elsewhere(message_channel(message))))
+		{
 			routing->unheard++;
-		else
-			tally_add(&routing->routes[message->route].tally,
-					  (Tally){1, message_bytes(message), message_size(message)});
+			routing->last_unheard = message;
+		}
+		for (int i = first; i < end; i++)
+			select_message(routing, targets.targets[i], message);
 	}
+}
 
-	for (int i = 0; i < routing->nrecipients; i++)
-	{
-		Recipient *recipient = &routing->recipients[i];
-		SetNode *node = &router.nodes[recipient->node];
+/* Returns about what an append adds to the queue's size. */
+uint64
+route_append_size(const Routing *routing, int append)
+{
+	uint64 count = routing->appends[append].stored.count;
 
-		if (node->audience == NULL)
-			node->audience = make_audience(&router, recipient->node);
-		recipient->audience = node->audience;
-		recipient->audience->ninboxes++;
-	}
+	return count == 0 ? 0 : frames_max_size(count, routing->selections[append].size) + sizeof(Run);
+}
+
+/* Unpins the streams, also after an error in routing.  Cannot fail. */
+void
+route_release(Routing *routing)
+{
+	while (nmatches > 0)
+		registry_unpin(matches[--nmatches]);
+	while (routing->nappends > 0)
+		registry_unpin(routing->appends[--routing->nappends].stream);
 }

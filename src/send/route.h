@@ -1,6 +1,6 @@
 /*
  * route.h
- *	  Works out which inboxes get which of a transaction's notifications.
+ *	  Works out which streams get which of a transaction's notifications.
  */
 #ifndef FASTNOTIFY_ROUTE_H
 #define FASTNOTIFY_ROUTE_H
@@ -8,62 +8,46 @@
 #include "nodes/pg_list.h"
 
 #include "base/message.h"
-#include "store/frames.h"
-#include "store/parcel.h"
+#include "store/append.h"
 
-#define UNHEARD (-1) /* as a message's route */
-
-/* Some messages: their number, the bytes that statistics count, and their stored size. */
-typedef struct Tally
+/* Some consecutive messages of a mailing. */
+typedef struct MessageRange
 {
-	uint64 count;
-	uint64 bytes;
-	uint64 size;
-} Tally;
+	const Message *first;
+	const Message *end;
+} MessageRange;
 
-/* The inboxes that get exactly the same messages, and so share a parcel. */
-typedef struct Audience
+/* Which messages go into a StreamAppend. */
+typedef struct Selection
 {
-	int ninboxes;
-	Tally tally;
-	Parcel *parcel; /* for publish.c, as are the following */
-	int nlinked;
-	FrameWriter writer;
-} Audience;
-
-/* A channel that has listeners.  A message's "route" is an index of one. */
-typedef struct Route
-{
-	const Message *sample; /* gives the channel and via_core */
-	Tally tally;
-	List *audiences;
-} Route;
-
-typedef struct Recipient
-{
-	int inbox;
-	int node; /* private to route.c */
-	Audience *audience;
-} Recipient;
+	MessageRange *ranges;
+	int nranges;
+	uint64 size; /* of the messages */
+	bool takes_core;
+} Selection;
 
 typedef struct Routing
 {
-	Route *routes;
-	int nroutes;
-	Recipient *recipients;
-	int nrecipients;
-	List *audiences;
+	/* A message for each pair of channel and path.  A message's "route" is an index of one. */
+	const Message **samples;
+	int nsamples;
+	bool has_both_paths; /* is something sent through core, and something not? */
+
+	/* One of each for each stream, in the order of their first messages. */
+	StreamAppend *appends;
+	Selection *selections;
+	int nappends;
+
 	uint64 sent;
 	uint64 sent_via_core;
 	uint64 unheard;
+	const Message *last_unheard;
 } Routing;
 
-extern void route_mailing(const Mailing *mailing, Routing *routing);
-
-static inline uint64
-audience_footprint(const Audience *audience)
-{
-	return parcel_footprint(frames_max_size(audience->tally.size), audience->ninboxes);
-}
+extern void route_find_channels(const Mailing *mailing, Routing *routing);
+extern void route_find_streams(const Mailing *mailing, Routing *routing,
+							   ChannelTest is_heard_elsewhere);
+extern void route_release(Routing *routing);
+extern uint64 route_append_size(const Routing *routing, int append);
 
 #endif

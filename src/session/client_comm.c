@@ -35,11 +35,13 @@
 #include "session/delivery.h"
 #include "session/listener_info.h"
 #include "session/twins.h"
+#include "store/evict.h"
 
 /* The messages that we watch for in the server's output. */
 #define MSG_BIND_COMPLETE '2'
 #define MSG_CLOSE_COMPLETE '3'
 #define MSG_COMMAND_COMPLETE 'C'
+#define MSG_ERROR 'E'
 #define MSG_NOTIFICATION 'A'
 #define MSG_READY_FOR_QUERY 'Z'
 
@@ -206,6 +208,12 @@ wrapped_putmessage(char type, const char *data, size_t length)
 	{
 		if (!delivery_is_running() && twin_from_core((Span){data, length}))
 			return 0;
+	}
+	else if (type == MSG_ERROR)
+	{
+		Span body = evict_explain_to_client((Span){data, length});
+
+		return inner->putmessage(type, body.data, body.length);
 	}
 	else if (is_watching())
 	{

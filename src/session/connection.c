@@ -6,11 +6,13 @@
 
 #include "base/compat.h"
 #include "base/dropped_objects.h"
+#include "base/settings.h"
 #include "latch_wakeup.h"
 #include "session/connection.h"
 #include "session/listener_info.h"
 #include "store/evict.h"
 #include "store/inbox.h"
+#include "store/registration.h"
 
 static int
 max_connections(void)
@@ -48,7 +50,8 @@ const Consumer connection_consumer = {.capacity = max_connections,
 									  .wake = wakeup_send,
 									  .describe = describe_connection,
 									  .evict = evict_connection,
-									  .depends_on = depends_on};
+									  .depends_on = depends_on,
+									  .reserved_listens = RESERVED_LISTENS};
 
 static void
 install(void)

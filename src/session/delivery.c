@@ -16,10 +16,10 @@
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
-#include "base/counters.h"
 #include "base/message.h"
 #include "base/test_step.h"
 #include "courier/loan.h"
+#include "courier/office.h"
 #include "courier/round.h"
 #include "group/membership.h"
 #include "latch_wakeup.h"
@@ -81,7 +81,7 @@ convert_body(StringInfo body, const Message *message)
 
 /* Puts a message into the send buffer, or returns false if the client has had it already. */
 static bool
-put_message(const Message *message, uint64 epoch, bool convert, bool own_inbox)
+put_message(const Message *message, uint64 stamp, bool convert, bool own_inbox)
 {
 	Span body = response_body(message);
 	StringInfoData converted;
@@ -92,7 +92,7 @@ put_message(const Message *message, uint64 epoch, bool convert, bool own_inbox)
 		convert_body(&converted, message);
 		body = (Span){converted.data, converted.len};
 	}
-	put = !(own_inbox && twin_from_inbox(message, body, epoch));
+	put = !(own_inbox && twin_from_inbox(message, body, stamp));
 	if (put)
 		pq_putmessage_noblock('A', body.data, body.length);
 	if (convert)
@@ -119,9 +119,8 @@ put_batch(bool own_inbox, Round *round)
 	{
 		const Message *message = notification_message(notification);
 		uint64 stamp = notification->stamp;
-		bool put =
-			(!own_inbox || !listens_changed_since(stamp) || listens_accept(message, stamp)) &&
-			put_message(message, stamp, convert, own_inbox);
+		bool put = (!own_inbox || listens_accept(message, stamp)) &&
+				   put_message(message, stamp, convert, own_inbox);
 
 		round_add(round, notification, put);
 		discarded += !put;

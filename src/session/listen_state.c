@@ -53,22 +53,24 @@ listens_channels(int kinds)
 	return names;
 }
 
-bool
-listens_changed_since(uint64 epoch)
-{
-	return epoch < listen_state.last_change;
-}
-
+/* Forgets what only the messages of earlier changes needed, once there are none. */
 void
 listens_forget_ended(void)
 {
-	if (listen_state.ended.hash != NULL && inbox_is_empty(my_backend_number()))
-		listen_table_clear(&listen_state.ended);
+	if ((listen_state.ended.hash == NULL && !listen_state.has_bridged) ||
+		!inbox_is_empty(my_backend_number()))
+		return;
+	listen_table_clear(&listen_state.ended);
+	listen_state.has_bridged = false;
 }
 
-/* Has the backend been listening for this message ever since its sender's epoch? */
+/*
+ * Tells whether a message in the inbox is for the client.  It may not be if its listen has ended,
+ * or if it was sent through core and stored for another listener of its channel.
+ */
 bool
-listens_accept(const Message *message, uint64 epoch)
+listens_accept(const Message *message, uint64 stamp)
 {
-	return listen_table_hears(&listen_state.table, &listen_state.ended, message, epoch);
+	return (stamp >= listen_state.last_change && !message->via_core) ||
+		   listen_table_hears(&listen_state.table, &listen_state.ended, message, stamp);
 }

@@ -16,7 +16,10 @@ typedef struct ListenState
 	ListenTable table;
 	ListenTable ended;					/* see note_endings() */
 	int count_by_kinds[LISTEN_ANY + 1]; /* of the committed listens */
-	uint64 last_change;					/* an epoch */
+	uint64 last_change; /* messages with a lower stamp may be for listens that have ended */
+	bool has_bridged;	/* may the inbox have what core was sent during a LISTEN's transaction? */
+	uint64
+		rights_checked; /* the privilege_version() under which the listens are known to be allowed */
 } ListenState;
 
 extern ListenState listen_state;
@@ -25,8 +28,7 @@ extern int listens_count(int with, int without);
 extern bool listens_exist(int kinds);
 extern int listens_kinds(Span channel);
 extern List *listens_channels(int kinds);
-extern bool listens_changed_since(uint64 epoch);
 extern void listens_forget_ended(void);
-extern bool listens_accept(const Message *message, uint64 epoch);
+extern bool listens_accept(const Message *message, uint64 stamp);
 
 #endif

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "port/pg_bswap.h"
 #include "utils/memutils.h"
 
 #include "base/compat.h"
@@ -103,55 +104,74 @@ listen_table_add_ended(ListenTable *ended, const Listen *listen, uint64 until)
 	latest->earlier = earlier;
 }
 
-/* Among these listens of one key, the last that had begun by this epoch. */
+/* Returns the last of these listens of one key that had begun by this stamp, and wants the message. */
 static const Listen *
-begun_by(const Listen *listen, const Message *message, uint64 epoch)
+begun_by(const Listen *listen, const Message *message, uint64 stamp)
 {
 	for (; listen != NULL; listen = listen->earlier)
 	{
-		if ((listen->kinds & (message->via_core ? LISTEN_FAST : LISTEN_ANY)) &&
-			epoch >= (message->via_core ? listen->via_core_start : listen->start))
+		if (listen->kinds == 0)
+			continue;
+		if (!message->via_core
+				? stamp >= listen->start
+				: stamp >= listen->via_core_start && stamp < listen->via_core_end &&
+					  ((listen->kinds & LISTEN_FAST) || pg_ntoh32(message->pid) != MyProcPid))
 			break;
 	}
 	return listen;
 }
 
-/* A listen for this message that was in force at this epoch, or NULL. */
-static const Listen *
-in_force_at(const ListenTable *table, bool has_ended, const Message *message, uint64 epoch)
+/*
+ * Steps through the listens that match a channel: its own, and then its prefixes from the longest.
+ * "step" starts at zero.  Returns NULL at the end.
+ */
+const Listen *
+listen_table_next_match(const ListenTable *table, Span channel, int *step)
 {
-	Span name = message_channel(message);
-	bool is_prefix = false;
+	const Listen *listen = NULL;
 
-	do
+	if (*step == 0)
 	{
-		const Listen *listen =
-			begun_by(listen_table_find_name(table, name, is_prefix), message, epoch);
+		(*step)++;
+		listen = listen_table_find_name(table, channel, false);
+	}
+	for (; listen == NULL && table->prefixes > 0 && *step <= channel.length + 1; (*step)++)
+		listen =
+			listen_table_find_name(table, (Span){channel.data, channel.length + 1 - *step}, true);
+	return listen;
+}
 
-		if (listen != NULL && (!has_ended || epoch < listen->until))
-			return listen;
-		if (is_prefix)
-			name.length--;
-		is_prefix = true;
-	} while (table->prefixes > 0 && name.length > 0);
-	return NULL;
+/* Returns a listen for this message that was in force at this stamp, or NULL. */
+static const Listen *
+in_force_at(const ListenTable *table, bool has_ended, const Message *message, uint64 stamp)
+{
+	const Listen *listen;
+	int step = 0;
+
+	while ((listen = listen_table_next_match(table, message_channel(message), &step)) != NULL)
+	{
+		listen = begun_by(listen, message, stamp);
+		if (listen != NULL && (!has_ended || stamp < listen->until))
+			break;
+	}
+	return listen;
 }
 
 /*
- * Has some listen covered this message's channel from this epoch until now, with no
+ * Has some listen covered this message's channel from this stamp until now, with no
  * break?  If one takes over from another, it begins before the other's "until".
  */
 bool
 listen_table_hears(const ListenTable *table, const ListenTable *ended, const Message *message,
-				   uint64 epoch)
+				   uint64 stamp)
 {
-	while (in_force_at(table, false, message, epoch) == NULL)
+	while (in_force_at(table, false, message, stamp) == NULL)
 	{
-		const Listen *listen = in_force_at(ended, true, message, epoch);
+		const Listen *listen = in_force_at(ended, true, message, stamp);
 
 		if (listen == NULL)
 			return false;
-		epoch = listen->until;
+		stamp = listen->until;
 	}
 	return true;
 }

@@ -8,7 +8,7 @@
 #include "utils/hsearch.h"
 
 #include "base/message.h"
-#include "shmem_dir.h"
+#include "store/stream.h"
 
 /* The ways of listening on a channel, which can be combined. */
 #define LISTEN_NATIVE 0x1	/* fastnotify_listen() or fastnotify_listen_prefix() */
@@ -26,12 +26,17 @@ typedef struct Listen
 	uint8 next_kinds; /* if the transaction commits */
 	bool touched;
 	struct Listen *next_touched;
-	uint64 start;		   /* the first epoch to accept */
-	uint64 via_core_start; /* the same, for what is sent through core */
+	Oid role;	   /* whose rights it depends on */
+	Oid next_role; /* if the transaction commits */
+	uint64 start;  /* the first stamp to accept */
+
+	/* What is sent through core is accepted from the first stamp, and before the second. */
+	uint64 via_core_start;
+	uint64 via_core_end;
 	Registration *registration;
 
 	/* Only in a table of ended listens. */
-	uint64 until;			/* an epoch taken by the transaction that ended it */
+	uint64 until;			/* a stamp taken by the transaction that ended it */
 	struct Listen *earlier; /* the one of this key that ended before */
 } Listen;
 
@@ -46,11 +51,12 @@ typedef struct ListenTable
 
 extern Listen *listen_table_find(const ListenTable *table, const ChannelKey *key);
 extern Listen *listen_table_find_name(const ListenTable *table, Span name, bool is_prefix);
+extern const Listen *listen_table_next_match(const ListenTable *table, Span channel, int *step);
 extern Listen *listen_table_enter(ListenTable *table, const ChannelKey *key);
 extern void listen_table_remove(ListenTable *table, Listen *listen);
 extern void listen_table_clear(ListenTable *table);
 extern void listen_table_add_ended(ListenTable *ended, const Listen *listen, uint64 until);
 extern bool listen_table_hears(const ListenTable *table, const ListenTable *ended,
-							   const Message *message, uint64 epoch);
+							   const Message *message, uint64 stamp);
 
 #endif

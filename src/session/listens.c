@@ -2,31 +2,34 @@
  * listens.c
  *	  What a transaction does to the listens of this backend.
  *
- * Listens and unlistens are staged, and netted out before the commit.  What the
- * backend gains is registered then, and what it loses is removed afterwards, so
- * the registry always has at least what holds whichever way the transaction
- * ends.  The inbox can therefore get too much.  listens_accept() weeds that out;
- * it is needed only for senders that started before the last change.
+ * A listen is registered at its statement, so that it hears all that the transaction's later
+ * snapshots may not see.  Nothing is delivered before the transaction ends.  Listens and unlistens
+ * are netted out before the commit, and afterwards each registration is confirmed or ended.
  */
 #include "postgres.h"
 
 #include "storage/ipc.h"
 
+#include "base/channel_list.h"
 #include "base/compat.h"
 #include "base/installed.h"
+#include "base/settings.h"
 #include "base/staged.h"
 #include "consumer/handshake.h"
 #include "group/membership.h"
+#include "privilege/privilege.h"
+#include "privilege/rule_table.h"
 #include "session/client_comm.h"
 #include "session/delivery.h"
 #include "session/listen_state.h"
 #include "session/listen_table.h"
 #include "session/listener_info.h"
 #include "session/listens.h"
-#include "shmem_dir.h"
 #include "store/consumer.h"
 #include "store/inbox.h"
 #include "store/inflight.h"
+#include "store/registration.h"
+#include "store/stamp.h"
 
 typedef struct ListenAction
 {
@@ -37,6 +40,10 @@ typedef struct ListenAction
 	ChannelKey key;
 	char group[NAMEDATALEN]; /* empty if none */
 	Oid role;
+
+	/* What its statement has done, for a rollback to undo. */
+	bool has_registered; /* or has joined the group */
+	bool has_taken_core;
 } ListenAction;
 
 static bool inbox_is_open;
@@ -45,53 +52,26 @@ static InboxRef inbox;
 /* The current transaction's. */
 static List *actions;
 static Listen *touched;
-static bool has_netted; /* have the actions been applied to "touched"? */
+static bool has_changes;  /* also if the actions have been rolled back */
+static bool gaining_fast; /* does a listen that is not yet committed need the extension? */
 
 static void settle_listens(bool committed);
 
-void
-listens_stage_listen(const ChannelKey *key, int kind, const char *group)
-{
-	ListenAction *action;
-
-	handshake_check(key);
-	action = staged_add(&actions, sizeof(ListenAction));
-	action->add = true;
-	action->kinds = kind;
-	action->role = GetUserId();
-	action->key = *key;
-	if (group != NULL)
-		strlcpy(action->group, group, NAMEDATALEN);
-}
-
-/*
- * Stages an unlisten, without a key for all channels and prefixes.  Worker groups
- * count as native.
- */
-void
-listens_stage_unlisten(const ChannelKey *key, int kinds)
-{
-	ListenAction *action;
-
-	if (!inbox_is_open && actions == NIL)
-		return;
-	action = staged_add(&actions, sizeof(ListenAction));
-	action->kinds = kinds;
-	action->all = key == NULL;
-	if (key != NULL)
-		action->key = *key;
-}
-
 static void
-check_two_phase(void)
+report_listens(void)
 {
-	staged_refuse_two_phase(actions != NIL);
+	listener_info_set_listens(
+		listens_count(LISTEN_ANY, 0) + groups_count(), listens_exist(LISTEN_CORE),
+		gaining_fast || listens_count(LISTEN_FAST, LISTEN_CORE) > 0 || groups_count() > 0);
 }
 
+/* Keeps the extension from being dropped unnoticed, for a listen that core cannot serve. */
 static void
-rollback_to(SubTransactionId subid)
+rely_on_extension(void)
 {
-	staged_discard(&actions, subid);
+	extension_lock();
+	gaining_fast = true;
+	report_listens();
 }
 
 static void
@@ -120,96 +100,225 @@ change_all_listens(int remove)
 }
 
 static void
-replay_action(const ListenAction *action)
-{
-	Listen *listen;
-
-	if (action->group[0] != '\0')
-		groups_plan_join(&action->key, action->group, action->role);
-	else if (action->add)
-		change_listen(listen_table_enter(&listen_state.table, &action->key), action->kinds, 0);
-	else
-	{
-		groups_plan_leave(action->all ? NULL : &action->key);
-		if (action->all)
-			change_all_listens(action->kinds);
-		else if ((listen = listen_table_find(&listen_state.table, &action->key)) != NULL)
-			change_listen(listen, 0, action->kinds);
-	}
-}
-
-static bool
-gains(const Listen *listen, int kinds)
-{
-	return (listen->next_kinds & kinds) && !(listen->kinds & kinds);
-}
-
-static void
-report_listens(bool gaining_fast)
-{
-	listener_info_set_listens(
-		listens_count(LISTEN_ANY, 0) + groups_count(), listens_exist(LISTEN_CORE),
-		gaining_fast || listens_count(LISTEN_FAST, LISTEN_CORE) > 0 || groups_count() > 0);
-}
-
-static void
 unlisten_at_exit(int code, Datum arg)
 {
-	has_netted = true;
+	/* An error that ends the process may have come while we were reading. */
+	LWLockReleaseAll();
+	has_changes = true;
 	groups_plan_leave(NULL);
 	change_all_listens(LISTEN_ANY);
 	settle_listens(true);
 }
 
 static void
-open_inbox(void)
+become_listener(void)
 {
-	inbox = inbox_open(my_backend_number(), GetSessionUserId());
-	delivery_start(inbox);
-	inbox_is_open = true;
+	static bool exit_callback_set;
+
+	if (!exit_callback_set)
+		on_shmem_exit(unlisten_at_exit, 0);
+	exit_callback_set = true;
+
+	client_attach(extension_is_installed());
+	if (!inbox_is_open)
+	{
+		inbox = inbox_open(my_backend_number(), GetSessionUserId());
+		inbox_is_open = true;
+		delivery_start(inbox);
+	}
 }
 
-/* Registers what the backend gains, and waits for the senders that may have missed it. */
-static void
-register_gains(void)
+/*
+ * Tells whether a new listen must take what is sent through core.  A LISTEN does so until its
+ * commit where core would miss that, and twins.c drops what core turns out to have as well.
+ */
+static bool
+must_take_core(const Listen *listen, int kind)
 {
-	List *interests = NIL;
-	bool gaining_fast = groups_are_joining();
+	if (kind != LISTEN_CORE)
+		return true;
+	return !(listen->kinds & LISTEN_CORE) && extension_is_installed() &&
+		   !(CORE_HEARS_FROM_STATEMENT && listens_exist(LISTEN_CORE));
+}
 
-	for (Listen *listen = touched; listen != NULL; listen = listen->next_touched)
+/* Makes sure that the inbox collects all that a listen is to hear. */
+static void
+register_listen(ListenAction *action)
+{
+	Listen *listen = listen_table_enter(&listen_state.table, &action->key);
+	bool takes_core = must_take_core(listen, action->kinds);
+	uint64 now = stamp_now();
+
+	change_listen(listen, 0, 0);
+	if (listen->registration == NULL)
 	{
-		gaining_fast |= (listen->next_kinds & LISTEN_FAST) && !(listen->next_kinds & LISTEN_CORE);
-		if (gains(listen, LISTEN_ANY) || gains(listen, LISTEN_FAST))
-			interests = interests_add(interests, &listen->key, gains(listen, LISTEN_FAST));
+		listen->start = now;
+		listen->registration =
+			registration_add(inbox, &action->key, GetSessionUserId(), takes_core);
+		action->has_registered = true;
+		action->has_taken_core = takes_core;
 	}
-	if (gaining_fast)
-		extension_lock();
-	report_listens(gaining_fast);
-	if (interests == NIL && !groups_are_joining())
+	else if (takes_core && !listen->registration->takes_core)
+	{
+		registration_set_takes_core(listen->registration, true);
+		action->has_taken_core = true;
+	}
+	if (action->has_taken_core && (listen->via_core_end == 0 || !listen_state.has_bridged))
+		listen->via_core_start = now;
+}
+
+/* Listens on a channel or prefix in one of the ways, or joins a group on a channel. */
+void
+listens_stage_listen(const ChannelKey *key, int kind, const char *group)
+{
+	ListenAction *action;
+
+	if (!key->is_prefix)
+		privilege_require(GetUserId(), (Span){key->name, key->length}, PRIVILEGE_LISTEN);
+	handshake_check(key);
+	action = staged_add(&actions, sizeof(ListenAction));
+	action->add = true;
+	action->kinds = kind;
+	action->role = GetUserId();
+	action->key = *key;
+	has_changes = true;
+
+	if (kind != LISTEN_CORE || group != NULL)
+		rely_on_extension();
+	become_listener();
+	if (group == NULL)
+		register_listen(action);
+	else
+	{
+		strlcpy(action->group, group, NAMEDATALEN);
+		groups_join(key, group, action->role, &action->has_registered);
+	}
+
+	if (action->has_registered || action->has_taken_core)
+	{
+		Interest interest = {key, action->has_taken_core || group != NULL};
+		List *interests = list_make1(&interest);
+
+		handshake_complete(interests);
+		list_free(interests);
+	}
+}
+
+/* Returns the group that a LISTEN on this channel is to join, or NULL. */
+const char *
+listens_group_for(const ChannelKey *key)
+{
+	if (fastnotify_settings.group_channels[0] == '\0' || !extension_is_installed() ||
+		!channel_list_covers_key(channel_list_entries(fastnotify_settings.group_channels), key))
+		return NULL;
+	return GetUserNameFromId(GetUserId(), false);
+}
+
+/*
+ * Stages an unlisten, without a key for all channels and prefixes.  Worker groups
+ * count as native.
+ */
+void
+listens_stage_unlisten(const ChannelKey *key, int kinds)
+{
+	ListenAction *action;
+
+	if (!inbox_is_open && actions == NIL)
 		return;
-	client_attach(extension_is_installed());
+	action = staged_add(&actions, sizeof(ListenAction));
+	has_changes = true;
+	action->kinds = kinds;
+	action->all = key == NULL;
+	if (key != NULL)
+		action->key = *key;
+}
 
-	for (Listen *listen = touched; listen != NULL; listen = listen->next_touched)
-	{
-		if (gains(listen, LISTEN_ANY))
-			listen->registration =
-				registry_add(&listen->key, my_backend_number(), GetSessionUserId(),
-							 !(listen->next_kinds & LISTEN_FAST));
-		else if (gains(listen, LISTEN_FAST))
-			registry_set_core_only(listen->registration, false);
-	}
-	interests = groups_join(interests);
+static void
+check_two_phase(void)
+{
+	staged_refuse_two_phase(actions != NIL);
+}
 
-	if (!inbox_is_open)
-		open_inbox();
-	listen_state.last_change = handshake_complete(interests);
-	for (Listen *listen = touched; listen != NULL; listen = listen->next_touched)
+static void
+undo_action(const ListenAction *action)
+{
+	Listen *listen;
+
+	if (!action->has_registered && !action->has_taken_core)
+		return;
+	if (action->group[0] != '\0')
 	{
-		if (gains(listen, LISTEN_ANY))
-			listen->start = listen_state.last_change;
-		if (gains(listen, LISTEN_FAST))
-			listen->via_core_start = listen_state.last_change;
+		groups_undo_join(&action->key, action->group);
+		return;
 	}
+	listen = listen_table_find(&listen_state.table, &action->key);
+	if (action->has_registered)
+	{
+		registration_end(listen->registration, false);
+		listen->registration = NULL;
+	}
+	else
+		registration_set_takes_core(listen->registration, false);
+}
+
+static void
+rollback_to(SubTransactionId subid)
+{
+	ListenAction *action;
+
+	while ((action = staged_pop(&actions, subid)) != NULL)
+	{
+		undo_action(action);
+		pfree(action);
+	}
+}
+
+static void
+apply_action(const ListenAction *action)
+{
+	Listen *listen = action->all ? NULL : listen_table_find(&listen_state.table, &action->key);
+
+	if (action->group[0] != '\0')
+		groups_plan_join(&action->key, action->group, action->kinds != LISTEN_NATIVE);
+	else if (action->add)
+	{
+		change_listen(listen, action->kinds, 0);
+		listen->next_role = action->role;
+	}
+	else
+	{
+		if (action->kinds & LISTEN_NATIVE)
+			groups_plan_leave(action->all ? NULL : &action->key);
+		if (action->all)
+			change_all_listens(action->kinds);
+		else if (listen != NULL)
+			change_listen(listen, 0, action->kinds);
+	}
+}
+
+/*
+ * Works out what the actions come to.  An unlisten of everything takes a pass over all listens,
+ * so one that a later one makes pointless is skipped.
+ */
+static void
+net_actions(void)
+{
+	int erased = 0;
+	ListCell *cell;
+
+	for (int i = list_length(actions) - 1; i >= 0; i--)
+	{
+		ListenAction *action = list_nth(actions, i);
+
+		if (action->all)
+		{
+			action->kinds &= ~erased;
+			erased |= action->kinds;
+		}
+	}
+	foreach(cell, actions)
+		if (((ListenAction *) lfirst(cell))->kinds != 0)
+			apply_action(lfirst(cell));
 }
 
 /*
@@ -224,87 +333,102 @@ note_endings(void)
 		return;
 	for (Listen *listen = touched; listen != NULL; listen = listen->next_touched)
 		if (listen->kinds & ~listen->next_kinds)
-			listen_table_add_ended(&listen_state.ended, listen, inflight_next_epoch());
+			listen_table_add_ended(&listen_state.ended, listen, stamp_now());
 }
 
 static void
-register_listens(void)
+plan_listens(void)
 {
-	static bool exit_callback_set;
-	ListCell *cell;
-
 	if (actions == NIL)
 		return;
-	if (!exit_callback_set)
-		on_shmem_exit(unlisten_at_exit, 0);
-	exit_callback_set = true;
+	net_actions();
 
-	has_netted = true;
-	foreach(cell, actions)
-		replay_action(lfirst(cell));
-	register_gains();
+	/* Ending a LISTEN can leave a native listen on its own. */
+	for (Listen *listen = touched; listen != NULL; listen = listen->next_touched)
+	{
+		if ((listen->next_kinds & LISTEN_FAST) && !(listen->next_kinds & LISTEN_CORE))
+		{
+			rely_on_extension();
+			break;
+		}
+	}
 	note_endings();
 }
 
-/* Keeps or undoes a change.  Returns whether the inbox may now hold something unwanted. */
-static bool
+/* Sets up to when a listen that is to have these kinds accepts what is sent through core. */
+static void
+settle_via_core(Listen *listen, int kinds)
+{
+	if (kinds & LISTEN_FAST)
+		listen->via_core_end = PG_UINT64_MAX;
+	else if (listen->registration->takes_core && !(listen->kinds & LISTEN_CORE))
+	{
+		/* Core has the LISTEN now, and delivers what commits from here on. */
+		listen->via_core_end = stamp_now() + 1;
+		listen_state.has_bridged = true;
+	}
+	else if (listen->kinds & LISTEN_FAST)
+		listen->via_core_end = 0;
+	registration_set_takes_core(listen->registration, (kinds & LISTEN_FAST) != 0);
+}
+
+/* Keeps or undoes the changes to one listen. */
+static void
 settle_listen(Listen *listen, bool committed)
 {
 	int kinds = committed ? listen->next_kinds : listen->kinds;
-	int lost = (listen->kinds | listen->next_kinds) & ~kinds;
 
 	listen_state.count_by_kinds[listen->kinds]--;
 	listen_state.count_by_kinds[kinds]++;
-	listen->kinds = listen->next_kinds = kinds;
-	listen->touched = false;
-
-	if (kinds != 0)
-		registry_set_core_only(listen->registration, !(kinds & LISTEN_FAST));
-	else
+	if (kinds == 0)
 	{
-		if (listen->registration != NULL)
-			registry_remove(listen->registration);
+		if (listen->registration != NULL &&
+			registration_end(listen->registration, listen_state.ended.hash != NULL))
+			listen_state.last_change = stamp_now() + 1;
 		listen_table_remove(&listen_state.table, listen);
+		return;
 	}
-	return lost != 0;
+
+	settle_via_core(listen, kinds);
+	if (listen->kinds == 0)
+		registration_confirm(listen->registration);
+	listen->kinds = listen->next_kinds = kinds;
+	listen->role = listen->next_role = committed ? listen->next_role : listen->role;
+	listen->touched = false;
 }
 
 /* Keeps or undoes the changes, and closes the inbox if no listen is left. */
 static void
 settle_listens(bool committed)
 {
-	bool lost = false;
-
 	actions = NIL;
-	if (!has_netted)
+	if (!has_changes)
 		return;
-	has_netted = false;
+	has_changes = gaining_fast = false;
 
 	while (touched != NULL)
 	{
 		Listen *listen = touched;
 
 		touched = listen->next_touched;
-		lost |= settle_listen(listen, committed);
+		settle_listen(listen, committed);
 	}
 	groups_finish(committed);
-	report_listens(false);
+	report_listens();
 
+	/* A right may have been lost between a listen's statement and now. */
+	listen_state.rights_checked = 0;
 	if (listens_exist(LISTEN_ANY) || groups_count() > 0)
-	{
-		if (lost)
-			listen_state.last_change = inflight_next_epoch();
 		return;
-	}
 
 	client_detach();
 	if (inbox_is_open)
 		inbox_close(inbox);
 	inbox_is_open = false;
-	listen_table_clear(&listen_state.ended);
+	listens_forget_ended();
 }
 
-const Participant listens_participant = {.pre_commit = register_listens,
+const Participant listens_participant = {.pre_commit = plan_listens,
 										 .check_two_phase = check_two_phase,
 										 .rollback_to = rollback_to,
 										 .at_end = settle_listens};

@@ -10,6 +10,7 @@
 
 extern const Participant listens_participant;
 
+extern const char *listens_group_for(const ChannelKey *key);
 extern void listens_stage_listen(const ChannelKey *key, int kind, const char *group);
 extern void listens_stage_unlisten(const ChannelKey *key, int kinds);
 

@@ -2,8 +2,9 @@
  * twins.c
  *	  Keeps a connection that listens both ways from getting a notification twice.
  *
- * If a connection has both LISTEN and a native listen for a channel, what is sent
- * through core comes by both paths.  Neither path can simply be muted: only core
+ * If a connection has both LISTEN and a native listen for a channel, or has just run
+ * LISTEN, what is sent through core comes by both paths.
+ * Neither path can simply be muted: only core
  * has what C callers send, and they do not start and stop at the same point when
  * a listen is added or ended.  So the first copy is passed on and remembered, and
  * the second is dropped.
@@ -14,8 +15,8 @@
  * - A copy from the inbox is committed, so core's turns up in core's next read of
  *   its queue, or never.  That read comes before the client's next command.
  * - When core has a copy, the other is in the inbox already, though maybe behind a
- *   commit in doubt.  We start a new epoch then.  A sender from that epoch on
- *   appended later, so once we reach its messages, the other copy cannot come.
+ *   commit in doubt.  So once we reach a message with a stamp from after
+ *   that moment, the other copy cannot come.
  */
 #include "postgres.h"
 
@@ -29,7 +30,7 @@
 #include "session/listen_table.h"
 #include "session/twins.h"
 #include "store/inbox.h"
-#include "store/inflight.h"
+#include "store/stamp.h"
 
 /* The remembered copies of equal notifications. */
 typedef struct Twins
@@ -43,7 +44,7 @@ typedef struct Copy
 {
 	dlist_node link;
 	Twins *twins;
-	uint64 expiry; /* an epoch; only for copies from core */
+	uint64 expiry; /* a stamp; only for copies from core */
 } Copy;
 
 /* What one path has passed on.  All zero if that is nothing. */
@@ -110,14 +111,14 @@ match(const Path *path, Span body)
 }
 
 static void
-forget_expired(Path *path, uint64 epoch)
+forget_expired(Path *path, uint64 stamp)
 {
 	while (!dlist_is_empty(&path->copies))
 	{
 		Copy *copy = dlist_head_element(Copy, link, &path->copies);
 		Twins *twins = copy->twins;
 
-		if (epoch < copy->expiry)
+		if (stamp < copy->expiry)
 			return;
 		twins->copies--;
 		twins->unmatched = Min(twins->unmatched, twins->copies);
@@ -140,15 +141,16 @@ twin_from_core(Span body)
 {
 	if (match(&from_inbox, body))
 		return true;
-	if (listens_exist(LISTEN_FAST) && !inbox_is_empty(my_backend_number()))
-		remember(&from_core, body)->expiry = inflight_next_epoch();
+	if ((listens_exist(LISTEN_FAST) || listen_state.has_bridged) &&
+		!inbox_is_empty(my_backend_number()))
+		remember(&from_core, body)->expiry = stamp_now() + 1;
 	return false;
 }
 
 bool
-twin_from_inbox(const Message *message, Span body, uint64 epoch)
+twin_from_inbox(const Message *message, Span body, uint64 stamp)
 {
-	forget_expired(&from_core, epoch);
+	forget_expired(&from_core, stamp);
 	if (!message->via_core)
 		return false;
 	if (match(&from_core, body))

@@ -44,6 +44,14 @@ name_span(NullableDatum value, const char *what)
 	return name;
 }
 
+/* Likewise for a prefix, which may be empty. */
+Span
+prefix_span(NullableDatum value)
+{
+	require_argument(value, "prefix");
+	return datum_span(value).length == 0 ? cstring_span("") : name_span(value, "prefix");
+}
+
 char *
 name_string(NullableDatum value, const char *what)
 {

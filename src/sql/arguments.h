@@ -12,6 +12,7 @@
 
 extern Span datum_span(NullableDatum value);
 extern Span name_span(NullableDatum value, const char *what);
+extern Span prefix_span(NullableDatum value);
 extern char *name_string(NullableDatum value, const char *what);
 extern NullableDatum optional_argument(FunctionCallInfo fcinfo, int number,
 									   NullableDatum otherwise);

@@ -11,6 +11,8 @@
 #include "base/message.h"
 #include "base/settings.h"
 #include "group/membership.h"
+#include "privilege/privilege.h"
+#include "privilege/rule_table.h"
 #include "send/outbox.h"
 #include "session/listen_state.h"
 #include "session/listen_table.h"
@@ -31,7 +33,9 @@ key_argument(FunctionCallInfo fcinfo, bool is_prefix)
 	ChannelKey key;
 
 	channel_key_init(&key, MyDatabaseId,
-					 name_span(fcinfo->args[0], is_prefix ? "prefix" : "channel name"), is_prefix);
+					 is_prefix ? prefix_span(fcinfo->args[0])
+							   : name_span(fcinfo->args[0], "channel name"),
+					 is_prefix);
 	return key;
 }
 
@@ -94,8 +98,8 @@ Datum
 fastnotify_listening_channels(PG_FUNCTION_ARGS)
 {
 	require_preload();
-	return return_names(
-		fcinfo, names_sort_unique(list_concat(listens_channels(LISTEN_NATIVE), groups_channels())));
+	return return_names(fcinfo, names_sort_unique(list_concat(listens_channels(LISTEN_NATIVE),
+															  groups_channels(false))));
 }
 
 Datum
@@ -118,6 +122,7 @@ fastnotify_notify(PG_FUNCTION_ARGS)
 								  MAX_PAYLOAD_LENGTH)));
 	require_argument(fcinfo->args[2], "deduplicate");
 
+	privilege_require(GetUserId(), channel, PRIVILEGE_NOTIFY);
 	outbox_add(channel, payload, PG_GETARG_BOOL(2) ? 0 : SEND_KEEP_REPEAT);
 	PG_RETURN_VOID();
 }

@@ -147,18 +147,23 @@ pass_on_as_unlisten(const UtilityCall *call, const char *channel)
 	pass_on(&substitute);
 }
 
+/* Listens, or joins a group.  Core must not serve a member, who would then get every job. */
 static void
 run_listen(const UtilityCall *call, const char *channel)
 {
 	bool in_recovery = RecoveryInProgress();
+	const char *group;
 	ChannelKey key;
 
-	if (in_recovery)
+	channel_key_init(&key, MyDatabaseId, cstring_span(channel), false);
+	group = listens_group_for(&key);
+	if (in_recovery || group != NULL)
 		pass_on_as_unlisten(call, channel);
 	else
 		pass_on(call);
-	channel_key_init(&key, MyDatabaseId, cstring_span(channel), false);
-	listens_stage_listen(&key, in_recovery ? LISTEN_RECOVERY : LISTEN_CORE, NULL);
+	if (group != NULL)
+		listens_stage_unlisten(&key, LISTEN_CORE | LISTEN_RECOVERY);
+	listens_stage_listen(&key, in_recovery ? LISTEN_RECOVERY : LISTEN_CORE, group);
 }
 
 /* Ends the listens on a channel, or without one all listens. */

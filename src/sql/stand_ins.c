@@ -16,17 +16,19 @@
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 
+#include "base/channel_list.h"
 #include "base/compat.h"
 #include "base/installed.h"
 #include "base/settings.h"
+#include "group/membership.h"
 #include "privilege/privilege.h"
-#include "send/admission.h"
 #include "send/outbox.h"
 #include "session/listen_state.h"
 #include "session/listen_table.h"
 #include "sql/arguments.h"
 #include "sql/bypass.h"
 #include "sql/stand_ins.h"
+#include "store/queue_size.h"
 
 /* Core's limit, which is private to it. */
 #define CORE_MAX_PAYLOAD_LENGTH (BLCKSZ - NAMEDATALEN - 128 - 1)
@@ -141,9 +143,13 @@ fastnotify_pg_notify(PG_FUNCTION_ARGS)
 Datum
 fastnotify_pg_listening_channels(PG_FUNCTION_ARGS)
 {
+	List *joined;
+
 	require_preload();
-	if (listens_exist(LISTEN_RECOVERY))
-		return return_names(fcinfo, listens_channels(LISTEN_CORE | LISTEN_RECOVERY));
+	joined = groups_channels(true);
+	if (joined != NIL || listens_exist(LISTEN_RECOVERY))
+		return return_names(fcinfo, names_sort_unique(list_concat(
+										joined, listens_channels(LISTEN_CORE | LISTEN_RECOVERY))));
 	return pg_listening_channels(fcinfo);
 }
 

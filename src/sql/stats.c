@@ -23,7 +23,6 @@
 #include "base/settings.h"
 #include "group/group.h"
 #include "latch_wakeup.h"
-#include "send/admission.h"
 #include "session/connection.h"
 #include "session/listener_info.h"
 #include "shmem_dir.h"
@@ -33,7 +32,9 @@
 #include "standby/standby.h"
 #include "store/consumer.h"
 #include "store/inbox.h"
-#include "store/parcel.h"
+#include "store/queue_size.h"
+#include "store/run.h"
+#include "store/spill.h"
 #include "subscription/subscription.h"
 
 SQL_FUNCTION(fastnotify_stat_server);
@@ -55,12 +56,13 @@ fastnotify_stat_server(PG_FUNCTION_ARGS)
 
 	view_begin(&view, fcinfo);
 	subscriptions_expire_abandoned();
+	spill_tidy_files(LONG_CHORES);
 	reset_time = counters_read(counts);
 	for (int i = 0; i < COUNTER_DELIVERED_BY_COURIER; i++)
 		column(&view, Int64GetDatum(counts[i]));
-	column(&view, Int64GetDatum(parcels_memory_size()));
+	column(&view, Int64GetDatum(queue_memory_size()));
 	column(&view, Int64GetDatum(SETTING_BYTES(queue_memory)));
-	column(&view, Int64GetDatum(parcels_disk_size()));
+	column(&view, Int64GetDatum(queue_disk_size()));
 	column(&view, Int64GetDatum(SETTING_BYTES(max_queue_size)));
 	column(&view, Float8GetDatum(queue_usage()));
 	column(&view, pg_notification_queue_usage(fcinfo));
@@ -155,7 +157,7 @@ fastnotify_stat_listeners(PG_FUNCTION_ARGS)
 	view_begin(&view, fcinfo);
 	for (int backend = 0; backend < MaxBackends; backend++)
 	{
-		InboxStatus status = inbox_status(backend);
+		InboxStatus status = inbox_details(backend);
 		ListenerInfo info = listener_info(backend);
 
 		if (!status.open || info.channels == 0)
@@ -193,7 +195,7 @@ fastnotify_stat_subscriptions(PG_FUNCTION_ARGS)
 
 		if (!subscription_info(inbox, &ref, &channels, &last_used))
 			continue;
-		status = inbox_status(inbox);
+		status = inbox_details(inbox);
 		if (!status.open || status.generation != ref.inbox.generation)
 			continue;
 		if (columns_owner(&view, &status))
@@ -220,7 +222,7 @@ fastnotify_stat_groups(PG_FUNCTION_ARGS)
 	for (int slot = 0; slot < fastnotify_settings.max_worker_groups; slot++)
 	{
 		int inbox = consumer_inbox(&group_consumer, slot);
-		InboxStatus status = inbox_status(inbox);
+		InboxStatus status = inbox_details(inbox);
 		GroupInfo group;
 
 		if (!status.open || !group_info(inbox, status.generation, &group))
@@ -267,7 +269,8 @@ columns_channel(View *view, const ChannelInfo *channel, const int32 *backend_pid
 		int inbox = channel->registrations[i].inbox;
 		GroupInfo group;
 
-		if (!view_may_see(view, channel->registrations[i].role))
+		if (channel->registrations[i].is_tentative ||
+			!view_may_see(view, channel->registrations[i].role))
 			continue;
 		visible = true;
 		subscriptions += consumer_of(inbox) == &subscription_consumer;
@@ -291,6 +294,16 @@ columns_channel(View *view, const ChannelInfo *channel, const int32 *backend_pid
 	column(view, Int64GetDatum(channel->sent));
 	column(view, Int64GetDatum(channel->sent_bytes));
 	column_time(view, channel->last_send);
+}
+
+/* Tells whether a listen on a channel has committed, and has not ended. */
+static bool
+has_listener(const ChannelInfo *channel)
+{
+	for (int i = 0; i < channel->count; i++)
+		if (!channel->registrations[i].is_tentative)
+			return true;
+	return false;
 }
 
 Datum
@@ -317,6 +330,8 @@ fastnotify_stat_channels(PG_FUNCTION_ARGS)
 	{
 		const ChannelInfo *channel = lfirst(cell);
 
+		if (!has_listener(channel))
+			continue;
 		columns_database(&view, channel->key.dbid);
 		columns_channel(&view, channel, backend_pids);
 		view_end_row(&view);

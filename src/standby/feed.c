@@ -19,7 +19,7 @@
 #include "standby/feed.h"
 #include "store/evict.h"
 #include "store/inbox.h"
-#include "store/inflight.h"
+#include "store/stream.h"
 
 /* Lasts until publish_finish(). */
 static Mailing mailing;
@@ -32,7 +32,7 @@ evict_uncovered(const char *list, Oid dbid, EvictReason reason)
 		AllocSetContextCreate(TopMemoryContext, "fastnotify eviction", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	List *entries = channel_list_entries(list);
-	uint64 epoch = inflight_next_epoch();
+	uint64 generation = inbox_next_generation();
 	List *channels = registry_channels();
 	ListCell *cell;
 
@@ -46,18 +46,32 @@ evict_uncovered(const char *list, Oid dbid, EvictReason reason)
 
 		/* An inbox that was opened since may have another owner, who checks for itself. */
 		for (int i = 0; i < channel->count; i++)
-			if (inbox_status(channel->registrations[i].inbox).generation < epoch)
+			if (inbox_status(channel->registrations[i].inbox).generation < generation)
 				evict(channel->registrations[i].inbox, reason);
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
 }
 
+/* Ends the listeners of a stream. */
 static void
-evict_inboxes(const int *inboxes, int count, void *arg)
+evict_listeners(Stream *stream)
 {
-	for (int i = 0; i < count; i++)
-		evict(inboxes[i], EVICT_NOT_STORED);
+	uint64 generation = inbox_next_generation();
+	List *inboxes = NIL;
+	ListCell *cell;
+
+	LWLockAcquire(stream_lock(stream), LW_SHARED);
+	foreach_registration(registration, stream)
+	{
+		if (registration->end == NO_END)
+			inboxes = lappend_int(inboxes, registration->intake->inbox);
+	}
+	LWLockRelease(stream_lock(stream));
+	foreach(cell, inboxes)
+		if (inbox_status(lfirst_int(cell)).generation < generation)
+			evict(lfirst_int(cell), EVICT_NOT_STORED);
+	list_free(inboxes);
 }
 
 static void
@@ -67,13 +81,18 @@ evict_recipients(void)
 
 	foreach_message(message, &mailing)
 	{
+		Stream *matches[MAX_MATCHES];
 		ChannelKey key;
 
 		if (spans_equal(channel, message_channel(message)))
 			continue;
 		channel = message_channel(message);
 		channel_key_init(&key, mailing.dbid, channel, false);
-		registry_lookup(&key, false, evict_inboxes, NULL);
+		for (int i = registry_lookup(&key, matches) - 1; i >= 0; i--)
+		{
+			evict_listeners(matches[i]);
+			registry_unpin(matches[i]);
+		}
 	}
 }
 

@@ -42,9 +42,7 @@
 #include "send/outbox.h"
 #include "standby/replicate.h"
 #include "standby/wal_record.h"
-#include "store/frames.h"
 #include "store/inflight.h"
-#include "store/parcel.h"
 
 /* A record of messages ends with the one that takes it to this size. */
 #define CHUNK_SIZE (256 * 1024)
@@ -335,12 +333,6 @@ is_covered(const Message *message, Coverage *last)
 	return last->covered;
 }
 
-static bool
-fits_in_queue(uint64 messages_size)
-{
-	return parcel_footprint(frames_max_size(messages_size), 1) <= max_transaction_footprint();
-}
-
 /*
  * Refuses a transaction that no queue could take, even if nobody listens here: a
  * standby cannot refuse it.
@@ -356,7 +348,7 @@ check_size(const Mailing *mailing)
 		if (is_covered(message, &last))
 			size += message_size(message);
 	}
-	if (fits_in_queue(size))
+	if (transaction_could_fit(size))
 		return;
 	counter_add(COUNTER_REFUSALS, 1);
 	ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
@@ -374,7 +366,7 @@ write_messages(const Mailing *mailing)
 	StringInfoData chunk;
 
 	update_entries();
-	if (!fits_in_queue((char *) mailing->end - (char *) mailing->first))
+	if (!transaction_could_fit((char *) mailing->end - (char *) mailing->first))
 		check_size(mailing);
 	initStringInfo(&chunk);
 	foreach_message(message, mailing)
@@ -409,7 +401,7 @@ static void
 announce_drop(const DroppedObject *dropped)
 {
 	if (!announced_drop)
-		inflight_announce(&(Mailing){.dbid = MyDatabaseId});
+		inflight_announce(MyDatabaseId, NULL, 0);
 	announced_drop = true;
 }
 

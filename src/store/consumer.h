@@ -41,7 +41,7 @@ typedef struct Consumer
 	/* Closes the inbox, unless someone else has, and tells its readers why.  Cannot fail. */
 	void (*evict)(InboxRef inbox, EvictReason reason);
 
-	/* Optional: may close an inbox that a sender is about to add to. */
+	/* Optional: may close an inbox that a sender has added to.  Cannot fail. */
 	void (*expire_if_abandoned)(int inbox);
 
 	/* Optional: tells whether the inbox cannot outlive this object.  Cannot fail. */
@@ -49,6 +49,9 @@ typedef struct Consumer
 
 	/* Does a full queue evict it, whatever fastnotify.on_queue_full says? */
 	bool is_expendable;
+
+	/* How many listens each of its inboxes gets however full the registry is. */
+	int reserved_listens;
 } Consumer;
 
 extern void consumer_register(const Consumer *consumer);

@@ -71,25 +71,60 @@ evict_shmem_init(void)
 		pg_atomic_init_u64(&notices[i], 0);
 }
 
+/* Returns why this backend is being terminated, or NULL if it was not evicted. */
+static const Explanation *
+take_explanation(void)
+{
+	uint64 notice;
+
+	if (MyBackendType != B_BACKEND || MyProc == NULL || my_backend_number() < 0)
+		return NULL;
+	notice = pg_atomic_exchange_u64(&notices[my_backend_number()], 0);
+	return notice >> 32 == (uint64) MyProcPid ? &explanations[(uint32) notice] : NULL;
+}
+
 static void
 explain_termination(ErrorData *edata)
 {
+	const Explanation *explanation;
+
 	if (edata->elevel == FATAL && edata->sqlerrcode == ERRCODE_ADMIN_SHUTDOWN &&
-		MyBackendType == B_BACKEND && MyProc != NULL && my_backend_number() >= 0)
+		(explanation = take_explanation()) != NULL)
 	{
-		uint64 notice = pg_atomic_exchange_u64(&notices[my_backend_number()], 0);
-
-		if (notice >> 32 == (uint64) MyProcPid)
-		{
-			const Explanation *explanation = &explanations[(uint32) notice];
-
-			edata->sqlerrcode = explanation->sqlstate;
-			edata->message = pstrdup(explanation->message);
-			edata->hint = pstrdup(explanation->hint);
-		}
+		edata->sqlerrcode = explanation->sqlstate;
+		edata->message = pstrdup(explanation->message);
+		edata->hint = pstrdup(explanation->hint);
 	}
 	if (next_emit_log_hook != NULL)
 		next_emit_log_hook(edata);
+}
+
+/*
+ * Returns the body of an ErrorResponse, with the reason in it if it reports an eviction.  The hook
+ * above has not seen the error if log_min_messages keeps it out of the log.
+ */
+Span
+evict_explain_to_client(Span body)
+{
+	const char *end = body.data + body.length;
+	const Explanation *explanation = NULL;
+	StringInfoData rewritten;
+
+	for (const char *field = body.data; field < end && *field != '\0'; field += strlen(field) + 1)
+		if (*field == PG_DIAG_SQLSTATE &&
+			strcmp(field + 1, unpack_sql_state(ERRCODE_ADMIN_SHUTDOWN)) == 0)
+			explanation = take_explanation();
+	if (explanation == NULL)
+		return body;
+
+	initStringInfo(&rewritten);
+	for (const char *field = body.data; *field != '\0'; field += strlen(field) + 1)
+		if (*field != PG_DIAG_SQLSTATE && *field != PG_DIAG_MESSAGE_PRIMARY)
+			appendBinaryStringInfo(&rewritten, field, strlen(field) + 1);
+	appendStringInfo(&rewritten, "%c%s%c%c%s%c%c%s%c", PG_DIAG_SQLSTATE,
+					 unpack_sql_state(explanation->sqlstate), '\0', PG_DIAG_MESSAGE_PRIMARY,
+					 explanation->message, '\0', PG_DIAG_MESSAGE_HINT, explanation->hint, '\0');
+	return (Span){rewritten.data, rewritten.len + 1};
 }
 
 static void

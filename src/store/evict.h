@@ -6,6 +6,7 @@
 #define FASTNOTIFY_EVICT_H
 
 #include "base/dropped_objects.h"
+#include "base/message.h"
 #include "base/module.h"
 #include "store/consumer.h"
 
@@ -14,6 +15,7 @@ extern const Participant evict_participant;
 
 extern void evict(int inbox, EvictReason reason);
 extern void evict_dependents(const DroppedObject *object);
+extern Span evict_explain_to_client(Span body);
 extern void evict_backend(int backend, int32 pid, EvictReason reason);
 
 #endif

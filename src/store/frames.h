@@ -1,56 +1,65 @@
 /*
  * frames.h
- *	  Writes and reads the contents of a parcel, wherever it is.
+ *	  How messages are laid out in a run, and how they are read back.
  */
 #ifndef FASTNOTIFY_FRAMES_H
 #define FASTNOTIFY_FRAMES_H
 
-#include "base/message.h"
-#include "store/parcel.h"
+#include "port/pg_crc32c.h"
 
-typedef struct FrameWriter
+#include "store/file_io.h"
+#include "store/run.h"
+
+/* A frame is closed once it has this size.  Reading one message reads its whole frame. */
+#define FRAME_SIZE 1024
+
+/*
+ * Precedes some messages of one transaction, each with its "ordinal" set.  It is aligned to
+ * four bytes only, so it is copied before use.  A sender does not know its stamp and its commit
+ * when it writes, and leaves them zero; reading fills them in from the run.
+ */
+typedef struct Frame
 {
-	Parcel *parcel;
-	char *buffer; /* the parcel's memory, or what is not yet in its file */
-	size_t capacity;
-	size_t used;
-	size_t frame_start; /* where the open frame's header goes */
-	Frame frame;		/* the open frame, if it has messages */
-} FrameWriter;
+	pg_crc32c checksum; /* on disk: of the frame's place, and of all that follows */
+	uint32 size;		/* with this header */
+	uint64 stamp;
+	CommitStamp commit;
+	int32 pid;
+	uint32 continues; /* does the transaction have another frame in this stream? */
+} Frame;
 
-/* A process uses one reader at a time: readers of files share a buffer. */
-typedef struct FrameReader
+/* Where the rest of a run lies on disk.  This is a copy, and can be used with no lock held. */
+typedef struct Extent
 {
-	Parcel *parcel;
-	uint64 offset;			/* of the next frame */
-	uint32 index;			/* of that frame's first message */
-	Frame frame;			/* the current frame, with its stamp filled in */
-	const Message *message; /* its next message */
-	uint32 remaining;		/* in the current frame */
-} FrameReader;
+	uint64 file;
+	uint32 offset;
+	uint32 size;
+	Origin origin;
+} Extent;
 
-extern uint64 frames_max_size(uint64 messages_size);
-
-extern void frames_begin_write(FrameWriter *writer, Parcel *parcel, uint64 epoch);
-extern void frames_add_message(FrameWriter *writer, const Message *message, int32 pid);
-extern void frames_add_parcel(FrameWriter *writer, Parcel *source);
-extern void frames_end_write(FrameWriter *writer);
-
-extern void frames_begin_read(FrameReader *reader, Parcel *parcel, uint32 first);
-extern void frames_next_frame(FrameReader *reader);
-
-/* The caller knows that there is one.  It is valid until the next call. */
-static inline const Message *
-frames_next_message(FrameReader *reader)
+/* Receives whole frames. */
+typedef struct FrameBuffer
 {
-	const Message *message;
+	char *data;
+	uint32 length;
+	uint32 room;   /* the length not to pass */
+	uint32 needed; /* set to the size of a frame that did not fit, if that is known */
+} FrameBuffer;
 
-	if (reader->remaining == 0)
-		frames_next_frame(reader);
-	message = reader->message;
-	reader->message = message_after(message);
-	reader->remaining--;
-	return message;
+static inline Frame
+frame_at(const char *data)
+{
+	Frame frame;
+
+	memcpy(&frame, data, sizeof(Frame));
+	return frame;
 }
+
+extern uint64 frames_max_size(uint64 count, uint64 messages_size);
+extern void frames_seal(uint64 file, char *data, uint32 length);
+
+extern Extent run_extent(const Run *run, uint64 address);
+extern void frames_read_memory(Run *run, uint64 address, FrameBuffer *buffer);
+extern bool frames_read_disk(const Extent *extent, FrameBuffer *buffer, FileProblem *problem);
 
 #endif

@@ -2,32 +2,35 @@
  * inflight.c
  *	  Settles the race between a new listener and a sender that is committing.
  *
- * A sender announces its channels as a Bloom filter.  A false match only makes
- * a listener wait for a commit that is already under way.
+ * A sender announces the names of its channels, so a listener waits for no other.
  */
 #include "postgres.h"
 
 #include "port/pg_bitutils.h"
+#include "storage/dsm.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 
 #include "base/compat.h"
 #include "store/inflight.h"
 
-/* With 100 channels in a transaction, one listen in 2,500 waits needlessly. */
-#define FILTER_BITS 4096
-#define FILTER_PROBES 3
+/* Room for some hundred channels.  More go into a segment of dynamic shared memory. */
+#define INLINE_NAMES_SIZE 4000
+
+/* Each name follows two bytes: its length, and whether it is sent through core. */
+#define NAME_HEADER_SIZE 2
 
 /*
- * Written by its backend only.  The other fields are written while lxid is
- * invalid; a listener that reads them in that state has missed a transaction
- * that is already over.
+ * Written by its backend only.  The other fields are written while lxid is invalid, so what
+ * a listener has read of them counts only if lxid is the same afterwards.
  */
 typedef struct Announcement
 {
 	pg_atomic_uint32 lxid;
 	Oid dbid;
-	uint64 filter[FILTER_BITS / 64];
+	dsm_handle segment; /* has the names, if they are larger than INLINE_NAMES_SIZE */
+	uint64 size;
+	char names[INLINE_NAMES_SIZE];
 } Announcement;
 
 typedef union PaddedAnnouncement
@@ -36,16 +39,12 @@ typedef union PaddedAnnouncement
 	char pad[CACHELINEALIGN(sizeof(Announcement))];
 } PaddedAnnouncement;
 
-typedef struct InflightShared
-{
-	pg_atomic_uint64 epoch;
-	/* A bit for each backend that has sent, so that listeners skip the others. */
-	pg_atomic_uint64 senders[FLEXIBLE_ARRAY_MEMBER];
-} InflightShared;
+/* A bit for each backend that has sent, so that listeners skip the others. */
+static pg_atomic_uint64 *senders;
 
-static InflightShared *shared;
 static PaddedAnnouncement *announcements;
 static Announcement *mine;
+static dsm_segment *segment; /* of my announcement, or NULL */
 
 static int
 sender_words(void)
@@ -54,9 +53,9 @@ sender_words(void)
 }
 
 static Size
-shared_size(void)
+senders_size(void)
 {
-	return offsetof(InflightShared, senders) + sender_words() * sizeof(pg_atomic_uint64);
+	return sender_words() * sizeof(pg_atomic_uint64);
 }
 
 static Size
@@ -68,7 +67,7 @@ announcements_size(void)
 static void
 inflight_shmem_request(void)
 {
-	RequestAddinShmemSpace(add_size(shared_size(), announcements_size()));
+	RequestAddinShmemSpace(add_size(senders_size(), announcements_size()));
 }
 
 static void
@@ -76,35 +75,14 @@ inflight_shmem_init(void)
 {
 	bool found;
 
-	shared = ShmemInitStruct("fastnotify senders", shared_size(), &found);
+	senders = ShmemInitStruct("fastnotify senders", senders_size(), &found);
 	announcements = ShmemInitStruct("fastnotify announcements", announcements_size(), &found);
 	if (found)
 		return;
-	pg_atomic_init_u64(&shared->epoch, 0);
 	for (int i = 0; i < sender_words(); i++)
-		pg_atomic_init_u64(&shared->senders[i], 0);
+		pg_atomic_init_u64(&senders[i], 0);
 	for (int i = 0; i < MaxBackends; i++)
 		pg_atomic_init_u32(&announcements[i].announcement.lxid, InvalidLocalTransactionId);
-}
-
-/* What goes through core sets other bits, because LISTEN need not wait for it. */
-static uint32
-filter_bit(uint32 hash, bool via_core, int probe)
-{
-	return murmurhash32(hash + (via_core ? FILTER_PROBES : 0) + probe) % FILTER_BITS;
-}
-
-static bool
-filter_has(const Announcement *announcement, uint32 hash, bool via_core)
-{
-	for (int probe = 0; probe < FILTER_PROBES; probe++)
-	{
-		uint32 bit = filter_bit(hash, via_core, probe);
-
-		if (!(announcement->filter[bit / 64] & (UINT64CONST(1) << (bit % 64))))
-			return false;
-	}
-	return true;
 }
 
 static void
@@ -112,7 +90,7 @@ leave_senders(int code, Datum arg)
 {
 	int backend = DatumGetInt32(arg);
 
-	pg_atomic_fetch_and_u64(&shared->senders[backend / 64], ~(UINT64CONST(1) << (backend % 64)));
+	pg_atomic_fetch_and_u64(&senders[backend / 64], ~(UINT64CONST(1) << (backend % 64)));
 }
 
 static void
@@ -121,50 +99,49 @@ join_senders(void)
 	int backend = my_backend_number();
 
 	on_shmem_exit(leave_senders, Int32GetDatum(backend));
-	pg_atomic_fetch_or_u64(&shared->senders[backend / 64], UINT64CONST(1) << (backend % 64));
+	pg_atomic_fetch_or_u64(&senders[backend / 64], UINT64CONST(1) << (backend % 64));
 	mine = &announcements[backend].announcement;
 }
 
-/* Announces the current transaction's channels, and returns its epoch. */
-uint64
-inflight_announce(const Mailing *mailing)
+/*
+ * Announces the current transaction's channels, of which each has a sample message. 
+ */
+void
+inflight_announce(Oid dbid, const Message *const *samples, int count)
 {
-	const Message *previous = NULL;
-	uint64 epoch;
+	uint64 size = 0;
+	char *names;
 
 	if (mine == NULL)
 		join_senders();
 
-	mine->dbid = mailing->dbid;
-	memset(mine->filter, 0, sizeof(mine->filter));
-	foreach_message(message, mailing)
+	for (int i = 0; i < count; i++)
+		size += NAME_HEADER_SIZE + samples[i]->channel_length;
+	names = mine->names;
+	if (size > INLINE_NAMES_SIZE)
 	{
-		uint32 hash;
-
-		if (previous != NULL && same_route(previous, message))
-			continue;
-		previous = message;
-		hash = channel_hash(mailing->dbid, message_channel(message));
-		for (int probe = 0; probe < FILTER_PROBES; probe++)
-		{
-			uint32 bit = filter_bit(hash, message->via_core, probe);
-
-			mine->filter[bit / 64] |= UINT64CONST(1) << (bit % 64);
-		}
+		segment = dsm_create(size, 0);
+		dsm_pin_mapping(segment);
+		mine->segment = dsm_segment_handle(segment);
+		names = dsm_segment_address(segment);
+	}
+	mine->dbid = dbid;
+	mine->size = size;
+	for (int i = 0; i < count; i++)
+	{
+		*names++ = samples[i]->channel_length;
+		*names++ = samples[i]->via_core;
+		memcpy(names, samples[i]->text, samples[i]->channel_length);
+		names += samples[i]->channel_length;
 	}
 
 	/*
-	 * The filter is out before lxid, and lxid before we read.  An atomic exchange is
+	 * The names are out before lxid, and lxid before we read the registry.  An atomic exchange is
 	 * not enough: on Arm without LSE, a later plain load can overtake its store.
 	 */
 	pg_write_barrier();
 	pg_atomic_write_u32(&mine->lxid, proc_local_xid(MyProc));
 	pg_memory_barrier();
-	epoch = pg_atomic_read_u64(&shared->epoch);
-
-	/* The registry is read after the epoch. */
-	pg_read_barrier();
-	return epoch;
 }
 
 void
@@ -177,13 +154,11 @@ inflight_withdraw(void)
 	pg_write_barrier();
 	pg_atomic_write_u32(&mine->lxid, InvalidLocalTransactionId);
 	pg_write_barrier();
-}
 
-/* A full barrier. */
-uint64
-inflight_next_epoch(void)
-{
-	return pg_atomic_add_fetch_u64(&shared->epoch, 1);
+	/* At the exit of a process, the server may have detached it already. */
+	if (segment != NULL && !proc_exit_inprogress)
+		dsm_detach(segment);
+	segment = NULL;
 }
 
 List *
@@ -196,31 +171,110 @@ interests_add(List *interests, const ChannelKey *key, bool via_core)
 	return lappend(interests, interest);
 }
 
-static bool
-is_interesting(const Announcement *announcement, const List *interests)
+#define interest_at(list, index) ((const Interest *) list_nth(list, index))
+
+static int
+compare_interests(const ListCell *a, const ListCell *b)
 {
-	ListCell *cell;
+	const ChannelKey *one = ((const Interest *) lfirst(a))->key;
+	const ChannelKey *other = ((const Interest *) lfirst(b))->key;
 
-	if (announcement->dbid != MyDatabaseId)
-		return false;
-	foreach(cell, interests)
-	{
-		const Interest *interest = lfirst(cell);
+	return one->is_prefix != other->is_prefix
+			   ? other->is_prefix - one->is_prefix
+			   : (one->hash > other->hash) - (one->hash < other->hash);
+}
 
-		/* A filter cannot tell which prefixes its channels have. */
-		if (interest->key->is_prefix || filter_has(announcement, interest->key->hash, false) ||
-			(interest->via_core && filter_has(announcement, interest->key->hash, true)))
+static bool
+interest_matches(const Interest *interest, Span name, bool via_core)
+{
+	const ChannelKey *key = interest->key;
+
+	return (interest->via_core || !via_core) &&
+		   (key->is_prefix ? key->length <= name.length : key->length == name.length) &&
+		   memcmp(key->name, name.data, key->length) == 0;
+}
+
+/* Tells whether a channel matches one of some interests, which are sorted: prefixes, then by hash. */
+static bool
+is_interesting(const List *sorted, Span name, bool via_core)
+{
+	int low = 0;
+	int high = list_length(sorted);
+	uint32 hash;
+
+	for (; low < high && (high - low == 1 || interest_at(sorted, low)->key->is_prefix); low++)
+		if (interest_matches(interest_at(sorted, low), name, via_core))
 			return true;
+	if (low == high)
+		return false;
+
+	hash = channel_hash(MyDatabaseId, name);
+	while (low < high)
+	{
+		int middle = (low + high) / 2;
+
+		if (interest_at(sorted, middle)->key->hash < hash)
+			low = middle + 1;
+		else
+			high = middle;
 	}
+	for (; low < list_length(sorted) && interest_at(sorted, low)->key->hash == hash; low++)
+		if (interest_matches(interest_at(sorted, low), name, via_core))
+			return true;
 	return false;
 }
 
-static void
-await_senders(const List *interests, bool all)
+static bool
+has_interesting_name(const char *names, uint64 size, const List *sorted)
 {
+	for (const char *end = names + size; names < end; names += NAME_HEADER_SIZE + (uint8) names[0])
+		if (is_interesting(sorted, (Span){names + NAME_HEADER_SIZE, (uint8) names[0]}, names[1]))
+			return true;
+	return false;
+}
+
+/* Tells whether an announcement is still that of this transaction, after all reads so far. */
+static bool
+is_unchanged(Announcement *announcement, LocalTransactionId lxid)
+{
+	pg_read_barrier();
+	return pg_atomic_read_u32(&announcement->lxid) == lxid;
+}
+
+/* Tells whether this transaction is still in flight, and sends on an interesting channel. */
+static bool
+must_await(Announcement *announcement, LocalTransactionId lxid, const List *sorted)
+{
+	uint64 size = ((volatile Announcement *) announcement)->size;
+	dsm_handle handle = announcement->segment;
+	char names[INLINE_NAMES_SIZE];
+	dsm_segment *theirs;
+	bool result;
+
+	if (announcement->dbid != MyDatabaseId)
+		return false;
+	if (size <= INLINE_NAMES_SIZE)
+	{
+		memcpy(names, announcement->names, size);
+		return is_unchanged(announcement, lxid) && has_interesting_name(names, size, sorted);
+	}
+
+	if (!is_unchanged(announcement, lxid) || (theirs = dsm_attach(handle)) == NULL)
+		return false;
+	result = is_unchanged(announcement, lxid) &&
+			 has_interesting_name(dsm_segment_address(theirs), size, sorted);
+	dsm_detach(theirs);
+	return result;
+}
+
+static void
+await_senders(const List *sorted, bool all)
+{
+	/* Our registrations are out before we read, on Arm too. */
+	pg_memory_barrier();
 	for (int word = 0; word < sender_words(); word++)
 	{
-		for (uint64 bits = pg_atomic_read_u64(&shared->senders[word]); bits != 0; bits &= bits - 1)
+		for (uint64 bits = pg_atomic_read_u64(&senders[word]); bits != 0; bits &= bits - 1)
 		{
 			int backend = word * 64 + pg_rightmost_one_pos64(bits);
 			Announcement *announcement = &announcements[backend].announcement;
@@ -230,7 +284,7 @@ await_senders(const List *interests, bool all)
 			if (!LocalTransactionIdIsValid(vxid.localTransactionId))
 				continue;
 			pg_read_barrier();
-			if (all || is_interesting(announcement, interests))
+			if (all || must_await(announcement, vxid.localTransactionId, sorted))
 				VirtualXactLock(vxid, true);
 		}
 	}
@@ -246,7 +300,11 @@ await_senders(const List *interests, bool all)
 void
 inflight_await(const List *interests)
 {
-	await_senders(interests, false);
+	List *sorted = list_copy(interests);
+
+	list_sort(sorted, compare_interests);
+	await_senders(sorted, false);
+	list_free(sorted);
 }
 
 void

@@ -3,14 +3,14 @@
  *	  Settles the race between a new listener and a sender that is committing.
  *
  * Sender:								Listener:
- *	  epoch = inflight_announce();		   enter the registry;
- *	  look up the registry;				   since = inflight_next_epoch();
- *	  commit;							   inflight_await();
- *	  inflight_withdraw();				   commit;
+ *	  inflight_announce();				   registration_add();
+ *	  look up the registry, link runs;	   inflight_await();
+ *	  commit;							   take the next snapshot;
+ *	  inflight_withdraw();
  *
- * A sender whose epoch is "since" or later finds all of the new listens.  Any
- * other has announced itself, so the listener waits until its effects are
- * visible, and ignores whatever part of its notifications arrives.
+ * Each side writes, has a full barrier, and then reads what the other writes.  So a sender
+ * finds the new registration, or the listener finds its announcement and waits until its
+ * effects are visible.
  */
 #ifndef FASTNOTIFY_INFLIGHT_H
 #define FASTNOTIFY_INFLIGHT_H
@@ -20,7 +20,7 @@
 #include "base/message.h"
 #include "base/module.h"
 
-/* A channel or prefix that a listener is about to gain. */
+/* A channel or prefix that a listener has just gained. */
 typedef struct Interest
 {
 	const ChannelKey *key;
@@ -29,10 +29,9 @@ typedef struct Interest
 
 extern const Module inflight_module;
 
-extern uint64 inflight_announce(const Mailing *mailing);
+extern void inflight_announce(Oid dbid, const Message *const *samples, int count);
 extern void inflight_withdraw(void);
 
-extern uint64 inflight_next_epoch(void);
 extern List *interests_add(List *interests, const ChannelKey *key, bool via_core);
 extern void inflight_await(const List *interests);
 extern void inflight_await_all(void);

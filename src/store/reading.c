@@ -1,172 +1,164 @@
 /*
  * reading.c
- *	  Takes messages out of an inbox.
+ *	  Takes notifications out of an inbox.
+ *
+ * A position counts messages in the merged order, so it can only be found by merging from a known
+ * one.  An inbox knows three; see inbox.h.  That is enough for a reader that consumes what it has
+ * just read, as a connection does, and for one that consumes where it has just started, as a
+ * subscription's does, to see each message once.
  */
 #include "postgres.h"
 
-#include "storage/ipc.h"
+#include "port/pg_bswap.h"
 #include "utils/timestamp.h"
 
+#include "store/file_io.h"
 #include "store/frames.h"
 #include "store/inbox.h"
+#include "store/merge.h"
 #include "store/reading.h"
+#include "store/registration.h"
+#include "store/spill.h"
 
-/* Bounds how long a reader holds the lock. */
-#define MAX_SLICES 256
+/* A guess, for choosing how much to load. */
+#define USUAL_MESSAGE_SIZE 128
 
-/* Some messages of a parcel, to which the reader holds a reference. */
-typedef struct Slice
+/* Moves the inbox's "read" places to a position.  Returns false if they do not get that far. */
+static bool
+seek(Merge *merge, uint64 position)
 {
-	Parcel *parcel;
-	uint32 first;
-	uint32 count;
-} Slice;
+	Inbox *inbox = merge->inbox;
+	const Message *message;
 
-typedef struct Slices
+	if (position < inbox->read_at)
+	{
+		merge_end(merge);
+		merge_rewind(inbox, position >= inbox->marked_at);
+	}
+	while (inbox->read_at < position && (message = merge_next(merge)) != NULL)
+		merge_advance(merge, message);
+	return inbox->read_at == position && !merge->has_failed;
+}
+
+/* Lets go of what was acknowledged at a position that the inbox did not know. */
+static void
+catch_up(Merge *merge)
 {
-	uint64 count; /* of their messages */
-	int nslices;
-	Slice slices[MAX_SLICES];
-} Slices;
+	if (!seek(merge, merge->inbox->status.position))
+		return;
+	merge_mark(merge->inbox);
+
+	/* This can free registrations, whose windows must not outlast them. */
+	merge_end(merge);
+	registrations_consume_marked(merge->inbox);
+}
+
+/* Adds a message to the batch.  If memory runs out, the inbox is in a good state for the abort. */
+static void
+add_to_batch(Batch *batch, const Message *message, const Frame *frame)
+{
+	StringInfo buffer = &batch->buffer;
+	size_t size = notification_size(message);
+	Notification *notification;
+
+	if (buffer->len + size >= buffer->maxlen)
+		enlargeStringInfo(buffer, size);
+	notification = (Notification *) (buffer->data + buffer->len);
+	*notification = (Notification){frame->stamp, frame->commit};
+	((Message *) memcpy(notification + 1, message, message_size(message)))->pid =
+		pg_hton32(frame->pid);
+	buffer->len += size;
+	batch->count++;
+}
 
 static PeekResult
-collect_slices(Inbox *inbox, const Peek *peek, Slices *found)
+fill_batch(Merge *merge, const Peek *peek, Batch *batch)
 {
-	uint64 skip = peek->position - inbox->status.position;
-	uint64 bytes = 0;
-	dlist_iter iter;
+	Inbox *inbox = merge->inbox;
+	uint64 last_read_at = inbox->read_at;
+	const Message *message;
 
-	dlist_foreach(iter, &inbox->entries)
+	if (inbox->consumed_at < inbox->status.position)
+		catch_up(merge);
+	if (peek->position > inbox->consumed_at + pg_atomic_read_u64(&inbox->intake.pending) ||
+		!seek(merge, peek->position))
+		return peek->position > inbox->reached ? PEEK_BEYOND : PEEK_OK;
+
+	/* A reader that jumps ahead leaves the mark to the one behind it. */
+	if (!peek->continues && peek->position <= last_read_at)
+		merge_mark(inbox);
+
+	while (batch->count < peek->max_count && batch->buffer.len < peek->max_bytes &&
+		   (message = merge_next(merge)) != NULL)
 	{
-		const InboxEntry *entry = dlist_container(InboxEntry, link, iter.cur);
-		uint64 average;
-		uint64 count;
-
-		if (entry->state != ENTRY_COMMITTED)
-			break;
-		if (skip >= entry->count)
-		{
-			skip -= entry->count;
-			continue;
-		}
-		if (found->count == peek->max_count || bytes >= peek->max_bytes ||
-			found->nslices == MAX_SLICES)
-			return PEEK_OK;
-
-		average = entry->bytes / entry->count + 1;
-		count = Min(entry->count - skip, peek->max_count - found->count);
-		count = Min(count, (peek->max_bytes - bytes) / average + 1);
-
-		parcel_retain(entry->parcel, 1);
-		found->slices[found->nslices++] =
-			(Slice){entry->parcel, entry->parcel->count - entry->count + skip, count};
-		found->count += count;
-		bytes += count * average;
-		if (skip + count < entry->count)
-			return PEEK_OK;
-		skip = 0;
+		add_to_batch(batch, message, &merge->frame);
+		merge_advance(merge, message);
 	}
-	return skip == 0 ? PEEK_OK : PEEK_BEYOND;
+	batch->splits_transaction = batch->count > 0 && merge_is_in_transaction(merge);
+	return PEEK_OK;
 }
 
-static void
-release_slices(int code, Datum arg)
-{
-	Slices *found = (Slices *) DatumGetPointer(arg);
-
-	while (found->nslices > 0)
-		parcel_release(found->slices[--found->nslices].parcel);
-}
-
-static void
-copy_slices(const Slices *found, uint64 max_bytes, Batch *batch)
-{
-	for (int i = 0; i < found->nslices && batch->buffer.len < max_bytes; i++)
-	{
-		const Slice *slice = &found->slices[i];
-		FrameReader reader;
-
-		frames_begin_read(&reader, slice->parcel, slice->first);
-		for (uint32 rest = slice->count; rest > 0 && batch->buffer.len < max_bytes; rest--)
-		{
-			const Message *message = frames_next_message(&reader);
-			Notification *copy;
-
-			enlargeStringInfo(&batch->buffer, notification_size(message));
-			copy = (Notification *) (batch->buffer.data + batch->buffer.len);
-			*copy = (Notification){reader.frame.epoch, reader.frame.stamp};
-			memcpy(copy + 1, message, message_size(message));
-			batch->buffer.len += notification_size(message);
-			batch->count++;
-		}
-		batch->splits_transaction = reader.index - reader.remaining < slice->parcel->count;
-	}
-}
-
-/* Replaces the batch's contents with the committed notifications from a position on. */
+/*
+ * Replaces the batch's contents with the committed notifications from a position on.  A damaged
+ * file raises an error, but only once all before the damage has been returned.
+ */
 PeekResult
 inbox_peek(InboxRef ref, const Peek *peek, Batch *batch)
 {
 	Inbox *inbox = inbox_at(ref.number);
-	volatile PeekResult result = PEEK_GONE;
-	Slices found;
+	uint64 count = Min(peek->max_count, PG_INT32_MAX);
+	PeekResult result = PEEK_GONE;
+	Merge merge;
 
+	file_io_get_ready();
 	if (batch->buffer.data == NULL)
 		initStringInfo(&batch->buffer);
-	batch->count = batch->buffer.len = found.count = found.nslices = 0;
+	batch->count = batch->pending = batch->buffer.len = 0;
 	batch->splits_transaction = false;
 
-	LWLockAcquire(inbox_lock(ref.number), LW_SHARED);
-	batch->pending = inbox->status.pending;
+	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);
+	merge_begin(&merge, inbox,
+				Min(Min(peek->max_bytes, count * USUAL_MESSAGE_SIZE), inbox_size(ref.number)));
 	if (inbox_is_current(inbox, ref.generation) && peek->position >= inbox->status.position)
-		result = collect_slices(inbox, peek, &found);
-	LWLockRelease(inbox_lock(ref.number));
-
-	PG_ENSURE_ERROR_CLEANUP(release_slices, PointerGetDatum(&found));
 	{
-		copy_slices(&found, peek->max_bytes, batch);
+		result = fill_batch(&merge, peek, batch);
+		batch->pending = pg_atomic_read_u64(&inbox->intake.pending);
 	}
-	PG_END_ENSURE_ERROR_CLEANUP(release_slices, PointerGetDatum(&found));
-	release_slices(0, PointerGetDatum(&found));
+	merge_end(&merge);
+	LWLockRelease(&inbox->lock);
+
+	if (merge.has_failed && batch->count == 0)
+		file_report(ERROR, &merge.problem);
 	return result;
 }
 
 /*
- * Removes the messages before a position that inbox_peek() has reached, and
- * returns their number.  Cannot fail.
+ * Removes the messages before a position that inbox_peek() has reached, and returns their number.
+ * Cannot fail.
  */
 uint64
 inbox_consume(InboxRef ref, const Consumed *consumed)
 {
-	int number = ref.number;
-	Inbox *inbox = inbox_at(number);
-	dlist_head garbage = DLIST_STATIC_INIT(garbage);
+	Inbox *inbox = inbox_at(ref.number);
 	TimestampTz now = GetCurrentTimestamp();
-	uint64 position = consumed->position;
 	uint64 count = 0;
 
-	LWLockAcquire(inbox_lock(number), LW_EXCLUSIVE);
-	if (inbox_is_current(inbox, ref.generation) && inbox->status.position < position)
+	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);
+	if (inbox_is_current(inbox, ref.generation) && inbox->status.position < consumed->position)
 	{
-		count = position - inbox->status.position;
-		for (uint64 rest = count; rest > 0;)
-		{
-			InboxEntry *entry = inbox_first_entry(inbox);
-
-			Assert(entry->state == ENTRY_COMMITTED);
-			if (entry->count > rest)
-			{
-				inbox_trim(inbox, entry, rest, consumed->last_commit);
-				break;
-			}
-			rest -= entry->count;
-			inbox_unlink(inbox, entry, &garbage);
-		}
-		inbox->status.position = position;
+		Assert(consumed->position <= inbox->reached);
+		count = consumed->position - inbox->status.position;
+		inbox->status.position = consumed->position;
 		inbox->status.delivered += count - consumed->discarded;
 		inbox->status.last_delivery = now;
+		inbox->last_commit = consumed->last_commit;
+
+		if (inbox->read_at <= consumed->position)
+			merge_mark(inbox);
+		if (inbox->marked_at <= consumed->position)
+			registrations_consume_marked(inbox);
 	}
-	LWLockRelease(inbox_lock(number));
-	entries_release(&garbage);
+	LWLockRelease(&inbox->lock);
+	spill_tidy_files(BRIEF_CHORES);
 	return count;
 }

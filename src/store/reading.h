@@ -12,7 +12,7 @@
 
 #include "base/message.h"
 #include "store/consumer.h"
-#include "store/parcel.h"
+#include "store/run.h"
 
 /* What a reader asks for. */
 typedef struct Peek
@@ -20,7 +20,7 @@ typedef struct Peek
 	uint64 position; /* how many of the inbox's notifications come before the first one wanted */
 	uint64 max_count;
 	uint64 max_bytes; /* approximate; at least one notification is returned */
-	bool continues;	  /* does it go on from the last peek, with nothing acknowledged since? */
+	bool continues;	  /* does it only lengthen the last peek, whose start may yet be consumed? */
 } Peek;
 
 typedef enum PeekResult
@@ -33,7 +33,7 @@ typedef enum PeekResult
 /* Precedes each message of a batch. */
 typedef struct Notification
 {
-	uint64 stamp; /* its sender's epoch; see inflight.h */
+	uint64 stamp; /* its transaction's place in the order; see stamp.h */
 	CommitStamp commit;
 } Notification;
 

@@ -1,371 +1,271 @@
 /*
  * spill.c
- *	  Moves backlog from shared memory to disk.
+ *	  Decides what to move to disk, and which files to compact.
  *
- * A spill copies a run of an inbox's committed parcels into one new parcel on
- * disk, with no lock held, and then replaces their entries with a single one.
- * So the references leave memory too, and the file has only what is addressed
- * to that inbox.  Other inboxes that hold the same run get the same file.  Small
- * files are merged in the same way, but apart from what is in memory: inboxes
- * whose older files differ can then still share each new one.
- *
- * Senders do this work before they add their own parcels, while an error can
- * still abort them.  None waits for another's spill.
+ * There is no background process for this.  Senders spill before they add their own runs, while
+ * an error can still abort them.  Whoever frees backlog, and any sender, removes empty files and
+ * compacts sparse ones.  All stop after a few milliseconds unless the work is their own.
  */
 #include "postgres.h"
-
-#include "utils/memutils.h"
 
 #include "base/compat.h"
 #include "base/settings.h"
 #include "base/test_step.h"
-#include "store/consumer.h"
-#include "store/frames.h"
-#include "store/inbox.h"
-#include "store/parcel.h"
+#include "shmem_dir.h"
+#include "store/cells.h"
+#include "store/file_io.h"
+#include "store/move.h"
+#include "store/queue_size.h"
+#include "store/run.h"
 #include "store/spill.h"
+#include "store/stamp.h"
+#include "store/stream.h"
 
-/* Bounds how long the inbox's lock is held, and how long the sender is delayed. */
-#define MAX_RUN 8192
+/* The files may have this much dead space, and half their live size besides. */
+#define DEAD_SPACE_SLACK (4 * 1024 * 1024)
 
-/* A copy counts towards the queue's limit, so it takes only a part of what is left. */
-#define ROOM_PER_RUN 8
+/* However full the queue is, a move may have this size and the files this much dead space. */
+#define MIN_SLACK (64 * 1024)
 
-/* See may_take_latecomers().  A merge ends below this many bytes for each entry. */
-#define LATECOMER_SIZE_PER_SHARER (4 * FILE_SIZE_PER_ENTRY)
+/* How many runs of sparse files are looked at for one move. */
+#define MAX_CANDIDATES 256
 
-/* The spill in progress.  All parcels here are referenced, and their "copying" is ours. */
-static struct
+/* After a compaction that got nowhere, a process leaves it to others for so many milliseconds. */
+#define COMPACTION_PAUSE 1000
+
+/* A run that was in a sparse file.  Its stream is pinned. */
+typedef struct Candidate
 {
-	Inbox *claimed; /* whose "spilling" flag this backend has set */
-	Parcel **run;
-	int length;
-	uint64 size; /* of the run's frames */
-	Parcel *file;
-} spill;
+	Stream *stream;
+	Run *run;
+	uint64 file;
+} Candidate;
 
-static InboxEntry *
-entry_at(Inbox *inbox, dlist_node *node)
+static Candidate candidates[MAX_CANDIDATES];
+static int ncandidates;
+static uint64 candidates_size;
+
+/* While this process is a sender: the stamp at which its time for tidying is used up. */
+static uint64 sender_deadline;
+
+/* Returns how much to move at once.  Until that is done, the copy takes room beside the queue. */
+static uint32
+move_size(void)
 {
-	return node == &inbox->entries.head ? NULL : dlist_container(InboxEntry, link, node);
+	uint64 size = queue_room() / 8;
+
+	return Min(Max(size, MIN_SLACK), FILE_SIZE);
 }
 
-/* A sender ends the doubt of its entries in order.  Other inboxes' are only a hint. */
-static bool
-can_join_run(const InboxEntry *entry, uint64 max_size)
+/* Writes and replaces what has been claimed.  Returns the loose size that this removes. */
+static uint64
+finish_spill(void)
 {
-	return entry != NULL && entry->state == ENTRY_COMMITTED &&
-		   entry->parcel->entries[entry->parcel->nentries - 1].state != ENTRY_COMMITTING &&
-		   spill.size + entry->parcel->size <= max_size;
-}
+	FileProblem problem;
+	uint64 removed = 0;
 
-static bool
-is_loose(const InboxEntry *entry, uint64 max_size)
-{
-	return can_join_run(entry, max_size) && parcel_spillable_size(entry->parcel) > 0;
-}
-
-/* An entry that starts inside its parcel can only be the first of a run. */
-static bool
-is_whole(const InboxEntry *entry)
-{
-	return entry->count == entry->parcel->count;
-}
-
-static InboxEntry *
-first_loose(Inbox *inbox, uint64 max_size)
-{
-	InboxEntry *entry = entry_at(inbox, inbox->entries.head.next);
-
-	while (entry != NULL && !is_loose(entry, max_size))
-		entry = entry_at(inbox, entry->link.next);
-	return entry;
-}
-
-/* Fails if someone is copying the parcel for another inbox, and maybe for this one. */
-static bool
-add_to_run(const InboxEntry *entry)
-{
-	if (!pg_atomic_test_set_flag(&entry->parcel->copying))
-		return false;
-	parcel_retain(entry->parcel, 1);
-	spill.run[spill.length++] = entry->parcel;
-	return true;
-}
-
-/* Picks a run, with the inbox's lock held, and returns whether to copy it. */
-typedef bool (*Collector)(Inbox *inbox, uint64 max_size);
-
-static bool
-collect_loose(Inbox *inbox, uint64 max_size)
-{
-	for (InboxEntry *entry = first_loose(inbox, max_size);
-		 is_loose(entry, max_size) && spill.length < MAX_RUN;
-		 entry = entry_at(inbox, entry->link.next))
-	{
-		if (!add_to_run(entry))
-			return false;
-		spill.size += entry->parcel->size;
-	}
-	return spill.length > 0;
-}
-
-/*
- * Goes back over the small files before the loose entries for as long as each about
- * doubles the run at most.  That makes files grow while each byte is copied only a
- * logarithmic number of times.
- */
-static bool
-collect_small_files(Inbox *inbox, uint64 max_size)
-{
-	InboxEntry *first = first_loose(inbox, max_size);
-	InboxEntry *entry;
-	int length = 0;
-
-	if (first == NULL)
-		return false;
-	while (can_join_run(entry = entry_at(inbox, first->link.prev), max_size) && length < MAX_RUN &&
-		   parcel_is_small_file(entry->parcel) &&
-		   (length == 0 || (is_whole(first) && entry->parcel->size <= spill.size + spill.size / 2)))
-	{
-		spill.size += entry->parcel->size;
-		length++;
-		first = entry;
-	}
-	if (length < 2)
-		return false;
-
-	for (entry = first; spill.length < length; entry = entry_at(inbox, entry->link.next))
-		if (!add_to_run(entry))
-			return false;
-	return true;
-}
-
-/*
- * Puts "replacement" in the place of the entries that end at "last" and match
- * the end of the run.  An inbox has less than the whole run if its reader has gone
- * on meanwhile, or if only the later parcels were addressed to it.  They must then
- * cover "min_size" of it, or, if "at_head" allows, be the inbox's first entries.
- */
-static bool
-replace_run(InboxEntry *last, InboxEntry *replacement, uint64 min_size, bool at_head)
-{
-	int number = last->inbox;
-	Inbox *inbox = inbox_at(number);
-	dlist_head garbage = DLIST_STATIC_INIT(garbage);
-	InboxEntry *entry = last;
-	uint64 size = 0;
-	int matched = 0;
-	bool whole = true;
-	bool replace;
-
-	LWLockAcquire(inbox_lock(number), LW_EXCLUSIVE);
-	while (whole && entry != NULL && matched < spill.length && entry->state == ENTRY_COMMITTED &&
-		   entry->parcel == spill.run[spill.length - 1 - matched])
-	{
-		size += entry->parcel->size;
-		matched++;
-		whole = is_whole(entry);
-		entry = entry_at(inbox, entry->link.prev);
-	}
-
-	replace = matched > 0 && (size >= min_size || (at_head && entry == NULL));
-	if (replace)
-	{
-		dlist_node *successor = last->link.next;
-
-		replacement->inbox = number;
-		while (matched-- > 0)
-		{
-			entry = entry_at(inbox, successor->prev);
-			replacement->count += entry->count;
-			replacement->bytes += entry->bytes;
-			replacement->time = entry->time;
-			inbox_unlink(inbox, entry, &garbage);
-		}
-		inbox_link(inbox, successor, replacement, ENTRY_COMMITTED);
-	}
-	LWLockRelease(inbox_lock(number));
-	entries_release(&garbage);
-	return replace;
-}
-
-/* Whether another inbox has this entry, and holds at least so much; only a hint. */
-static bool
-may_share(const InboxEntry *entry, uint64 min_size)
-{
-	return entry->state == ENTRY_COMMITTED && entry->inbox >= 0 &&
-		   pg_atomic_read_u64(&inbox_at(entry->inbox)->size) >= min_size;
-}
-
-static int
-count_sharers(const InboxEntry *own, uint64 min_size)
-{
-	int count = 0;
-
-	for (int i = 0; i < own->parcel->nentries; i++)
-		count += &own->parcel->entries[i] != own && may_share(&own->parcel->entries[i], min_size);
-	return count;
-}
-
-/*
- * An inbox gets a file only if half of it is its own.  But where many inboxes of one
- * channel have fallen behind at different times, each would then keep files of its
- * own beside the shared ones, and stand in the way of merges.  So a file that is
- * small for its sharers also takes the inboxes that begin somewhere inside it.
- */
-static bool
-may_take_latecomers(const InboxEntry *own)
-{
-	return spill.size <= count_sharers(own, spill.size / 2) * LATECOMER_SIZE_PER_SHARER;
-}
-
-static void
-write_run(int number)
-{
-	Parcel *last = spill.run[spill.length - 1];
-	InboxEntry *own = last->entries;
-	bool latecomers;
-	uint64 min_held;
-	int used = 0;
-	FrameWriter writer;
-
-	while (own->inbox != number)
-		own++;
-	latecomers = may_take_latecomers(own);
-	min_held = latecomers ? 0 : spill.size / 2;
-
-	if (!parcel_reserve(spill.size))
-		return;
-	spill.file = parcel_create(spill.size, 1 + count_sharers(own, min_held), true);
-
-	/* A merge would leave behind the inboxes that have yet to get this file. */
-	pg_atomic_test_set_flag(&spill.file->copying);
-
-	frames_begin_write(&writer, spill.file, 0);
-	for (int i = 0; i < spill.length; i++)
-	{
-		CHECK_FOR_INTERRUPTS();
-		frames_add_parcel(&writer, spill.run[i]);
-	}
-	frames_end_write(&writer);
-	test_step("spill-written");
-
-	if (replace_run(own, &spill.file->entries[used], 0, false))
-		used++;
-	for (int i = 0; i < last->nentries && used < spill.file->nentries; i++)
-	{
-		InboxEntry *other = &last->entries[i];
-
-		if (other != own && may_share(other, min_held) &&
-			replace_run(other, &spill.file->entries[used], spill.size / 2, latecomers))
-			used++;
-	}
-}
-
-static void
-release_parcel(Parcel *parcel)
-{
-	pg_atomic_clear_flag(&parcel->copying);
-	parcel_release(parcel);
-}
-
-static void
-release_run(void)
-{
-	while (spill.length > 0)
-		release_parcel(spill.run[--spill.length]);
-	spill.size = 0;
-	if (spill.file != NULL)
-		release_parcel(spill.file);
-	spill.file = NULL;
-	parcel_unreserve();
-}
-
-static bool
-copy_run(int number, Collector collect)
-{
-	bool found;
-
-	LWLockAcquire(inbox_lock(number), LW_SHARED);
-	found = collect(inbox_at(number), parcels_room() / ROOM_PER_RUN);
-	LWLockRelease(inbox_lock(number));
-
-	if (found)
+	if (move_pieces() > 0)
 	{
 		test_step("spill-collected");
-		write_run(number);
+		file_io_get_ready();
+		test_step("file-write");
+		if (!move_write(&problem))
+			file_report(ERROR, &problem);
+		test_step("spill-written");
+		removed = move_replace();
 	}
-	release_run();
-	return found;
+	move_end();
+	CHECK_FOR_INTERRUPTS();
+	return removed;
 }
 
-/* Merging comes first, so that readers that keep up have left the last file. */
-static bool
-spill_inbox(int number)
+static uint64
+spill_stream(Stream *stream)
 {
-	Inbox *inbox = inbox_at(number);
-	bool found;
-
-	if (spill.run == NULL)
-		spill.run = MemoryContextAlloc(TopMemoryContext, MAX_RUN * sizeof(Parcel *));
-	if (!pg_atomic_test_set_flag(&inbox->spilling))
-		return false;
-	spill.claimed = inbox;
-
-	copy_run(number, collect_small_files);
-	found = copy_run(number, collect_loose);
-	spill_cleanup();
-	return found;
+	move_begin(move_size());
+	LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
+	move_claim(stream, NULL);
+	LWLockRelease(stream_lock(stream));
+	return finish_spill();
 }
 
-/* One inbox may keep an eighth of the memory. */
-void
-spill_if_behind(int inbox)
+/* Spills the streams that have had loose runs for longest, from each partition in turn. */
+static uint64
+spill_oldest(void)
 {
-	if (pg_atomic_read_u64(&inbox_at(inbox)->spillable) > SETTING_BYTES(queue_memory) / 8)
-		spill_inbox(inbox);
-}
+	static int partition;
+	int fruitless = 0;
 
-static bool
-spill_largest(void)
-{
-	int largest = -1;
-	uint64 largest_size = 0;
-
-	for (int number = 0; number < inbox_count(); number++)
+	move_begin(move_size());
+	while (!move_is_full() && fruitless < 2 * PARTITIONS)
 	{
-		Inbox *inbox = inbox_at(number);
-		uint64 size = pg_atomic_read_u64(&inbox->spillable);
+		int before = move_pieces();
+		dlist_head *streams;
 
-		if (size > largest_size && pg_atomic_unlocked_test_flag(&inbox->spilling))
+		partition = (partition + 1) % PARTITIONS;
+		LWLockAcquire(partition_lock(partition), LW_EXCLUSIVE);
+		streams = partition_loose_streams(partition);
+		if (!dlist_is_empty(streams))
 		{
-			largest = number;
-			largest_size = size;
+			Stream *stream = dlist_head_element(Stream, loose_link, streams);
+
+			dlist_move_tail(streams, &stream->loose_link);
+			move_claim(stream, NULL);
 		}
+		LWLockRelease(partition_lock(partition));
+		fruitless = move_pieces() > before ? 0 : fruitless + 1;
 	}
-	return largest >= 0 && spill_inbox(largest);
+	return finish_spill();
+}
+
+/* Returns the memory that backlog may plan with.  A queue that is smaller bounds it too. */
+static uint64
+usable_memory(void)
+{
+	return Min(SETTING_BYTES(queue_memory), SETTING_BYTES(max_queue_size));
+}
+
+static bool
+memory_is_short(void)
+{
+	uint64 limit = usable_memory() / 4 * 3;
+
+	return (queue_memory_at_most() > limit && queue_memory_size() > limit) ||
+		   queue_index_is_cluttered();
 }
 
 /*
- * Many inboxes can fill the memory together; then the largest go.  To keep pace, a
- * sender may have to empty as many as it is about to add to.
+ * Makes room for a transaction that will store so much in these streams.  One stream may keep an
+ * eighth of the memory, and all together three quarters.  To keep pace, a sender goes on past its
+ * time until it has moved as much as it adds.  After an error, move_end() must be called.
  */
 void
-spill_if_memory_is_short(int nrecipients)
+spill_before_send(const StreamAppend *appends, int count, uint64 size)
 {
-	for (int i = 0; i < nrecipients && parcels_need_spilling(); i++)
-		if (!spill_largest())
-			break;
+	uint64 deadline = 0;
+	uint64 moved = 0;
+	int next = 0;
+
+	for (;;)
+	{
+		uint64 more;
+
+		while (next < count &&
+			   pg_atomic_read_u64(&appends[next].stream->loose_size) <= usable_memory() / 8)
+			next++;
+		if (next == count && !memory_is_short())
+			return;
+
+		if (deadline == 0)
+			deadline = stamp_now() + BRIEF_CHORES * STAMPS_PER_MS;
+		else if (moved >= size && stamp_now() > deadline)
+			return;
+
+		more = next < count ? spill_stream(appends[next].stream) : spill_oldest();
+		if (more == 0 && next++ == count)
+			return;
+		moved += more;
+	}
 }
 
-/* Ends the spill in progress, if any, whether or not it has succeeded. */
-void
-spill_cleanup(void)
+/* Tells whether the files have more dead space than they may. */
+static bool
+files_are_sparse(void)
 {
-	if (spill.claimed == NULL)
+	uint64 size = queue_disk_size();
+	uint64 live = queue_disk_live_size();
+	uint64 dead = size - Min(size, live);
+
+	return dead > MIN_SLACK &&
+		   (dead > live / 2 + DEAD_SPACE_SLACK ||
+			size + dead + queue_memory_at_most() > SETTING_BYTES(max_queue_size));
+}
+
+/*
+ * Notes a run of a sparse file.  The run may just be leaving its stream, but whoever frees it
+ * keeps the stream pinned until it has had the files' lock.
+ */
+static bool
+note_candidate(Run *run, uint64 file)
+{
+	Stream *stream = ((volatile Run *) run)->cell.owner;
+
+	if (stream != NULL && !run->is_committing && !run->is_damaged)
+	{
+		registry_pin(stream);
+		candidates[ncandidates++] = (Candidate){stream, run, file};
+		candidates_size += run->size;
+	}
+	return ncandidates < MAX_CANDIDATES && candidates_size < FILE_SIZE;
+}
+
+/* Moves runs out of the sparsest files.  Returns false if it could not. */
+static bool
+compact_files(void)
+{
+	FileProblem problem;
+	bool has_moved;
+
+	candidates_size = ncandidates = 0;
+	queue_files_visit_sparse(note_candidate);
+	move_begin(move_size());
+	for (Candidate *candidate = candidates; candidate < candidates + ncandidates; candidate++)
+	{
+		Stream *stream = candidate->stream;
+		Run *run = candidate->run;
+
+		LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
+		if (run->cell.owner == stream && queue_file_number(run->file) == candidate->file)
+			move_claim(stream, run);
+		LWLockRelease(stream_lock(stream));
+		registry_unpin(stream);
+	}
+
+	has_moved = move_pieces() > 0;
+	if (has_moved && !(has_moved = move_write(&problem)))
+		file_report(LOG_SERVER_ONLY, &problem);
+	move_replace();
+	move_end();
+	return has_moved;
+}
+
+/*
+ * Removes empty files and compacts sparse ones, for about so long at most.  The caller has no lock
+ * of an inbox or a stream.  Cannot fail.
+ */
+void
+spill_tidy_files(int milliseconds)
+{
+	static uint64 paused_until;
+	uint64 deadline;
+	uint64 now;
+
+	if (likely(!queue_files_have_empty() && !files_are_sparse()))
 		return;
-	release_run();
-	pg_atomic_clear_flag(&spill.claimed->spilling);
-	spill.claimed = NULL;
+	now = stamp_now();
+	deadline = now + milliseconds * STAMPS_PER_MS;
+	if (sender_deadline != 0)
+		deadline = sender_deadline = Min(sender_deadline, now + BRIEF_CHORES * STAMPS_PER_MS);
+
+	HOLD_INTERRUPTS();
+	for (; now < deadline; now = stamp_now())
+	{
+		if (queue_files_remove_one_empty())
+			continue;
+		if (!files_are_sparse() || (now < paused_until && milliseconds == BRIEF_CHORES))
+			break;
+		if (!compact_files())
+		{
+			paused_until = now + COMPACTION_PAUSE * STAMPS_PER_MS;
+			break;
+		}
+	}
+	RESUME_INTERRUPTS();
+}
+
+/* While this is on, all tidying together is brief, even that after an eviction. */
+void
+spill_set_hurried(bool hurried)
+{
+	sender_deadline = hurried ? PG_UINT64_MAX : 0;
 }

@@ -22,6 +22,8 @@
 #include "store/inbox.h"
 #include "store/inflight.h"
 #include "store/reading.h"
+#include "store/registration.h"
+#include "store/stream.h"
 #include "subscription/changes.h"
 
 /* Tells our advisory locks from those of SQL, which have 1 or 2 here. */
@@ -228,16 +230,16 @@ register_channels(Change *change, List *interests)
 	Size size = offsetof(ChannelSet, registrations) + change->nkeys * sizeof(Registration *);
 	ChannelSet *set = change->registered = registry_alloc(size, change->ref.owner);
 
+	if (!change->ref.committed)
+		change->ref.inbox = subscription_open(change->ref.inbox.number);
 	for (set->count = 0; set->count < change->nkeys; set->count++)
 	{
 		const ChannelKey *key = &change->keys[set->count];
 
 		set->registrations[set->count] =
-			registry_add(key, change->ref.inbox.number, change->ref.owner, false);
+			registration_add(change->ref.inbox, key, change->ref.owner, true);
 		interests = interests_add(interests, key, true);
 	}
-	if (!change->ref.committed)
-		subscription_open(change->ref.inbox.number);
 	return interests;
 }
 

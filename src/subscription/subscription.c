@@ -19,8 +19,9 @@
 #include "base/message.h"
 #include "base/settings.h"
 #include "consumer/slot_table.h"
+#include "shmem_dir.h"
 #include "store/inbox.h"
-#include "store/inflight.h"
+#include "store/registration.h"
 #include "subscription/subscription.h"
 
 typedef enum SlotState
@@ -128,10 +129,9 @@ is_abandoned(int inbox)
 {
 	TimestampTz last_used = pg_atomic_read_u64(&slot_of(inbox)->last_used);
 
-	return last_used != 0 &&
-		   (GetCurrentTimestamp() - last_used >
-				fastnotify_settings.subscription_idle_timeout * USECS_PER_SEC ||
-			pg_atomic_read_u64(&inbox_at(inbox)->size) > SETTING_BYTES(max_subscription_backlog));
+	return last_used != 0 && (GetCurrentTimestamp() - last_used >
+								  fastnotify_settings.subscription_idle_timeout * USECS_PER_SEC ||
+							  inbox_size(inbox) > SETTING_BYTES(max_subscription_backlog));
 }
 
 /* Closes a subscription's inbox, and ends the subscription. */
@@ -233,7 +233,7 @@ subscription_info(int inbox, SubscriptionRef *ref, List **channels, TimestampTz 
 	found = slot->state == SLOT_LIVE && ref->committed;
 	for (int i = 0; found && channels != NULL && i < slot->channels->count; i++)
 		*channels =
-			lappend(*channels, pstrdup(registry_key(slot->channels->registrations[i])->name));
+			lappend(*channels, pstrdup(registration_key(slot->channels->registrations[i])->name));
 	LWLockRelease(slots.lock);
 	return found;
 }
@@ -263,7 +263,7 @@ subscription_create_pinned(const char *name, SubscriptionRef *ref)
 	chosen->creator = MyProcPid;
 	chosen->ref.token = table->next_serial++ << SUBSCRIPTION_SLOT_BITS | index;
 	chosen->ref.committed = false;
-	chosen->ref.inbox.generation = inflight_next_epoch(); /* not that of any inbox */
+	chosen->ref.inbox.generation = inbox_next_generation(); /* not that of any inbox */
 	chosen->ref.dbid = MyDatabaseId;
 	chosen->ref.owner = owner;
 	namestrcpy(&chosen->ref.name, name);
@@ -291,7 +291,7 @@ channel_set_free(ChannelSet *set)
 	if (set == NULL)
 		return;
 	for (int i = 0; i < set->count; i++)
-		registry_remove(set->registrations[i]);
+		registration_end(set->registrations[i], true);
 	registry_free(set);
 }
 
@@ -318,8 +318,8 @@ subscription_unpin(int inbox)
 	LWLockRelease(slots.lock);
 }
 
-/* Lets a new subscription take notifications, once its channels are registered. */
-void
+/* Opens a new subscription's inbox. */
+InboxRef
 subscription_open(int inbox)
 {
 	Slot *slot = slot_of(inbox);
@@ -327,6 +327,7 @@ subscription_open(int inbox)
 	LWLockAcquire(slots.lock, LW_EXCLUSIVE);
 	slot->ref.inbox = inbox_open(inbox, slot->ref.owner);
 	LWLockRelease(slots.lock);
+	return slot->ref.inbox;
 }
 
 /* Makes the subscription visible, with these channels in place of its old ones. */
@@ -344,6 +345,8 @@ subscription_commit(int inbox, ChannelSet *channels)
 	if (slot->state == SLOT_LIVE)
 		pg_atomic_write_u64(&slot->last_used, now);
 	LWLockRelease(slots.lock);
+	for (int i = 0; i < channels->count; i++)
+		registration_confirm(channels->registrations[i]);
 	channel_set_free(old);
 }
 

@@ -9,8 +9,8 @@
 #include "storage/condition_variable.h"
 
 #include "base/module.h"
-#include "shmem_dir.h"
 #include "store/consumer.h"
+#include "store/stream.h"
 
 /* A copy of what identifies a subscription. */
 typedef struct SubscriptionRef
@@ -49,7 +49,7 @@ extern ConditionVariable *subscription_signal(int inbox);
 extern void subscription_create_pinned(const char *name, SubscriptionRef *ref);
 extern bool subscription_pin(const SubscriptionRef *ref);
 extern void subscription_unpin(int inbox);
-extern void subscription_open(int inbox);
+extern InboxRef subscription_open(int inbox);
 extern void subscription_commit(int inbox, ChannelSet *channels);
 extern void subscription_end(int inbox);
 extern void channel_set_free(ChannelSet *set);

@@ -1,0 +1,14 @@
+/*
+ * listen_rights.h
+ *	  Keeps this backend from hearing what it may no longer listen to.
+ */
+#ifndef FASTNOTIFY_LISTEN_RIGHTS_H
+#define FASTNOTIFY_LISTEN_RIGHTS_H
+
+#include "base/message.h"
+
+extern void listens_check_rights(void);
+extern bool listens_need_filter(void);
+extern bool listens_may_hear(Span channel);
+
+#endif

@@ -1,0 +1,288 @@
+/*
+ * append.c
+ *	  Adds a transaction's runs to their streams, and gives it its place in the order.
+ *
+ * Before its commit, a sender links its runs while it holds the locks of all their streams,
+ * and takes a stamp that is higher than any in them.  Each stream is thus sorted by stamp, and
+ * each reader merges its streams by stamp.  Afterwards the sender marks its runs as committed
+ * or takes them out.  Readers stop at a run that is still committing.
+ *
+ * A reader does not look at streams that it has read to their end: those registrations are
+ * parked.  It must not pass a stamp that a sender is about to put into one of them:
+ *
+ *	  Sender:							Reader:
+ *		push the registration;			  promised = stamp of its next message;
+ *		barrier;						  barrier;
+ *		take a stamp above promised;	  take the pushed registrations;
+ *
+ * So the reader finds the registration, or the sender's stamp is higher.  None of this relies
+ * on the clock.  Stamps are times so that a transaction that follows another on an unrelated
+ * stream gets a higher one, with no counter that all senders would have to write.
+ */
+#include "postgres.h"
+
+#include "port/pg_bitutils.h"
+#include "utils/memutils.h"
+
+#include "store/append.h"
+#include "store/cells.h"
+#include "store/consumer.h"
+#include "store/stamp.h"
+
+StaticAssertDecl(PARTITIONS <= 64, "a sender keeps the set of its locks in one word");
+
+/* For appends_resolve(), which cannot allocate: Reached.to_wake, and which inboxes are in it. */
+static int *to_wake;
+static bool *is_to_wake;
+
+/* Hands a parked registration back to its inbox's readers. */
+static void
+unpark(Registration *registration)
+{
+	Intake *intake = registration->intake;
+	uint64 top = pg_atomic_read_u64(&intake->arrivals);
+
+	registration->is_parked = false;
+	registration->key = (OrderKey){pg_atomic_read_u64(&intake->promised) + 1};
+	do
+		registration->next_arrival = (Registration *) (uintptr_t) top;
+	while (!pg_atomic_compare_exchange_u64(&intake->arrivals, &top, (uintptr_t) registration));
+}
+
+/* Links a stream's new runs, still without their stamp. */
+static void
+link_runs(StreamAppend *append)
+{
+	Stream *stream = append->stream;
+	uint64 start = stream->end;
+
+	append->first = dlist_head_element(Run, link, &append->runs);
+	while (!dlist_is_empty(&append->runs))
+	{
+		Run *run = dlist_container(Run, link, dlist_pop_head_node(&append->runs));
+
+		run->address = stream->end;
+		run->readers = pg_atomic_read_u32(&stream->listeners);
+		run->is_committing = true;
+		stream->end += run->size;
+		stream_insert_run(stream, &stream->runs.head, run);
+	}
+	if (stream->first_committing == NULL)
+		stream->first_committing = append->first;
+
+	foreach_registration(registration, stream)
+	{
+		if (registration->end != NO_END)
+			continue;
+		pg_atomic_fetch_add_u64(&registration->intake->size, stream->end - start);
+		if (registration->is_parked)
+			unpark(registration);
+	}
+}
+
+/* Returns the highest stamp that this stream or one of its readers has seen. */
+static uint64
+highest_stamp(Stream *stream)
+{
+	uint64 stamp = stream->last_stamp;
+
+	foreach_registration(registration, stream)
+	{
+		uint64 promised = pg_atomic_read_u64(&registration->intake->promised);
+
+		stamp = Max(stamp, promised);
+	}
+	return stamp;
+}
+
+static void
+stamp_runs(StreamAppend *append, uint64 stamp, int32 pid)
+{
+	append->stream->last_stamp = stamp;
+	for (Run *run = append->first; run != NULL; run = stream_run_at(append->stream, run->link.next))
+		run->origin = (Origin){.stamp = stamp, .pid = pid};
+}
+
+/* Fixes a transaction's place in the order.  If this fails, it has changed nothing. */
+void
+appends_link(StreamAppend *appends, int count, int32 pid)
+{
+	static uint64 stamp;
+	uint64 partitions = 0;
+	uint64 now;
+
+	if (to_wake == NULL)
+	{
+		is_to_wake = MemoryContextAllocZero(TopMemoryContext, inbox_count() * sizeof(bool));
+		to_wake = MemoryContextAlloc(TopMemoryContext, inbox_count() * sizeof(int));
+	}
+
+	for (int i = 0; i < count; i++)
+		if (appends[i].nruns > 0)
+			partitions |= UINT64CONST(1) << appends[i].stream->partition;
+	for (uint64 rest = partitions; rest != 0; rest &= rest - 1)
+		LWLockAcquire(partition_lock(pg_rightmost_one_pos64(rest)), LW_EXCLUSIVE);
+
+	for (int i = 0; i < count; i++)
+		if (appends[i].nruns > 0)
+			link_runs(&appends[i]);
+
+	/*
+	 * The pushes are out before the promises are read.  Their compare-and-swap is not enough:
+	 * on Arm without LSE, a later plain load can overtake its store.
+	 */
+	pg_memory_barrier();
+	for (int i = 0; i < count; i++)
+	{
+		uint64 highest = appends[i].nruns > 0 ? highest_stamp(appends[i].stream) : 0;
+
+		stamp = Max(stamp, highest);
+	}
+	now = stamp_now();
+	stamp = Max(stamp + 1, now);
+	for (int i = 0; i < count; i++)
+		if (appends[i].nruns > 0)
+			stamp_runs(&appends[i], stamp, pid);
+
+	/* LWLockRelease() finds the latest lock first. */
+	while (partitions != 0)
+	{
+		int last = pg_leftmost_one_pos64(partitions);
+
+		LWLockRelease(partition_lock(last));
+		partitions &= ~(UINT64CONST(1) << last);
+	}
+}
+
+/* Closes the gap that an aborted transaction has left at an address, before this run. */
+static void
+close_gap(Stream *stream, uint64 address, uint64 size, Run *next)
+{
+	for (; next != NULL; next = stream_run_at(stream, next->link.next))
+		next->address -= size;
+	stream->end -= size;
+	if (stream->is_moving && stream->move_address > address)
+		stream->move_address -= size;
+
+	foreach_registration(registration, stream)
+	{
+		if (registration->end <= address)
+			continue;
+		if (registration->end != NO_END)
+			registration->end -= size;
+		if (registration->consumed.address <= address)
+			pg_atomic_fetch_sub_u64(&registration->intake->size, size);
+		else
+		{
+			Assert(registration->read.address == registration->consumed.address);
+			registration->consumed.address -= size;
+			registration->marked = registration->read = registration->consumed;
+		}
+	}
+}
+
+/* Counts committed messages for the registrations that hold them, and notes whom to wake. */
+static void
+tell_registrations(const StreamAppend *append, bool committed, Reached *reached)
+{
+	Stream *stream = append->stream;
+	uint64 address = append->first->address;
+
+	foreach_registration(registration, stream)
+	{
+		Intake *intake = registration->intake;
+
+		if (registration->end <= address)
+			continue;
+		if (committed && registration->consumed.address <= address)
+		{
+			registration->pending.count += append->stored.count;
+			registration->pending.bytes += append->stored.bytes;
+			pg_atomic_fetch_add_u64(&intake->pending, append->stored.count);
+			pg_atomic_fetch_add_u64(&intake->pending_bytes, append->stored.bytes);
+		}
+
+		/* One that began later has nothing here yet, or was waiting for these runs to go. */
+		if (registration->is_parked)
+			continue;
+		if (stream->first_committing != append->first)
+			reached->not_woken++;
+		else if (!is_to_wake[intake->inbox])
+		{
+			is_to_wake[intake->inbox] = true;
+			reached->to_wake[reached->count++] = intake->inbox;
+		}
+	}
+}
+
+/* Marks a stream's runs as committed, or without a commit takes them out. */
+static void
+resolve_runs(StreamAppend *append, const CommitStamp *commit, dlist_head *garbage)
+{
+	Stream *stream = append->stream;
+	Run *run = append->first;
+	bool was_first = stream->first_committing == run;
+	uint64 address = run->address;
+	uint64 size = 0;
+
+	if (was_first)
+		stream->first_committing = NULL;
+	for (int i = 0; i < append->nruns; i++)
+	{
+		Run *next = stream_run_at(stream, run->link.next);
+
+		Assert(run->is_committing && run->address == address + size);
+		run->is_committing = false;
+		size += run->size;
+		if (commit != NULL)
+			run->origin.commit = *commit;
+		if (commit == NULL || run->readers == 0)
+			stream_remove_run(stream, run, garbage);
+		run = next;
+	}
+	if (commit == NULL)
+		close_gap(stream, address, size, run);
+
+	if (was_first)
+	{
+		while (run != NULL && !run->is_committing)
+			run = stream_run_at(stream, run->link.next);
+		stream->first_committing = run;
+	}
+}
+
+/*
+ * Ends a transaction, which has aborted if "commit" is NULL, and frees any runs that were never
+ * linked.  The result is valid until the next call.  Cannot fail.
+ *
+ * The appends are in the order of their first messages, and are resolved backwards.  So a reader
+ * that can read its first message of the transaction can read the others too.
+ */
+Reached
+appends_resolve(StreamAppend *appends, int count, const CommitStamp *commit)
+{
+	Reached reached = {to_wake};
+
+	for (StreamAppend *append = appends + count; append-- != appends;)
+	{
+		Stream *stream = append->stream;
+
+		LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
+		if (commit != NULL)
+		{
+			stream->sent.count += append->sent.count;
+			stream->sent.bytes += append->sent.bytes;
+			stream->last_send = commit->time;
+		}
+		if (append->first != NULL)
+		{
+			tell_registrations(append, commit != NULL, &reached);
+			resolve_runs(append, commit, &append->runs);
+		}
+		LWLockRelease(stream_lock(stream));
+		runs_free(&append->runs);
+	}
+	for (int i = 0; i < reached.count; i++)
+		is_to_wake[reached.to_wake[i]] = false;
+	return reached;
+}

@@ -1,0 +1,356 @@
+/*
+ * registration.c
+ *	  Starts and ends the listens of an inbox.
+ *
+ * A registration is open until its owner ends it.  If it is to keep its backlog, it is then closed:
+ * it gets nothing new, and is freed here once its backlog has been consumed.  Closing an inbox
+ * detaches all of its registrations from their streams, and leaves the open ones for their owner.
+ */
+#include "postgres.h"
+
+#include "base/compat.h"
+#include "base/settings.h"
+#include "base/shared.h"
+#include "shmem_dir.h"
+#include "store/cells.h"
+#include "store/merge.h"
+#include "store/registration.h"
+#include "store/run.h"
+#include "store/spill.h"
+
+static CellPool *pool;
+
+/* Returns the size of the pool.  Its partitions can keep up to an eighth for themselves. */
+static uint64
+pool_cells(void)
+{
+	return max_listens() + Min(max_listens() / 4, 128 * PARTITIONS);
+}
+
+static void
+registration_shmem_request(void)
+{
+	pool_request(pool_cells(), sizeof(Registration));
+}
+
+static void
+registration_shmem_init(void)
+{
+	pool = pool_init("fastnotify listens", pool_cells(), sizeof(Registration),
+					 named_locks("FastnotifyHeap")->lock.tranche);
+}
+
+const Module registration_module = {.shmem_request = registration_shmem_request,
+									.shmem_init = registration_shmem_init};
+
+static Inbox *
+inbox_of(const Registration *registration)
+{
+	return inbox_at(registration->intake->inbox);
+}
+
+/* Counts an open registration in its stream, or with -1 takes it out of the counts. */
+static void
+count_listener(Registration *registration, int change)
+{
+	Stream *stream = registration->stream;
+
+	Assert(LWLockHeldByMeInMode(stream_lock(stream), LW_EXCLUSIVE));
+	pg_atomic_fetch_add_u32(&stream->listeners, change);
+	if (registration->takes_core)
+		pg_atomic_fetch_add_u32(&stream->core_takers, change);
+}
+
+static void
+attach(Inbox *inbox, Registration *registration)
+{
+	Stream *stream = registration->stream;
+
+	registration->is_attached = true;
+	dlist_push_tail(&inbox->registrations, &registration->inbox_link);
+
+	LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
+	registration->consumed.address = stream->end;
+	registration->marked = registration->read = registration->consumed;
+	dlist_push_tail(&stream->registrations, &registration->stream_link);
+	count_listener(registration, 1);
+	LWLockRelease(stream_lock(stream));
+}
+
+/* Pays for a listen, and returns its stream.  After an error, nothing has been paid. */
+static Stream *
+charge_and_enter(const ChannelKey *key, Oid role, bool is_reserved)
+{
+	Stream *volatile stream = NULL;
+
+	registry_charge_listen(role, is_reserved);
+
+	/* The space is paid for, so only fragmentation can make this fail. */
+	PG_TRY();
+	{
+		stream = registry_enter(key);
+	}
+	PG_CATCH();
+	{
+		registry_refund_listen(role, is_reserved);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+	return stream;
+}
+
+/*
+ * Makes an inbox hold what is sent to a channel or prefix from now on.  The caller must then wait
+ * for the senders in flight; see inflight.h.
+ */
+Registration *
+registration_add(InboxRef ref, const ChannelKey *key, Oid role, bool takes_core)
+{
+	Inbox *inbox = inbox_at(ref.number);
+	bool is_reserved;
+	Registration *registration;
+	Stream *stream;
+
+	/* Only an inbox's own backend takes reserved listens, so they stay ours without the lock. */
+	is_reserved = inbox->reserved_in_use < consumer_of(ref.number)->reserved_listens;
+	stream = charge_and_enter(key, role, is_reserved);
+	registration = (Registration *) pool_take(pool, stream->partition, 1);
+	if (registration == NULL)
+	{
+		registry_unpin(stream);
+		registry_refund_listen(role, is_reserved);
+		elog(ERROR, "fastnotify has no room for a listen that has been paid for");
+	}
+	*registration = (Registration){.stream = stream,
+								   .intake = &inbox->intake,
+								   .end = NO_END,
+								   .role = role,
+								   .is_parked = true,
+								   .takes_core = takes_core,
+								   .is_reserved = is_reserved,
+								   .tentative_for = MyProcPid};
+
+	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);
+	inbox->reserved_in_use += is_reserved;
+	if (inbox_is_current(inbox, ref.generation))
+		attach(inbox, registration);
+	LWLockRelease(&inbox->lock);
+	return registration;
+}
+
+const ChannelKey *
+registration_key(const Registration *registration)
+{
+	return registry_key(registration->stream);
+}
+
+/* Wakes an inbox's readers if a tentative registration may have held them up. */
+static void
+wake_if_held_up(int inbox, bool was_tentative)
+{
+	if (was_tentative && !inbox_is_empty(inbox))
+		consumer_of(inbox)->wake(inbox);
+}
+
+/* Lets readers have a registration's messages.  The caller has no lock of ours. */
+void
+registration_confirm(Registration *registration)
+{
+	Inbox *inbox = inbox_of(registration);
+	bool was_tentative;
+
+	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);
+	was_tentative = registration->tentative_for != 0;
+	registration->tentative_for = 0;
+	LWLockRelease(&inbox->lock);
+	wake_if_held_up(inbox->intake.inbox, was_tentative);
+}
+
+void
+registration_set_takes_core(Registration *registration, bool takes_core)
+{
+	Inbox *inbox = inbox_of(registration);
+	Stream *stream = registration->stream;
+
+	if (registration->takes_core == takes_core)
+		return;
+	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);
+	LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
+	registration->takes_core = takes_core;
+	if (registration->is_attached)
+		pg_atomic_fetch_add_u32(&stream->core_takers, takes_core ? 1 : -1);
+	LWLockRelease(stream_lock(stream));
+	LWLockRelease(&inbox->lock);
+}
+
+/*
+ * Lets go of a registration's messages up to an address.  The caller has the stream's lock, which
+ * this releases.  The inbox's size shrinks last: while a full queue counts these runs, it must
+ * blame this inbox and no other.
+ */
+static void
+release_and_unlock(Registration *registration, uint64 address, Tally tally)
+{
+	dlist_head garbage = DLIST_STATIC_INIT(garbage);
+	Intake *intake = registration->intake;
+	uint64 size = address - registration->consumed.address;
+
+	Assert(registration->pending.count >= tally.count);
+	registration->pending.count -= tally.count;
+	registration->pending.bytes -= tally.bytes;
+	stream_release(registration, address, &garbage);
+	if (!registration->is_attached)
+	{
+		dlist_delete(&registration->stream_link);
+		registration->stream->closed -= registration->end != NO_END;
+	}
+	LWLockRelease(stream_lock(registration->stream));
+
+	runs_free(&garbage);
+	pg_atomic_fetch_sub_u64(&intake->pending, tally.count);
+	pg_atomic_fetch_sub_u64(&intake->pending_bytes, tally.bytes);
+	pg_atomic_fetch_sub_u64(&intake->size, size);
+}
+
+/* Takes a registration out of its inbox and its stream, with all of its backlog. */
+static void
+detach(Inbox *inbox, Registration *registration)
+{
+	Stream *stream = registration->stream;
+
+	Assert(registration->is_attached && !registration->is_ahead && !registration->is_unmarked);
+	registration->is_attached = false;
+	dlist_delete(&registration->inbox_link);
+
+	LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
+	merge_forget(inbox, registration);
+	if (registration->end == NO_END)
+		count_listener(registration, -1);
+	release_and_unlock(registration, registration_limit(registration), registration->pending);
+}
+
+static void
+destroy(Inbox *inbox, Registration *registration)
+{
+	Stream *stream = registration->stream;
+	Oid role = registration->role;
+	bool is_reserved = registration->is_reserved;
+
+	Assert(LWLockHeldByMeInMode(&inbox->lock, LW_EXCLUSIVE));
+	if (registration->is_attached)
+		detach(inbox, registration);
+	pool_give(pool, stream->partition, &registration->cell);
+	registry_unpin(stream);
+	registry_refund_listen(role, is_reserved);
+	inbox->reserved_in_use -= is_reserved;
+}
+
+/* Closes a registration at the end of its stream.  Returns false if it holds nothing. */
+static bool
+close_registration(Registration *registration)
+{
+	Stream *stream = registration->stream;
+	bool holds_some;
+
+	LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
+	count_listener(registration, -1);
+	stream->closed++;
+	registration->end = stream->end;
+	holds_some = registration->consumed.address < stream->end;
+	LWLockRelease(stream_lock(stream));
+	return holds_some;
+}
+
+/*
+ * Ends a listen, and returns whether some of its backlog stays in the inbox.  The caller has no
+ * lock of ours.
+ *
+ * Discarding backlog changes the positions of the other pending messages, unless the registration
+ * was tentative.  It is kept regardless if the inbox's position has to be found again by counting.
+ */
+bool
+registration_end(Registration *registration, bool keep_backlog)
+{
+	Inbox *inbox = inbox_of(registration);
+	bool was_tentative;
+
+	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);
+	was_tentative = registration->tentative_for != 0;
+	keep_backlog = registration->is_attached && !was_tentative &&
+				   (keep_backlog || inbox->consumed_at < inbox->status.position) &&
+				   close_registration(registration);
+	if (!keep_backlog)
+	{
+		if (registration->is_ahead)
+			merge_rewind(inbox, false);
+		destroy(inbox, registration);
+	}
+	LWLockRelease(&inbox->lock);
+
+	wake_if_held_up(inbox->intake.inbox, was_tentative);
+	spill_tidy_files(LONG_CHORES);
+	return keep_backlog;
+}
+
+/* Discards all that an inbox holds.  Returns false if someone else has closed it first. */
+bool
+inbox_close(InboxRef ref)
+{
+	Inbox *inbox = inbox_at(ref.number);
+	bool was_open;
+
+	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);
+	was_open = inbox_is_current(inbox, ref.generation);
+	if (was_open)
+	{
+		inbox->status.open = false;
+		merge_rewind(inbox, false);
+		while (!dlist_is_empty(&inbox->registrations))
+		{
+			Registration *first =
+				dlist_head_element(Registration, inbox_link, &inbox->registrations);
+
+			detach(inbox, first);
+			if (first->end != NO_END)
+				destroy(inbox, first);
+		}
+	}
+	LWLockRelease(&inbox->lock);
+	spill_tidy_files(LONG_CHORES);
+	return was_open;
+}
+
+/* Lets go of all before the marked places.  The caller has the inbox's exclusive lock. */
+void
+registrations_consume_marked(Inbox *inbox)
+{
+	Registration **link = &inbox->ahead;
+	Registration *registration;
+
+	Assert(LWLockHeldByMeInMode(&inbox->lock, LW_EXCLUSIVE));
+	inbox->consumed_at = inbox->marked_at;
+	while ((registration = *link) != NULL)
+	{
+		Place *marked = &registration->marked;
+		Tally tally = {marked->count, marked->bytes};
+		bool is_spent;
+
+		LWLockAcquire(stream_lock(registration->stream), LW_EXCLUSIVE);
+		registration->read.count -= tally.count;
+		registration->read.bytes -= tally.bytes;
+		marked->count = marked->bytes = 0;
+		registration->consumed.offset = marked->offset;
+		is_spent = marked->address == registration->end;
+		release_and_unlock(registration, marked->address, tally);
+
+		if (registration->is_unmarked)
+		{
+			link = &registration->next_ahead;
+			continue;
+		}
+		*link = registration->next_ahead;
+		registration->is_ahead = false;
+		if (is_spent)
+			destroy(inbox, registration);
+	}
+}

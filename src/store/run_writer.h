@@ -1,0 +1,34 @@
+/*
+ * run_writer.h
+ *	  Turns a transaction's messages into runs.
+ */
+#ifndef FASTNOTIFY_RUN_WRITER_H
+#define FASTNOTIFY_RUN_WRITER_H
+
+#include "lib/stringinfo.h"
+#include "nodes/pg_list.h"
+
+#include "base/message.h"
+#include "store/append.h"
+
+/*
+ * For each StreamAppend, the caller adds its messages in order and then ends it.  After an error,
+ * appends_resolve() frees all that was made.
+ */
+typedef struct RunWriter
+{
+	int32 pid;
+	bool tries_memory;
+	StringInfoData buffer; /* the next file, and at its end the open run */
+	int run_start;
+	int frame_start; /* of the open frame, or -1 */
+	List *unwritten; /* the runs in the buffer */
+} RunWriter;
+
+extern void run_writer_begin(RunWriter *writer, int32 pid, uint64 size);
+extern void run_writer_add(RunWriter *writer, StreamAppend *append, const Message *message,
+						   uint32 ordinal);
+extern void run_writer_end_append(RunWriter *writer, StreamAppend *append);
+extern void run_writer_end(RunWriter *writer);
+
+#endif
