@@ -2,11 +2,12 @@
  * check_stream.c
  *	  Checks one reader's stream against what was sent and what it listened to.
  *
- * A listen is owed a transaction that began to commit after the listen had
- * committed, or together with it, or whose row the listener could not see
- * just afterwards.  It must not get one that had ended before the listen began
- * (except on a standby, which may not have replayed it yet).  Those in between
- * it may get or not, but not in part.
+ * A listen that commits is owed a transaction that began to commit after its
+ * statement, or whose row the listener could not see just after that statement.
+ * It must not get one that had ended before the statement (except on a standby,
+ * which may not have replayed it yet).  Those in between it may get or not.  But
+ * it gets all or nothing of what a transaction sent on one channel, and what it
+ * gets on one channel it also gets on those whose listens committed earlier.
  *
  * Overlapping listens, such as a channel and a prefix, count as one for as long
  * as any of them covers the channel.
@@ -30,11 +31,10 @@ typedef struct Checker
 } Checker;
 
 static bool
-is_owed(const Transaction *transaction, const Phase *listen)
+is_owed(const Transaction *transaction, const Listen *listen)
 {
-	return transaction->commit_begin > listen->end || transaction->id == listen->transaction ||
-		   (listen->has_snapshot && transaction->writes &&
-			transaction->id > listen->snapshot.newest[transaction->actor]);
+	return transaction->commit_begin > listen->end ||
+		   (transaction->writes && transaction->id > listen->snapshot.newest[transaction->actor]);
 }
 
 /* The channels that a transaction must arrive on, given that it came on these. */
@@ -45,23 +45,23 @@ whole_of(const Checker *checker, const Transaction *transaction, ChannelSet seen
 
 	for (int channel = 0; channel < CHANNELS; channel++)
 	{
-		const Phase *listen = checker->since[channel];
+		const Phase *since = checker->since[channel];
 
-		if ((seen & ONLY(channel)) && listen == NULL)
+		if ((seen & ONLY(channel)) && since == NULL)
 			fail("stray", "%s got transaction %u on %s, to which it did not listen",
 				 checker->stream->name, transaction->id, channel_names[channel]);
-		if (listen == NULL)
+		if (since == NULL)
 			continue;
-		if (is_owed(transaction, listen))
+		if (is_owed(transaction, &since->listens[channel]))
 			whole |= ONLY(channel);
 		if (!(seen & ONLY(channel)))
 			continue;
-		if (!options.standby && transaction->commit_end < listen->begin)
+		if (!options.standby && transaction->commit_end < since->listens[channel].begin)
 			fail("stale", "%s got transaction %u, which ended before it listened to %s",
 				 checker->stream->name, transaction->id, channel_names[channel]);
 		for (int other = 0; other < CHANNELS; other++)
 		{
-			if (checker->since[other] != NULL && checker->since[other] <= listen)
+			if (checker->since[other] != NULL && checker->since[other] < since)
 				whole |= ONLY(other);
 		}
 	}
@@ -137,6 +137,7 @@ check_run(Checker *checker, size_t start)
 static const Transaction *
 check_complete(const Checker *checker, int channel)
 {
+	const Listen *listen = &checker->since[channel]->listens[channel];
 	const Transaction *due = NULL;
 
 	for (size_t i = 0; i < transaction_count(); i++)
@@ -144,13 +145,12 @@ check_complete(const Checker *checker, int channel)
 		const Transaction *transaction = transaction_at(i);
 
 		if (transaction->outcome != COMMITTED || !(transaction->channels & ONLY(channel)) ||
-			(checker->received[i] & ONLY(channel)) ||
-			!is_owed(transaction, checker->since[channel]))
+			(checker->received[i] & ONLY(channel)) || !is_owed(transaction, listen))
 			continue;
 		if (transaction->commit_end < checker->horizon)
 			fail("lost", "%s never got transaction %u on %s (%s its listen)", checker->stream->name,
 				 transaction->id, channel_names[channel],
-				 transaction->commit_begin > checker->since[channel]->end ? "after" : "racing");
+				 transaction->commit_begin > listen->end ? "after" : "racing");
 		due = transaction;
 	}
 	return due;

@@ -104,7 +104,7 @@ random_message(const Composer *composer)
 	length = one_in(actor, 20) ? most : MIN_PAYLOAD + random_size(actor, most - MIN_PAYLOAD);
 	if (length > MAX_CORE_PAYLOAD)
 		counters[COUNT_LARGE_PAYLOADS]++;
-	return new_message(composer->transaction, (int) random_below(actor, CHANNELS), length);
+	return new_message(composer->transaction, channel_to_notify(actor), length);
 }
 
 /* Sends one message several times, with deduplication off. */
@@ -120,30 +120,50 @@ send_repeats(const Composer *composer)
 	}
 }
 
-/* Sends many messages in one statement, taking some channels in turn. */
+/* Sends many messages in one statement, taking a range of channels in turn. */
 static void
-send_series(const Composer *composer, uint32_t most)
+send_series(const Composer *composer, uint32_t count, uint32_t lowest, uint32_t width,
+			uint32_t length)
 {
-	Actor *actor = composer->actor;
 	Transaction *transaction = composer->transaction;
-	uint32_t count = random_size(actor, most);
-	uint32_t width = random_size(actor, CHANNELS);
-	uint32_t lowest = random_below(actor, CHANNELS - width + 1);
-	uint32_t length = MIN_PAYLOAD + random_size(actor, 60);
 	uint32_t first = (uint32_t) transaction->message_count;
-	bool through_core = composer->accelerated && one_in(actor, 2);
+	bool through_core = composer->accelerated && one_in(composer->actor, 2);
 
 	for (uint32_t key = first; key < first + count; key++)
 		stage(transaction, new_message(transaction, (int) (lowest + key % width), length), true);
 
-	add(composer->script, "%s count(%s(('{", composer->verb,
+	add(composer->script, "%s count(%s((", composer->verb,
 		through_core ? "pg_notify" : "fastnotify_notify");
-	for (uint32_t i = 0; i < width; i++)
-		add(composer->script, "%s%s", i > 0 ? "," : "", channel_names[lowest + i]);
+	add_channel_array(composer->script, (ONLY(width) - 1) << lowest);
 	add(composer->script,
-		"}'::text[])[1 + key %% %u], rpad('', %u, '%u ' || key || ' '))) "
+		")[1 + key %% %u], rpad('', %u, '%u ' || key || ' '))) "
 		"FROM generate_series(%u, %u) key;",
 		width, length, transaction->id, first, first + count - 1);
+}
+
+static void
+send_random_series(const Composer *composer)
+{
+	Actor *actor = composer->actor;
+	uint32_t count = random_size(actor, this_round.bulky ? (uint32_t) options.bulk : 40);
+	uint32_t channels = one_in(actor, 2) ? SHARED_CHANNELS : CHANNELS;
+	uint32_t width = random_size(actor, channels);
+	uint32_t lowest = random_below(actor, channels - width + 1);
+
+	send_series(composer, count, lowest, width, MIN_PAYLOAD + random_size(actor, 60));
+}
+
+/* Sends broadcasts, and mostly a tiny message to the own channel of some readers too. */
+static void
+send_to_crowd(const Composer *composer)
+{
+	Actor *actor = composer->actor;
+	uint32_t owners = CHANNELS - SHARED_CHANNELS;
+
+	send_series(composer, 1 + random_below(actor, 30), BROADCAST_CHANNEL, 1, 4000);
+	if (!one_in(actor, 4))
+		send_series(composer, 1 + random_below(actor, owners), SHARED_CHANNELS, owners,
+					MIN_PAYLOAD);
 }
 
 static void
@@ -198,7 +218,7 @@ compose_steps(Composer *composer, int depth)
 		else if (choice < 6 && transaction->message_count > 0)
 			send_message(composer, random_below(actor, (uint32_t) transaction->message_count));
 		else if (choice < 9)
-			send_series(composer, this_round.bulky ? (uint32_t) options.bulk : 40);
+			send_random_series(composer);
 		else
 			send_message(composer, random_message(composer));
 	}
@@ -234,6 +254,8 @@ compose_sends(Actor *actor, Transaction *transaction, Script *script)
 	if (!composer.accelerated)
 		add(script, "SET LOCAL fastnotify.accelerate = off;");
 	compose_steps(&composer, 0);
+	if (this_round.crowded)
+		send_to_crowd(&composer);
 	if (one_in(actor, 2))
 		compose_writes(actor, transaction, script);
 	else if (one_in(actor, 2))

@@ -50,8 +50,7 @@ connect_if_needed(Connection *connection)
 {
 	static const char *const keywords[] = {"dbname", "options", NULL};
 	const char *const values[] = {connection->conninfo,
-								  "-c fastnotify.accelerate=on -c commit_siblings=0 "
-								  "-c client_min_messages=warning -c jit=off",
+								  "-c commit_siblings=0 -c client_min_messages=warning -c jit=off",
 								  NULL};
 
 	if (connection->conn != NULL)

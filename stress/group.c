@@ -157,7 +157,7 @@ act(Member *member)
 	else if (choice < 6)
 		dawdle(actor);
 	else if (await_push(&actor->main, 10) == DONE && one_in(actor, 4))
-		probe_visibility(&actor->main, &member->stream, NULL);
+		probe_visibility(&actor->main, &member->stream);
 }
 
 /* Reads until the member that stays finds that the group has had everything. */

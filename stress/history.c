@@ -7,11 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *const channel_names[CHANNELS] = {"stress_a0", "stress_a1", "stress_a2", "stress_a3",
-											 "stress_b0", "stress_b1", "stress_b2", "stress_b3",
-											 "stress_c0", "stress_c1", "stress_c2", "stress_c3",
-											 "stress_d0", "stress_d1", "stress_d2", "stress_d3"};
-
 static _Atomic Tick last_tick;
 static Transaction transactions[MAX_TRANSACTIONS];
 static atomic_size_t transactions_used;

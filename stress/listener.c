@@ -5,114 +5,55 @@
  */
 #include "stress.h"
 
-/* The prefix after those of the families covers every channel. */
-#define PREFIXES (FAMILIES + 1)
-
-static const char *const prefixes[PREFIXES] = {"stress_a", "stress_b", "stress_c", "stress_d",
-											   "stress_"};
-
-typedef struct Interests
-{
-	ChannelSet by_function;
-	ChannelSet by_statement;
-	uint32_t prefixes;
-} Interests;
+/* The most steps in one transaction, counting those that stand for none */
+#define MAX_STEPS 8
 
 typedef struct Listener
 {
 	Actor *actor;
 	Connection *connection;
-	Interests interests;
-	bool uses_functions;
-	bool uses_statements;
-	bool steady; /* listens to much, and seldom changes */
+	Interests interests;	 /* as committed */
+	Listen steps[MAX_STEPS]; /* of the current transaction */
+	bool steady;			 /* listens to much, and seldom changes */
 } Listener;
 
-static ChannelSet
-channels_of(const Interests *interests)
+/* Sends the step that has been composed, and begins the next. */
+static Status
+run_step(Listener *listener, Interests *interests, Script *script)
 {
-	ChannelSet channels = interests->by_function | interests->by_statement;
-
-	for (int family = 0; family < FAMILIES; family++)
-	{
-		if (interests->prefixes & (ONLY(family) | ONLY(FAMILIES)))
-			channels |= (ONLY(FAMILY_SIZE) - 1) << (family * FAMILY_SIZE);
-	}
-	return channels;
+	return run_listens(listener->connection, script, &listener->steps[interests->step++]);
 }
 
-static void
-compose_listen(const Listener *listener, Interests *interests, Script *script)
+/* Makes some changes in an open transaction, and may then let senders get ahead. */
+static Status
+change_in_step(Listener *listener, Interests *interests, const char *preamble)
 {
 	Actor *actor = listener->actor;
-	uint32_t channel = random_below(actor, CHANNELS);
+	Script script = {0};
+	Status status;
 
-	if (listener->uses_statements && (!listener->uses_functions || one_in(actor, 2)))
+	add(&script, "%s", preamble);
+	for (uint32_t left = random_size(actor, 12); left > 0; left--)
 	{
-		if (NEVER_IN_CORE(channel))
-			channel--;
-		add(script, "LISTEN %s;", channel_names[channel]);
-		interests->by_statement |= ONLY(channel);
-	}
-	else if (one_in(actor, 8))
-	{
-		uint32_t prefix = random_below(actor, PREFIXES);
-
-		add(script, "SELECT fastnotify_listen_prefix('%s');", prefixes[prefix]);
-		interests->prefixes |= ONLY(prefix);
-	}
-	else
-	{
-		add(script, "SELECT fastnotify_listen('%s');", channel_names[channel]);
-		interests->by_function |= ONLY(channel);
-	}
-}
-
-static void
-compose_unlisten(Actor *actor, Interests *interests, Script *script)
-{
-	uint32_t channel = random_below(actor, CHANNELS);
-	uint32_t prefix = random_below(actor, PREFIXES);
-	uint32_t choice = random_below(actor, 16);
-
-	if (choice == 0)
-	{
-		add(script, "UNLISTEN *;");
-		*interests = (Interests){0};
-	}
-	else if (choice == 1)
-	{
-		add(script, "SELECT fastnotify_unlisten_all();");
-		*interests = (Interests){.by_statement = interests->by_statement};
-	}
-	else if (choice < 6)
-	{
-		add(script, "SELECT fastnotify_unlisten_prefix('%s');", prefixes[prefix]);
-		interests->prefixes &= ~ONLY(prefix);
-	}
-	else if (choice < 10)
-	{
-		add(script, "SELECT fastnotify_unlisten('%s');", channel_names[channel]);
-		interests->by_function &= ~ONLY(channel);
-	}
-	else
-	{
-		add(script, "UNLISTEN %s;", channel_names[channel]);
-		interests->by_function &= ~ONLY(channel);
-		interests->by_statement &= ~ONLY(channel);
-	}
-}
-
-static void
-compose_changes(const Listener *listener, Interests *interests, Script *script)
-{
-	for (uint32_t left = random_size(listener->actor, 12); left > 0; left--)
-	{
-		if (one_in(listener->actor, listener->steady ? 5 : 2))
-			compose_unlisten(listener->actor, interests, script);
+		if (one_in(actor, listener->steady ? 5 : 2))
+			compose_unlisten(actor, interests, &script);
 		else
-			compose_listen(listener, interests, script);
+			compose_listen(actor, interests, &script);
 	}
+	status = run_step(listener, interests, &script);
+	if (one_in(actor, 3))
+		nap(actor, 30000);
+	return status;
+}
+
+/* Makes changes and rolls them back to a savepoint. */
+static Status
+change_and_undo(Listener *listener, Interests interests)
+{
+	Status status = change_in_step(listener, &interests, "SAVEPOINT undone;");
+
+	counters[COUNT_UNDONE_LISTENS]++;
+	return status == DONE ? run(listener->connection, "ROLLBACK TO undone") : status;
 }
 
 /* Notes it if a sender's own notifications did not come before ReadyForQuery. */
@@ -127,31 +68,14 @@ note_own_delivery(const Stream *stream, size_t position, ChannelSet channels, Tr
 	sent->own_late = (sent->channels & channels) != 0;
 }
 
-/*
- * Commits a script, which leaves the listener with the given interests, and
- * which may also send.
- */
+/* Records that the given interests have committed.  The phase must have its position. */
 static void
-commit_changes(Listener *listener, const Interests *interests, Transaction *sent, Script *script)
+open_phase(Listener *listener, const Interests *interests, Phase *phase)
 {
 	Stream *stream = listener->connection->stream;
-	Phase phase = {.channels = channels_of(interests),
-				   .position = stream->count,
-				   .in_block = PQtransactionStatus(listener->connection->conn) == PQTRANS_INTRANS,
-				   .begin = tick()};
-	Status status = sent != NULL ? commit(listener->actor, sent, script)
-								 : run_script(listener->connection, script);
 
-	if (status != DONE)
-		return;
-	phase.end = tick();
-	if (sent != NULL)
-	{
-		phase.transaction = sent->id;
-		note_own_delivery(stream, phase.position, phase.channels, sent);
-	}
-	phase.has_snapshot = probe_visibility(listener->connection, stream, &phase.snapshot) == DONE;
-	APPEND(stream->phases, stream->phase_count, phase);
+	describe_phase(phase, interests, listener->steps);
+	APPEND(stream->phases, stream->phase_count, *phase);
 	listener->interests = *interests;
 	counters[COUNT_LISTEN_CHANGES]++;
 }
@@ -160,12 +84,49 @@ commit_changes(Listener *listener, const Interests *interests, Transaction *sent
 static void
 listen_without_block(Listener *listener, uint32_t count)
 {
-	Interests interests = listener->interests;
+	Actor *actor = listener->actor;
+	Interests interests = begin_changes(&listener->interests);
+	Phase phase = {.position = listener->connection->stream->count};
 	Script script = {0};
 
+	if (this_round.crowded)
+	{
+		compose_listen_on(actor, &interests, BROADCAST_CHANNEL, &script);
+		compose_listen_on(actor, &interests, OWN_CHANNEL(actor), &script);
+	}
 	while (count-- > 0)
-		compose_listen(listener, &interests, &script);
-	commit_changes(listener, &interests, NULL, &script);
+		compose_listen(actor, &interests, &script);
+	if (run_step(listener, &interests, &script) == DONE)
+		open_phase(listener, &interests, &phase);
+}
+
+/* Ends a transaction block that has made changes, and that may also send. */
+static void
+end_block(Listener *listener, const Interests *interests)
+{
+	Actor *actor = listener->actor;
+	Stream *stream = listener->connection->stream;
+	Phase phase = {.position = stream->count, .in_block = true};
+	Transaction *sent = NULL;
+	Script script = {0};
+
+	if (!options.standby && one_in(actor, 4) && (sent = new_transaction(actor)) != NULL)
+		compose_sends(actor, sent, &script);
+	if (one_in(actor, 6))
+	{
+		add(&script, "ROLLBACK");
+		run_script(listener->connection, &script);
+		counters[COUNT_UNDONE_LISTENS]++;
+		return;
+	}
+	add(&script, "COMMIT");
+	if ((sent != NULL ? commit(actor, sent, &script) : run_script(listener->connection, &script)) !=
+		DONE)
+		return;
+	open_phase(listener, interests, &phase);
+	if (sent != NULL)
+		note_own_delivery(stream, phase.position, phase.channels, sent);
+	probe_visibility(listener->connection, stream);
 }
 
 /* Nothing arrives after BEGIN, which fixes the place of the change in the stream. */
@@ -173,35 +134,19 @@ static void
 change_in_block(Listener *listener)
 {
 	Actor *actor = listener->actor;
-	Interests interests = listener->interests;
-	Transaction *sent = NULL;
-	Script script = {0};
+	Interests interests = begin_changes(&listener->interests);
+	Status status = run(listener->connection, "BEGIN");
 
-	if (run(listener->connection, "BEGIN") != DONE)
-		return;
-	if (one_in(actor, 4))
-		nap(actor, 20000);
-
-	compose_changes(listener, &interests, &script);
-	if (one_in(actor, 3))
+	for (uint32_t left = 1 + random_below(actor, 3); left > 0 && status == DONE; left--)
 	{
-		Interests undone = interests;
-
-		add(&script, "SAVEPOINT undone;");
-		compose_changes(listener, &undone, &script);
-		add(&script, "ROLLBACK TO undone;");
+		if (one_in(actor, 4))
+			status = change_and_undo(listener, interests);
+		else
+			status =
+				change_in_step(listener, &interests, one_in(actor, 8) ? "SAVEPOINT kept;" : "");
 	}
-	if (!options.standby && one_in(actor, 4) && (sent = new_transaction(actor)) != NULL)
-		compose_sends(actor, sent, &script);
-
-	if (one_in(actor, 10))
-	{
-		add(&script, "ROLLBACK");
-		run_script(listener->connection, &script);
-		return;
-	}
-	add(&script, "COMMIT");
-	commit_changes(listener, &interests, sent, &script);
+	if (status == DONE)
+		end_block(listener, &interests);
 }
 
 static void
@@ -214,10 +159,16 @@ arrive(Listener *listener)
 	actor->main.stream = new_stream("listener", actor);
 	*listener = (Listener){.actor = actor,
 						   .connection = &actor->main,
-						   .uses_functions = kind != 0,
-						   .uses_statements = kind != 1,
+						   .interests = {.uses_functions = kind != 0, .uses_statements = kind != 1},
 						   .steady = actor->id % 2 == 0};
-	listen_without_block(listener, listener->steady ? 2 * CHANNELS : random_size(actor, CHANNELS));
+	if (this_round.crowded)
+		listen_without_block(listener, random_below(actor, 3));
+	else if (listener->steady)
+		listen_without_block(listener, 2 * SHARED_CHANNELS);
+	else if (one_in(actor, 2))
+		listen_without_block(listener, random_size(actor, SHARED_CHANNELS));
+	else
+		change_in_block(listener);
 }
 
 /* Reads what comes.  A probe straight after an arrival has most chance to be early. */
@@ -232,7 +183,7 @@ read_for_a_while(const Listener *listener)
 			return;
 	}
 	if (one_in(listener->actor, 2))
-		probe_visibility(connection, connection->stream, NULL);
+		probe_visibility(connection, connection->stream);
 }
 
 static void
@@ -242,7 +193,7 @@ act(Listener *listener)
 
 	if (choice == 0)
 		disconnect(listener->connection);
-	else if (choice < 4)
+	else if (choice < 4 || (this_round.crowded && choice % 2 == 0))
 		dawdle(listener->actor);
 	else if (choice < 8)
 		listen_without_block(listener, 1);
@@ -270,7 +221,7 @@ settle(Connection *connection)
 
 			if (due == NULL)
 			{
-				probe_visibility(connection, connection->stream, NULL);
+				probe_visibility(connection, connection->stream);
 				return;
 			}
 			expect_in_time(connection->stream, due, since);

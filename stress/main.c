@@ -11,6 +11,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#define SHAPES 4
+
 Options options = {.conninfo = "", .seed = 1, .deliveries = 1000000, .bulk = 20000, .timeout = 60};
 Round this_round;
 _Atomic uint64_t counters[COUNTERS];
@@ -27,6 +29,7 @@ static const char *const counter_names[COUNTERS] = {
 	[COUNT_CANCELS] = "statements cancelled",
 	[COUNT_TERMINATIONS] = "backends terminated",
 	[COUNT_LISTEN_CHANGES] = "changes of channels",
+	[COUNT_UNDONE_LISTENS] = "changes of channels rolled back",
 	[COUNT_VISIBILITY_PROBES] = "visibility probes",
 	[COUNT_SPILLS_SEEN] = "sightings of backlog on disk",
 };
@@ -121,6 +124,10 @@ set_up(Connection *primary, Connection *readers)
 		   "INSERT INTO stress_skew SELECT generate_series(0, %d)",
 		   ACTORS - 1, 2 * SENDERS - 1);
 
+	insist(primary, "SELECT current_setting('fastnotify.accelerate')::bool::int AS answer");
+	if (answer(primary, 0, 0) == 0)
+		fail("checker", "fastnotify.accelerate must be on, as it is by default");
+
 	insist(readers, "SELECT pg_is_in_recovery()::int AS answer");
 	options.standby = answer(readers, 0, 0) != 0;
 	insist(primary, "SELECT pg_current_wal_flush_lsn() AS answer");
@@ -195,20 +202,26 @@ dismiss(Actor *actor)
 }
 
 /*
- * Rounds take three shapes in turn: many small transactions, for the races;
- * large ones, for the backlog; and very few, since only the end of a round
- * can show a lost wakeup.
+ * Rounds take four shapes in turn: many small transactions, for the races;
+ * large ones, for the backlog; very few, since only the end of a round can show
+ * a lost wakeup; and broadcasts between private messages, for the space.
  */
 static void
 choose_shape(Actor *chooser)
 {
-	static const uint32_t least_transactions[] = {60, 15, 3};
-	uint32_t least = least_transactions[this_round.number % 3];
+	static const uint32_t least_transactions[SHAPES] = {60, 15, 3, 30};
+	int shape = this_round.number % SHAPES;
+	uint32_t least = least_transactions[shape];
 
-	this_round.bulky = this_round.number % 3 == 1;
+	this_round.bulky = shape == 1;
+	this_round.crowded = shape == 3;
 	this_round.transactions_per_sender = (int) (least + random_below(chooser, least));
-	this_round.lossy_groups = this_round.number % 4 == 3;
+	this_round.lossy_groups = this_round.number % 3 == 2;
 	this_round.stopping = false;
+	for (int prefix = 0; prefix < PREFIXES; prefix++)
+		this_round.prefix_used[prefix] = false;
+	for (int channel = 0; channel < CHANNELS; channel++)
+		this_round.bytes_sent[channel] = 0;
 }
 
 static void
@@ -221,6 +234,7 @@ play_round(void)
 	choose_shape(&saboteur);
 	for (int id = 0; id < ACTORS; id++)
 		cast(&actors[id], id);
+	subscribe_hermit();
 
 	for (int id = SENDERS; id < ACTORS; id++)
 	{
@@ -246,6 +260,7 @@ play_round(void)
 	dismiss(&saboteur);
 	for (int id = 0; id < ACTORS; id++)
 		dismiss(&actors[id]);
+	settle_hermit();
 }
 
 static void
@@ -282,6 +297,7 @@ main(int argc, char **argv)
 	double since = seconds();
 
 	parse_options(argc, argv);
+	name_channels();
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	signal(SIGALRM, report_hang);
 	pthread_barrier_init(&this_round.readers_ready, NULL, ACTORS - SENDERS + 1);
@@ -296,7 +312,7 @@ main(int argc, char **argv)
 	reset_groups();
 
 	/* Every shape of round is played at least once. */
-	for (; counters[COUNT_DELIVERIES] < options.deliveries || this_round.number < 4;
+	for (; counters[COUNT_DELIVERIES] < options.deliveries || this_round.number < SHAPES;
 		 this_round.number++)
 	{
 		alarm(3 * (unsigned) options.timeout);

@@ -4,12 +4,32 @@
  */
 #include "stress.h"
 
+#include <unistd.h>
+
 /*
- * Checks that the rows of all that a stream has received are visible, and that
- * the last writer's locks are gone.  Returns what is visible, if asked.
+ * Runs a script that listens or subscribes, and then looks at once, in the same
+ * transaction, at what is visible.
  */
 Status
-probe_visibility(Connection *connection, Stream *stream, Progress *snapshot)
+run_listens(Connection *connection, Script *script, Listen *listen)
+{
+	Status status;
+
+	add(script, "SELECT newest AS answer FROM stress_progress ORDER BY actor");
+	listen->begin = tick();
+	status = run_script(connection, script);
+	listen->end = tick();
+	for (int actor = 0; actor < ACTORS && status == DONE; actor++)
+		listen->snapshot.newest[actor] = (uint32_t) answer(connection, actor, 0);
+	return status;
+}
+
+/*
+ * Checks that the rows of all that a stream has received are visible, and that
+ * the last writer's locks are gone.
+ */
+Status
+probe_visibility(Connection *connection, Stream *stream)
 {
 	Progress heard = stream->heard;
 	uint32_t last_writer = stream->last_writer;
@@ -30,14 +50,15 @@ probe_visibility(Connection *connection, Stream *stream, Progress *snapshot)
 		if (answer(connection, actor, 1) == 0)
 			fail("early", "%s got transaction %u, which still holds a lock", stream->name,
 				 last_writer);
-		if (snapshot != NULL)
-			snapshot->newest[actor] = visible;
 	}
 	counters[COUNT_VISIBILITY_PROBES]++;
 	return DONE;
 }
 
-/* Lets a backlog grow, by not reading or by sitting in a transaction. */
+/*
+ * Lets a backlog grow, by not reading or by sitting in a transaction.  In a
+ * crowded round, this mostly lasts for as long as anything is sent.
+ */
 Status
 dawdle(Actor *actor)
 {
@@ -46,7 +67,13 @@ dawdle(Actor *actor)
 
 	if (status != DONE)
 		return status;
-	nap(actor, this_round.bulky ? 800000 : 100000);
+	if (this_round.crowded && !one_in(actor, 4))
+	{
+		while (!this_round.stopping)
+			usleep(5000);
+	}
+	else
+		nap(actor, this_round.bulky ? 800000 : 100000);
 	if (in_block && (status = run(&actor->main, "SELECT")) == DONE)
 		status = run(&actor->main, "%s", one_in(actor, 2) ? "COMMIT" : "ROLLBACK");
 	return status;

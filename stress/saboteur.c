@@ -1,7 +1,7 @@
 /*
  * saboteur.c
- *	  An actor that cancels and terminates the others' backends, and looks out
- *	  for backlog on disk.
+ *	  An actor that cancels and terminates the others' backends, and keeps an
+ *	  eye on the backlog's space.
  */
 #include "stress.h"
 
@@ -33,9 +33,8 @@ saboteur_main(void *arg)
 	{
 		nap(actor, this_round.bulky ? 120000 : 30000);
 		strike(actor);
-		insist(&actor->main, "SELECT disk_bytes AS answer FROM pg_stat_fastnotify");
-		if (answer(&actor->main, 0, 0) > 0)
-			counters[COUNT_SPILLS_SEEN]++;
+		check_space(&actor->main);
 	}
+	check_space(&actor->main);
 	return NULL;
 }

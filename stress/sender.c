@@ -17,6 +17,7 @@ commit(Actor *actor, Transaction *transaction, Script *script)
 {
 	Status status;
 
+	count_as_sent(transaction);
 	transaction->commit_begin = tick();
 	status = run_script(&actor->main, script);
 	note_ended(transaction);

@@ -34,26 +34,36 @@
 /* The cast */
 #define SENDERS 5
 #define LISTENERS 10
-#define SUBSCRIBERS 2
+#define SUBSCRIBERS 4
 #define GROUPS 2
 #define GROUP_MEMBERS 3
 #define ACTORS (SENDERS + LISTENERS + SUBSCRIBERS + GROUPS * GROUP_MEMBERS)
 
 /*
- * Channels are named stress_a0 to stress_d3; the letter is the family, which a
- * prefix can select.  The last channel of each family is never the subject of
- * a LISTEN statement.  A NOTIFY that is not accelerated uses only those, since
- * it would reach a LISTEN client through core, outside the one order.
+ * The shared channels are named stress_a0 to stress_d3; the letter is the
+ * family, which a prefix can select.  The last channel of each family is never
+ * the subject of a LISTEN statement.  A NOTIFY that is not accelerated uses only
+ * those, since it would reach a LISTEN client through core, outside the one
+ * order.  Each listener and subscriber also has a channel of its own, and so has
+ * the hermit (see space.c).
  */
 #define FAMILIES 4
 #define FAMILY_SIZE 4
-#define CHANNELS (FAMILIES * FAMILY_SIZE)
+#define SHARED_CHANNELS (FAMILIES * FAMILY_SIZE)
+#define CHANNELS (SHARED_CHANNELS + LISTENERS + SUBSCRIBERS + 1)
+#define BROADCAST_CHANNEL 0
+#define OWN_CHANNEL(actor) (SHARED_CHANNELS - SENDERS + (actor)->id)
+#define HERMIT_CHANNEL (CHANNELS - 1)
 
-typedef uint32_t ChannelSet;
+/* The prefix after those of the families covers every channel. */
+#define PREFIXES (FAMILIES + 1)
+
+typedef uint64_t ChannelSet;
 
 #define ONLY(channel) ((ChannelSet) 1 << (channel))
 #define ALL_CHANNELS (ONLY(CHANNELS) - 1)
-#define NEVER_IN_CORE(channel) ((channel) % FAMILY_SIZE == FAMILY_SIZE - 1)
+#define NEVER_IN_CORE(channel)                                                                     \
+	((channel) < SHARED_CHANNELS && (channel) % FAMILY_SIZE == FAMILY_SIZE - 1)
 
 /* Bounds a round's history, and the array that must not move during it. */
 #define MAX_TRANSACTIONS 8192
@@ -95,6 +105,7 @@ typedef enum Counter
 	COUNT_CANCELS,
 	COUNT_TERMINATIONS,
 	COUNT_LISTEN_CHANGES,
+	COUNT_UNDONE_LISTENS,
 	COUNT_VISIBILITY_PROBES,
 	COUNT_SPILLS_SEEN,
 	COUNTERS
@@ -152,18 +163,41 @@ typedef struct Progress
 	uint32_t newest[ACTORS];
 } Progress;
 
+/* When a statement that listens or subscribes ran, and what was visible just after it. */
+typedef struct Listen
+{
+	Tick begin;
+	Tick end;
+	Progress snapshot;
+} Listen;
+
 /* The time between two commits that change what a reader listens to. */
 typedef struct Phase
 {
 	ChannelSet channels;
-	size_t position; /* deliveries before it */
-	bool in_block;	 /* was the reader in a transaction block at that position? */
-	Tick begin;		 /* of the commit that opened it */
-	Tick end;
-	uint32_t transaction; /* what that commit also sent, or 0 */
-	bool has_snapshot;
-	Progress snapshot; /* what was visible just after that commit */
+	size_t position;		  /* deliveries before it */
+	bool in_block;			  /* was the reader in a transaction block at that position? */
+	Listen listens[CHANNELS]; /* for the channels that the phase before lacks */
 } Phase;
+
+/* A listener can be interested in a channel in two ways, or in a prefix. */
+#define INTERESTS (2 * CHANNELS + PREFIXES)
+
+/*
+ * What a listener listens to, in the course of a transaction.  That is sent to
+ * the server in numbered steps.  Step 0 stands for "never", and EARLIER_STEP for
+ * an earlier transaction.
+ */
+#define EARLIER_STEP 1
+
+typedef struct Interests
+{
+	bool uses_functions;
+	bool uses_statements;
+	uint8_t step;			  /* the one that is being composed */
+	uint8_t since[INTERESTS]; /* the step since which each interest has lasted */
+	uint8_t first[CHANNELS];  /* the first step that listened on each channel */
+} Interests;
 
 /* All that one connection, subscription or group member received, in order. */
 typedef struct Stream
@@ -219,11 +253,14 @@ typedef struct Round
 	int number;
 	int transactions_per_sender;
 	bool bulky;		   /* has large transactions and payloads */
+	bool crowded;	   /* has broadcasts and private messages, for readers that stall */
 	bool lossy_groups; /* group members may be terminated */
 	Actor actors[ACTORS];
 	pthread_barrier_t readers_ready; /* readers and the main thread */
 	pthread_barrier_t sending_over;	 /* readers only */
 	atomic_bool stopping;
+	atomic_bool prefix_used[PREFIXES];
+	_Atomic uint64_t bytes_sent[CHANNELS];
 } Round;
 
 /* main.c */
@@ -255,8 +292,16 @@ extern Status await_push(Connection *connection, int milliseconds);
 extern void connect_if_needed(Connection *connection);
 extern void disconnect(Connection *connection);
 
+/* channels.c */
+extern char channel_names[CHANNELS][16];
+extern const char *const prefix_names[PREFIXES];
+extern void name_channels(void);
+extern ChannelSet prefix_channels(int prefix);
+extern int channel_to_read(Actor *actor);
+extern int channel_to_notify(Actor *actor);
+extern void add_channel_array(Script *script, ChannelSet channels);
+
 /* history.c */
-extern const char *const channel_names[CHANNELS];
 extern Tick tick(void);
 extern Transaction *new_transaction(Actor *actor);
 extern size_t transaction_count(void);
@@ -273,23 +318,38 @@ extern void forget_history(void);
 extern void compose_sends(Actor *actor, Transaction *transaction, Script *script);
 extern void compose_single(Transaction *transaction, int channel, Script *script);
 
+/* interests.c */
+extern Interests begin_changes(const Interests *committed);
+extern void compose_listen_on(Actor *actor, Interests *interests, int channel, Script *script);
+extern void compose_listen(Actor *actor, Interests *interests, Script *script);
+extern void compose_unlisten(Actor *actor, Interests *interests, Script *script);
+extern void describe_phase(Phase *phase, const Interests *interests, const Listen *steps);
+
 /* sender.c */
 extern Status commit(Actor *actor, Transaction *transaction, Script *script);
 extern void *sender_main(void *arg);
 
 /* reader.c */
-extern Status probe_visibility(Connection *connection, Stream *stream, Progress *snapshot);
+extern Status run_listens(Connection *connection, Script *script, Listen *listen);
+extern Status probe_visibility(Connection *connection, Stream *stream);
 extern Status dawdle(Actor *actor);
 extern void expect_in_time(const Stream *stream, const Transaction *due, double since);
 
 /* listener.c, subscriber.c, saboteur.c */
 extern void *listener_main(void *arg);
 extern void *subscriber_main(void *arg);
+extern void subscribe_hermit(void);
+extern void settle_hermit(void);
 extern void *saboteur_main(void *arg);
 
 /* group.c */
 extern void *member_main(void *arg);
 extern void reset_groups(void);
+
+/* space.c */
+extern void count_as_sent(const Transaction *transaction);
+extern void check_space(Connection *connection);
+extern void await_space(Connection *connection, ChannelSet channels);
 
 /* check_stream.c, check_order.c */
 extern const Transaction *check_stream(const Stream *stream);

@@ -4,9 +4,6 @@
  */
 #include "stress.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #define MAX_FETCH 5000
 
 typedef struct Subscriber
@@ -14,52 +11,107 @@ typedef struct Subscriber
 	Actor *actor;
 	Connection *connection;
 	Stream *stream;
-	char *channels; /* as an array literal */
+	ChannelSet channels;
 	char after[128];
 } Subscriber;
 
-static void
-subscribe(Subscriber *subscriber)
+/* The subscriber that reads nothing until all others have gone; see space.c. */
+static Actor hermit_actor;
+static Subscriber hermit;
+
+/* Picks the subscriber's own channel, and some that others have too. */
+static ChannelSet
+random_channels(Actor *actor)
 {
-	Actor *actor = subscriber->actor;
-	Phase phase = {.channels = 1 + random_below(actor, ALL_CHANNELS), .begin = tick()};
-	size_t size = CHANNELS * (strlen(channel_names[0]) + 1) + 1;
-	size_t length = 0;
+	ChannelSet shared = random_below(actor, ONLY(SHARED_CHANNELS));
 
-	subscriber->channels = allocate(size, 1);
+	if (this_round.crowded)
+		shared = ONLY(BROADCAST_CHANNEL) | ONLY(random_below(actor, SHARED_CHANNELS));
+	return shared | ONLY(OWN_CHANNEL(actor));
+}
+
+/* Adds a call of fastnotify_subscribe() as a statement. */
+static void
+compose_subscribe(const Subscriber *subscriber, ChannelSet channels, bool resume, Script *script)
+{
+	add(script, "SELECT fastnotify_subscribe('stress_%d', ", subscriber->actor->id);
+	add_channel_array(script, channels);
+	add(script, ", resume => %s) AS answer;", resume ? "true" : "false");
+}
+
+/* Opens a transaction that subscribes, and may then let senders get ahead. */
+static Status
+begin_subscribing(const Subscriber *subscriber, ChannelSet channels, Listen *listen)
+{
+	Script script = {0};
+	Status status;
+
+	add(&script, "BEGIN;");
+	compose_subscribe(subscriber, channels, false, &script);
+	status = run_listens(subscriber->connection, &script, listen);
+	if (one_in(subscriber->actor, 2))
+		nap(subscriber->actor, 30000);
+	return status;
+}
+
+/* Subscribes to other channels and rolls back, which must leave no trace. */
+static void
+subscribe_and_undo(const Subscriber *subscriber)
+{
+	Listen unused;
+
+	if (begin_subscribing(subscriber, random_channels(subscriber->actor), &unused) == DONE)
+		run(subscriber->connection, "ROLLBACK");
+	counters[COUNT_UNDONE_LISTENS]++;
+}
+
+/* Adds channels to the subscription, which is created if there is none. */
+static void
+add_channels(Subscriber *subscriber, ChannelSet channels)
+{
+	Stream *stream = subscriber->stream;
+	Phase phase = {.channels = subscriber->channels | channels, .position = stream->count};
+	Tick first_attempt = tick();
+	Listen listen;
+
+	/* An attempt whose connection was lost may have committed. */
+	while (begin_subscribing(subscriber, phase.channels, &listen) != DONE ||
+		   run(subscriber->connection, "COMMIT") != DONE)
+		continue;
+	listen.begin = first_attempt;
 	for (int channel = 0; channel < CHANNELS; channel++)
-	{
-		if (phase.channels & ONLY(channel))
-			length += (size_t) snprintf(subscriber->channels + length, size - length, "%s%s",
-										length > 0 ? "," : "", channel_names[channel]);
-	}
-	insist(subscriber->connection, "SELECT fastnotify_subscribe('stress_%d', '{%s}') AS answer",
-		   actor->id, subscriber->channels);
-	phase.end = tick();
-	snprintf(subscriber->after, sizeof(subscriber->after), "%s",
-			 PQgetvalue(subscriber->connection->answer, 0, 0));
+		phase.listens[channel] = listen;
+	APPEND(stream->phases, stream->phase_count, phase);
+	subscriber->channels = phase.channels;
+}
 
-	subscriber->stream = new_stream("subscriber", actor);
-	phase.has_snapshot =
-		probe_visibility(subscriber->connection, subscriber->stream, &phase.snapshot) == DONE;
-	APPEND(subscriber->stream->phases, subscriber->stream->phase_count, phase);
+/* Returns to the subscription.  The answer is its last acknowledged id. */
+static void
+resume(const Subscriber *subscriber)
+{
+	Script script = {0};
+
+	do
+		compose_subscribe(subscriber, subscriber->channels, true, &script);
+	while (run_script(subscriber->connection, &script) != DONE);
 }
 
 static void
-unsubscribe(Subscriber *subscriber)
+subscribe(Subscriber *subscriber, ChannelSet channels)
+{
+	subscriber->stream = new_stream("subscriber", subscriber->actor);
+	subscriber->channels = 0;
+	add_channels(subscriber, channels);
+	resume(subscriber);
+	snprintf(subscriber->after, sizeof(subscriber->after), "%s",
+			 PQgetvalue(subscriber->connection->answer, 0, 0));
+}
+
+static void
+unsubscribe(const Subscriber *subscriber)
 {
 	insist(subscriber->connection, "SELECT fastnotify_unsubscribe('stress_%d')",
 		   subscriber->actor->id);
-	free(subscriber->channels);
-}
-
-static void
-resume_elsewhere(const Subscriber *subscriber)
-{
-	disconnect(subscriber->connection);
-	insist(subscriber->connection,
-		   "SELECT fastnotify_subscribe('stress_%d', '{%s}', resume => true)",
-		   subscriber->actor->id, subscriber->channels);
 }
 
 /* Returns the number of rows, which are the connection's answer. */
@@ -130,8 +182,7 @@ wait_for_nudge(Subscriber *subscriber)
 
 	if ((nudge.transaction = new_transaction(&nudge.sender)) == NULL)
 		return;
-	compose_single(nudge.transaction, __builtin_ctz(subscriber->stream->phases[1].channels),
-				   &nudge.script);
+	compose_single(nudge.transaction, OWN_CHANNEL(subscriber->actor), &nudge.script);
 	while (consume(subscriber, MAX_FETCH) == MAX_FETCH)
 		continue;
 
@@ -153,13 +204,22 @@ act(Subscriber *subscriber)
 	if (choice < 2)
 	{
 		unsubscribe(subscriber);
-		subscribe(subscriber);
+		if (one_in(actor, 2))
+			subscribe_and_undo(subscriber);
+		subscribe(subscriber, random_channels(actor));
 	}
 	else if (choice < 4)
-		resume_elsewhere(subscriber);
-	else if (choice < 7)
+	{
+		disconnect(subscriber->connection);
+		resume(subscriber);
+	}
+	else if (choice < 7 || (this_round.crowded && choice % 2 == 0))
 		dawdle(actor);
-	else if (choice < 12)
+	else if (choice < 9)
+		subscribe_and_undo(subscriber);
+	else if (choice < 10)
+		add_channels(subscriber, ONLY(channel_to_read(actor)));
+	else if (choice < 14)
 		wait_for_nudge(subscriber);
 	else if (choice < 22)
 	{
@@ -171,7 +231,7 @@ act(Subscriber *subscriber)
 		if (consume(subscriber, max_count) == 0)
 			fail("early", "%s was woken with nothing to fetch", subscriber->stream->name);
 		if (one_in(actor, 2))
-			probe_visibility(subscriber->connection, subscriber->stream, NULL);
+			probe_visibility(subscriber->connection, subscriber->stream);
 	}
 }
 
@@ -199,7 +259,7 @@ subscriber_main(void *arg)
 	Actor *actor = arg;
 	Subscriber subscriber = {.actor = actor, .connection = &actor->main};
 
-	subscribe(&subscriber);
+	subscribe(&subscriber, random_channels(actor));
 	pthread_barrier_wait(&this_round.readers_ready);
 	while (!this_round.stopping)
 		act(&subscriber);
@@ -207,4 +267,22 @@ subscriber_main(void *arg)
 	settle(&subscriber);
 	unsubscribe(&subscriber);
 	return NULL;
+}
+
+void
+subscribe_hermit(void)
+{
+	hermit_actor = (Actor){.id = ACTORS, .main.conninfo = options.reader_conninfo};
+	hermit = (Subscriber){.actor = &hermit_actor, .connection = &hermit_actor.main};
+	subscribe(&hermit, ONLY(HERMIT_CHANNEL));
+}
+
+/* Checks that the hermit holds only what is its own, and then reads that. */
+void
+settle_hermit(void)
+{
+	await_space(hermit.connection, hermit.channels);
+	settle(&hermit);
+	unsubscribe(&hermit);
+	disconnect(hermit.connection);
 }

@@ -52,6 +52,7 @@ sub stress_ok ($senders, $readers, @options)
 		'serialization failures at commit',
 		'backends terminated',
 		'changes of channels',
+		'changes of channels rolled back',
 		'sightings of backlog on disk');
 	return;
 }
