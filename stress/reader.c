@@ -79,10 +79,19 @@ dawdle(Actor *actor)
 	return status;
 }
 
-/* Gives up on a transaction that a reader has been waiting for. */
+/* Gives up on a transaction that a reader has been waiting for, and shows the server's view. */
 void
 expect_in_time(const Stream *stream, const Transaction *due, double since)
 {
-	if (seconds() - since >= options.timeout)
-		fail("lost", "%s waited %d s for transaction %u", stream->name, options.timeout, due->id);
+	Connection observer = {.conninfo = options.reader_conninfo};
+
+	if (seconds() - since < options.timeout)
+		return;
+	insist(&observer, "SELECT string_agg(line, E'\\n  ') AS answer FROM ("
+					  "SELECT to_json(l)::text FROM pg_stat_fastnotify_listeners l UNION ALL "
+					  "SELECT to_json(g)::text FROM pg_stat_fastnotify_groups g UNION ALL "
+					  "SELECT to_json(s)::text FROM pg_stat_fastnotify_subscriptions s) v (line)");
+	fail("lost", "%s waited %d s for transaction %u of actor %d (pid %d), among:\n  %s",
+		 stream->name, options.timeout, due->id, due->actor, due->pid,
+		 PQgetvalue(observer.answer, 0, 0));
 }
