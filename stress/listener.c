@@ -14,6 +14,7 @@ typedef struct Listener
 	Connection *connection;
 	Interests interests;	 /* as committed */
 	Listen steps[MAX_STEPS]; /* of the current transaction */
+	bool may_send;			 /* not before it has arrived, when others may not be ready */
 	bool steady;			 /* listens to much, and seldom changes */
 } Listener;
 
@@ -110,7 +111,7 @@ end_block(Listener *listener, const Interests *interests)
 	Transaction *sent = NULL;
 	Script script = {0};
 
-	if (!options.standby && one_in(actor, 4) && (sent = new_transaction(actor)) != NULL)
+	if (listener->may_send && one_in(actor, 4) && (sent = new_transaction(actor)) != NULL)
 		compose_sends(actor, sent, &script);
 	if (one_in(actor, 6))
 	{
@@ -169,6 +170,7 @@ arrive(Listener *listener)
 		listen_without_block(listener, random_size(actor, SHARED_CHANNELS));
 	else
 		change_in_block(listener);
+	listener->may_send = !options.standby;
 }
 
 /* Reads what comes.  A probe straight after an arrival has most chance to be early. */
