@@ -41,5 +41,5 @@ permutation l_begin l_unlisten s_send l_listen l_commit
 # A listen hears a transaction that sent before it but commits after it.
 permutation l_unlisten f_send l_listen f_commit l_check
 
-# It does not hear one that committed before it.
+# It hears one that committed after its statement, and before its own commit.
 permutation l_unlisten l_begin l_listen s_send l_commit l_check

@@ -21,6 +21,7 @@
 #include "base/settings.h"
 #include "base/shared.h"
 #include "shmem_dir.h"
+#include "store/consumer.h"
 
 /* What a unit may take: an entry, and its buckets while the table doubles. */
 #define UNIT_SPACE (LISTEN_SIZE + NAMEDATALEN - 16)
@@ -156,6 +157,25 @@ charge(Oid role, int64 units)
 	return granted;
 }
 
+/* Ends the inboxes that nobody reads any more, whose listens may be in the way. */
+static void
+expire_abandoned(void)
+{
+	for (int inbox = 0; inbox < inbox_count(); inbox++)
+		if (consumer_of(inbox)->expire_if_abandoned != NULL)
+			consumer_of(inbox)->expire_if_abandoned(inbox);
+}
+
+/* Takes units for a role, if need be from what has been abandoned. */
+static bool
+charge_or_expire(Oid role, int64 units)
+{
+	if (charge(role, units))
+		return true;
+	expire_abandoned();
+	return charge(role, units);
+}
+
 static void
 report_full(void)
 {
@@ -172,7 +192,7 @@ registry_charge_listen(Oid role, bool is_reserved)
 {
 	if (is_reserved)
 		pg_atomic_fetch_add_u64(&shared->reserved_listens, 1);
-	else if (!charge(role, 1))
+	else if (!charge_or_expire(role, 1))
 		report_full();
 }
 
@@ -195,7 +215,7 @@ registry_alloc(Size size, Oid role)
 	dsa_pointer pointer = InvalidDsaPointer;
 	Allocation *allocation;
 
-	if (charge(role, units))
+	if (charge_or_expire(role, units))
 	{
 		pointer = dsa_allocate_extended(area, total, DSA_ALLOC_NO_OOM);
 		if (!DsaPointerIsValid(pointer))

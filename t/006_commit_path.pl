@@ -25,7 +25,7 @@ subtest 'no transaction id' => sub {
 	$other->query('SELECT fastnotify_unlisten_all()');
 	is($admin->query($next_xid), $before, 'for listening, sending or receiving');
 
-	$admin->query('NOTIFY unheard');
+	$admin->query('SET LOCAL fastnotify.accelerate = off; NOTIFY unheard');
 	is($admin->query($next_xid), $before + 1, 'whereas core takes one');
 };
 

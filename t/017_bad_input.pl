@@ -99,11 +99,12 @@ subtest 'a library that was not preloaded' => sub {
 	$node->start;
 	$client = connect_to($node);
 
-	# A call of each function of the extension's schema, with NULL for each argument.
+	# A call of each function of the extension's schema that a NULL for each argument reaches.
 	my $calls = $client->rows(<<~'SQL');
 		SELECT format('%s(%s)', proname,
 			(SELECT string_agg('NULL::' || t::regtype, ', ') FROM unnest(proargtypes) t))
 		FROM pg_proc WHERE probin LIKE '%/fastnotify' AND pronamespace = 'public'::regnamespace
+			AND NOT proisstrict AND prorettype::regtype::text !~ 'trigger'
 		SQL
 	cmp_ok(scalar @$calls, '>=', 5, 'the functions are still there');
 	for my $call (map { $_->[0] } @$calls)

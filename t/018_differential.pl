@@ -128,9 +128,10 @@ sub run_step ($run, $step, @due)
 # Makes a script by running it on the stock server.
 #
 # Core decides what a backend listens to only when it delivers, so it may add
-# what was sent before a LISTEN committed.  fastnotify does not.  Hence a
-# notification is expected only where its channel was listened to all the way
-# from its commit: $owed{receiver}{channel}{transaction}.
+# what was sent before a LISTEN committed.  fastnotify adds what was sent after
+# the statement.  Hence a notification is expected only where its channel was
+# listened to all the way from its commit: $owed{receiver}{channel}{transaction}.
+# One that came while a LISTEN was open is left out of the comparison.
 sub record_script ($seed)
 {
 	srand $seed;
@@ -138,7 +139,7 @@ sub record_script ($seed)
 	my @status = ('I') x $CONNECTIONS;
 	my @transaction = 1 .. $CONNECTIONS;
 	my $last_transaction = $CONNECTIONS;
-	my (@script, %owed);
+	my (@script, %owed, %open_listens, %during_listen);
 
 	for (1 .. $STEPS)
 	{
@@ -148,11 +149,19 @@ sub record_script ($seed)
 		my $outcome = $step->{outcome} = run_step($run, $step);
 		push @script, $step;
 		$status[$who] = $outcome->{status};
+		$step->{during_listen} = \%during_listen;
+		$open_listens{$who}{$_} = 1 for $sql =~ /\bLISTEN "(\w+)"/g;
 
 		if ($status[$who] eq 'I' || ($status[$who] eq 'T' && $sql =~ /CHAIN/))
 		{
 			$owed{$who} = { map { $_ => $owed{$who}{$_} // {} } split /\n/, $outcome->{channels} };
 			$_->{ $transaction[$who] } = 1 for map { values %$_ } values %owed;
+			delete $open_listens{$who};
+			for my $i (keys %open_listens)
+			{
+				$during_listen{"$i $_:$transaction[$who]"} = 1
+				  for grep { !$owed{$i}{$_} } keys %{ $open_listens{$i} };
+			}
 			$transaction[$who] = ++$last_transaction;
 		}
 		while (my ($i, $heard) = each @{ $outcome->{heard} })
@@ -171,6 +180,10 @@ sub replay ($run, $script, $name)
 		my @due = map { scalar @$_ } @{ $expected->{heard} };
 		note "step $n, connection $script->[$n]{who}: $script->[$n]{sql}";
 		my $outcome = run_step($run, $script->[$n], @due);
+		while (my ($i, $heard) = each @{ $outcome->{heard} })
+		{
+			@$heard = grep { !$script->[$n]{during_listen}{ "$i " . s/\..*//r } } @$heard;
+		}
 		return is_deeply($outcome, $expected, "$name, step $n: $script->[$n]{sql}")
 		  unless eq_hash($outcome, $expected);
 	}

@@ -36,11 +36,11 @@ for my $kind (laggard_kinds())
 	is(disconnects(), 1, 'one listener is ended');
 	cmp_ok(statistic($sender, 'queue_usage'), '<', 0.2, 'its backlog is freed without its help');
 
-	thaw($laggard) if $kind eq 'frozen';
+	thaw($laggard) if $kind =~ /^frozen/;
 	wait_for_exit($laggard);
 	like(slurp_file($node->logfile), qr/\[$pid\] .*FATAL:  $REASON/, 'the log says why');
 	my $result = $laggard->finish;
-	if ($kind ne 'not reading')
+	if ($kind !~ /not reading/)
 	{
 		is($result->{error}{sqlstate}, '54000', 'the client is told');
 		like($result->{error}{message}, $REASON, '... why');
@@ -86,23 +86,27 @@ for my $step ('send-stored', 'send-appended')
 }
 
 {
-	my ($leaving, @others) = map { listener_on($node, $_) } qw(a b bystander);
-	arm($leaving, pause => 'inbox-closed');
-	$_->query('BEGIN') for $leaving, @others;
+	my ($leaving, $bystander, $recipient) = map { stuck_listener($node, $_) } qw(a bystander b);
 	send_series($sender, 'bystander', 600);
 	send_series($sender, 'a', 2000);
 	$leaving->disconnect;
-	wait_paused($node, $leaving);
+	is($sender->sqlstate(series_sql('b', 1000, batch => 1000)),
+		'00000', 'a sender goes on while the worst laggard leaves');
+	$bystander->query('COMMIT');
+	series_ok($bystander, 600, '... and does not end the next in line');
+	disconnects();
+	baseline_ok($node, 'leaving', $bystander, $recipient);
+}
 
-	$sender->start(series_sql('b', 1000, batch => 1000));
-	wait_for_query($node,
-			"SELECT state = 'idle' AND query ~ '''b''' OR wait_event_type = 'Extension' "
-		  . 'FROM pg_stat_activity WHERE pid = '
-		  . $sender->pid);
-	resume($node, $leaving);
-	is($sender->finish->{error}, undef, 'a sender waits for backlog that is being freed');
-	is(disconnects(), 0, '... instead of ending the next listener');
-	baseline_ok($node, 'closing', @others);
+{
+	my $quiet = connect_to($node, parameters => { log_min_messages => 'panic' });
+	$quiet->query("SELECT fastnotify_listen('a'); COMMIT; BEGIN");
+	send_series($sender, 'a', 5000);
+	like(
+		join(' ', @{ $quiet->finish->{error} }{qw(severity sqlstate message hint)}),
+		qr/^FATAL 54000 $REASON.* Notifications were discarded/,
+		'the client is told why, whatever is logged');
+	baseline_ok($node, 'not logged');
 }
 
 {

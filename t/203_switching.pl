@@ -115,14 +115,19 @@ subtest 'DROP EXTENSION ends the listeners that it would leave deaf' => sub {
 		'FN001', 'a subscription learns of the gap');
 };
 
-subtest 'a listen that commits after the drop fails' => sub {
-	my $late = connect_to($node);
-	$late->query("BEGIN; SELECT fastnotify_listen('ch')");
-	$admin->query('BEGIN; DROP EXTENSION fastnotify');
-	$late->start('COMMIT');
+subtest 'a listen that meets the drop' => sub {
+	my ($early, $late) = map { connect_to($node) } 1, 2;
+	$early->query("BEGIN; SELECT fastnotify_listen('ch')");
+	$admin->start('BEGIN; DROP EXTENSION fastnotify');
+	wait_for_event($observer, $admin, 'Lock');
+	$early->query('COMMIT');
+	$admin->finish_query;
+
+	$late->start("SELECT fastnotify_listen('ch')");
 	wait_for_event($observer, $late, 'Lock');
 	$admin->query('COMMIT');
-	is($late->finish->{error}{sqlstate}, '55000', 'with a clear error');
+	is($early->finish->{error}{sqlstate}, '55000', 'is ended if its statement came first');
+	is($late->finish->{error}{sqlstate}, '55000', 'and otherwise fails with a clear error');
 };
 
 subtest 'a transaction that spans the change loses nothing' => sub {

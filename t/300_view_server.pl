@@ -55,7 +55,7 @@ subtest 'counts' => sub {
 
 	wait_until_idle(@listeners);
 	reset_stats();
-	$sender->query("NOTIFY a; SELECT pg_notify('a', 'x');"
+	$sender->query("SET LOCAL fastnotify.accelerate = off; NOTIFY a; SELECT pg_notify('a', 'x');"
 		  . "SET LOCAL fastnotify.accelerate = on; NOTIFY a, 'y'");
 	server_is('what core also carries', sent => 3, sent_through_core => 2, delivered => 6);
 
@@ -102,7 +102,7 @@ subtest 'space' => sub {
 	$listener->query('BEGIN');
 	send_each($sender, 'a', 'x' x 10_000);
 	my $row = view_row($admin, 'server');
-	is(int($row->{memory_bytes} / 1000), 10, 'a small backlog is in memory');
+	is($row->{memory_bytes}, 43 * 256, 'a small backlog is in memory, in whole cells');
 	is($row->{disk_bytes}, 0, 'and not on disk');
 
 	send_each($sender, 'a', ('x' x 10_000) x 199);
@@ -129,7 +129,8 @@ subtest 'space' => sub {
 subtest 'the usage of the queue of core' => sub {
 	my $listener = connect_to($node);
 	$listener->query($_) for 'LISTEN core', 'BEGIN';
-	$sender->query("SELECT pg_notify('core', n || repeat('x', 7000)) FROM generate_series(1, 9) n");
+	$sender->query("SET LOCAL fastnotify.accelerate = off;"
+		  . "SELECT pg_notify('core', n || repeat('x', 7000)) FROM generate_series(1, 9) n");
 	my $row = view_row($admin, 'server');
 	cmp_ok($row->{core_queue_usage}, '>', 0, 'shows a stuck LISTEN client');
 	is($row->{queue_usage}, 0, 'which holds nothing in ours');

@@ -96,7 +96,7 @@ subtest 'a LISTEN client' => sub {
 	$listener->query('LISTEN a');
 	listener_is($listener, 'appears', %HEALTHY, channels => 1, also_core => 1);
 	$listener->query('BEGIN');
-	$sender->query('NOTIFY a');
+	$sender->query('SET LOCAL fastnotify.accelerate = off; NOTIFY a');
 	listener_is(
 		$listener, 'does not look healthy when it holds up core',
 		pending => 0,

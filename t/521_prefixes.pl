@@ -29,7 +29,10 @@ subtest 'matching' => sub {
 	is(heard('x' x 62, $longest), $longest, 'the longest prefix');
 	is($listener->query('SELECT fastnotify_listening_channels()'), '', 'a prefix is not a channel');
 	is($listener->sqlstate("SELECT fastnotify_$_"), '22023', $_)
-	  for map { ("listen_prefix($_)", "unlisten_prefix($_)") } 'NULL', "''", "repeat('x', 64)";
+	  for map { ("listen_prefix($_)", "unlisten_prefix($_)") } 'NULL', "repeat('x', 64)";
+	$listener->query(listen_prefix(''));
+	is(heard(qw(a abc z)), 'a abc z', 'the empty prefix has all channels, each once');
+	$listener->query(unlisten_prefix(''));
 
 	send_each($sender, 'abc', 'idle');
 	is(texts($listener->wait_notifications(1)), 'abc:idle', 'is pushed');

@@ -82,7 +82,7 @@ subtest 'removing a channel' => sub {
 
 	set_channels($primary, $standby, 'fence, a, Job_1');
 	like(ending($_), $UNLISTED, 'ends its listener') for @doomed;
-	is($late->sqlstate('COMMIT'), '55000', 'fails a listen that has not committed');
+	like(ending($late), $UNLISTED, 'and one whose listen has not committed');
 	catch_up($primary, $standby);
 	is($spared->sqlstate("SELECT fastnotify_fetch('s', '$id')"), 'FN001', 'is a gap');
 	$sender->query('NOTIFY a');

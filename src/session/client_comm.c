@@ -253,7 +253,9 @@ wrapped_flush(void)
 
 	if (wait)
 		state = CLIENT_COMMAND;
-	result = inner->flush();
+
+	/* A client that does not read must not keep an evicted backend from exiting. */
+	result = evict_is_ending_me() ? inner->flush_if_writable() : inner->flush();
 	if (result != 0 || !is_watching() || IsTransactionOrTransactionBlock())
 		return result;
 

@@ -270,9 +270,10 @@ delivery_lend(void)
 		loan_not_wanted();
 		return false;
 	}
-	return suits_courier && loan_begin(&(LoanTerms){.inbox = inbox,
-													.position = inbox_position,
-													.last_change = listen_state.last_change});
+	return suits_courier && !twins_are_remembered() &&
+		   loan_begin(&(LoanTerms){.inbox = inbox,
+								   .position = inbox_position,
+								   .last_change = listen_state.last_change});
 }
 
 void

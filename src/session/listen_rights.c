@@ -10,48 +10,61 @@
 #include "utils/memutils.h"
 
 #include "group/membership.h"
+#include "privilege/changes.h"
 #include "privilege/privilege.h"
 #include "privilege/rule_table.h"
 #include "session/listen_rights.h"
 #include "session/listen_state.h"
 #include "session/listen_table.h"
 
+/* The listens were allowed in this version.  None is checked while a transaction adds one. */
+static uint64 checked_version;
+static uint64 checked_epoch;
+
+/* Checks the listens by name.  A hash scan must not outlive a transaction, so this works on a copy. */
+static void
+check_listens(HTAB *table)
+{
+	const Listen **listens =
+		MemoryContextAlloc(TopMemoryContext, hash_get_num_entries(table) * sizeof(Listen *));
+	HASH_SEQ_STATUS scan;
+	const Listen *listen;
+	int count = 0;
+
+	hash_seq_init(&scan, table);
+	while ((listen = hash_seq_search(&scan)) != NULL)
+		if (listen->kinds != 0 && !listen->key.is_prefix)
+			listens[count++] = listen;
+	for (int i = 0; i < count; i++)
+		privilege_require_listener(listens[i]->role,
+								   (Span){listens[i]->key.name, listens[i]->key.length});
+	pfree(listens);
+}
+
 /* Ends the connection if it listens by name, or is in a group, where it no longer may. */
 void
 listens_check_rights(void)
 {
-	uint64 version = privilege_version();
-	HASH_SEQ_STATUS scan;
-	Listen *listen;
+	uint64 version;
 
-	if (version == listen_state.rights_checked)
+	checked_epoch = rights_epoch();
+	version = privilege_version();
+	if (likely(version == checked_version))
 		return;
 	if (privilege_rules_exist())
 	{
-		/* A check may run a transaction, whose end must not find a scan under way. */
-		MemoryContext context =
-			AllocSetContextCreate(TopMemoryContext, "fastnotify check", ALLOCSET_DEFAULT_SIZES);
-		MemoryContext caller = MemoryContextSwitchTo(context);
-		List *listens = NIL;
-		ListCell *cell;
-
 		if (listen_state.table.hash != NULL)
-		{
-			hash_seq_init(&scan, listen_state.table.hash);
-			while ((listen = hash_seq_search(&scan)) != NULL)
-				if (listen->kinds != 0 && !listen->key.is_prefix)
-					listens = lappend(listens, listen);
-		}
-		MemoryContextSwitchTo(caller);
-		foreach(cell, listens)
-		{
-			listen = lfirst(cell);
-			privilege_require_listener(listen->role, (Span){listen->key.name, listen->key.length});
-		}
-		MemoryContextDelete(context);
+			check_listens(listen_state.table.hash);
 		groups_visit(privilege_require_listener);
 	}
-	listen_state.rights_checked = version;
+	checked_version = version;
+}
+
+/* Returns the epoch of rights in which the last check still holds; see privilege/changes.h. */
+uint64
+listens_checked_epoch(void)
+{
+	return checked_epoch;
 }
 
 /* Tells whether each message needs listens_may_hear(). */

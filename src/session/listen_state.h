@@ -18,8 +18,6 @@ typedef struct ListenState
 	int count_by_kinds[LISTEN_ANY + 1]; /* of the committed listens */
 	uint64 last_change; /* messages with a lower stamp may be for listens that have ended */
 	bool has_bridged;	/* may the inbox have what core was sent during a LISTEN's transaction? */
-	uint64
-		rights_checked; /* the privilege_version() under which the listens are known to be allowed */
 } ListenState;
 
 extern ListenState listen_state;

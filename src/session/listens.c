@@ -415,9 +415,6 @@ settle_listens(bool committed)
 	}
 	groups_finish(committed);
 	report_listens();
-
-	/* A right may have been lost between a listen's statement and now. */
-	listen_state.rights_checked = 0;
 	if (listens_exist(LISTEN_ANY) || groups_count() > 0)
 		return;
 

@@ -174,3 +174,10 @@ twins_forget_unneeded(void)
 	if (from_core.context != NULL && inbox_is_empty(my_backend_number()))
 		forget_all(&from_core);
 }
+
+/* Tells whether copies from core are remembered, which only deliveries by this backend can expire. */
+bool
+twins_are_remembered(void)
+{
+	return from_core.context != NULL;
+}

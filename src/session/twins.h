@@ -16,5 +16,6 @@ extern bool twin_from_inbox(const Message *message, Span body, uint64 stamp);
 
 /* To be called after a delivery, and after core has read its queue. */
 extern void twins_forget_unneeded(void);
+extern bool twins_are_remembered(void);
 
 #endif

@@ -202,8 +202,8 @@ tell_registrations(const StreamAppend *append, bool committed, Reached *reached)
 			pg_atomic_fetch_add_u64(&intake->pending_bytes, append->stored.bytes);
 		}
 
-		/* One that began later has nothing here yet, or was waiting for these runs to go. */
-		if (registration->is_parked)
+		/* An abort matters only to a reader that it has held up. */
+		if (registration->is_parked || pg_atomic_read_u64(&intake->pending) == 0)
 			continue;
 		if (stream->first_committing != append->first)
 			reached->not_woken++;

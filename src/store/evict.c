@@ -52,6 +52,7 @@ static const Explanation explanations[] = {
 /* For each backend number: the victim's pid in the upper half, and the reason. */
 static pg_atomic_uint64 *notices;
 
+static bool is_evicted; /* is this backend ending for that reason? */
 static emit_log_hook_type next_emit_log_hook;
 
 static void
@@ -80,7 +81,16 @@ take_explanation(void)
 	if (MyBackendType != B_BACKEND || MyProc == NULL || my_backend_number() < 0)
 		return NULL;
 	notice = pg_atomic_exchange_u64(&notices[my_backend_number()], 0);
-	return notice >> 32 == (uint64) MyProcPid ? &explanations[(uint32) notice] : NULL;
+	if (notice >> 32 != (uint64) MyProcPid)
+		return NULL;
+	is_evicted = true;
+	return &explanations[(uint32) notice];
+}
+
+bool
+evict_is_ending_me(void)
+{
+	return is_evicted;
 }
 
 static void

@@ -15,6 +15,7 @@ extern const Participant evict_participant;
 
 extern void evict(int inbox, EvictReason reason);
 extern void evict_dependents(const DroppedObject *object);
+extern bool evict_is_ending_me(void);
 extern Span evict_explain_to_client(Span body);
 extern void evict_backend(int backend, int32 pid, EvictReason reason);
 

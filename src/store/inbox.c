@@ -109,9 +109,14 @@ copy_status(Inbox *inbox)
 	Assert(LWLockHeldByMe(&inbox->lock));
 	if (status.open)
 	{
-		status.pending = pg_atomic_read_u64(&inbox->intake.pending);
-		status.pending -= Min(status.pending, status.position - inbox->consumed_at);
+		uint64 held = pg_atomic_read_u64(&inbox->intake.pending);
+
+		status.pending = held - Min(held, status.position - inbox->consumed_at);
 		status.pending_bytes = pg_atomic_read_u64(&inbox->intake.pending_bytes);
+
+		/* The lengths of what is consumed and still held are not at hand. */
+		if (status.pending < held)
+			status.pending_bytes = (double) status.pending_bytes / held * status.pending;
 	}
 	return status;
 }

@@ -31,27 +31,33 @@ sub stuck_listener ($node, @channels)
 	return $client;
 }
 
-sub laggard_kinds () { return ('in a transaction', 'in a query', 'not reading', 'frozen'); }
+sub laggard_kinds ()
+{
+	return ('in a transaction', 'in a query', 'not reading', 'frozen', 'frozen and not reading');
+}
 
 # A listener that falls behind in one of those ways, until revive() is called.
 sub make_laggard ($node, $kind, $channel)
 {
 	return stuck_listener($node, $channel) if $kind eq 'in a transaction';
 	my $client = listener_on($node, $channel);
+
+	# A listener whose encoding differs lends its socket to no courier.
+	$client->query('SET client_encoding = LATIN1') if $kind eq 'frozen';
 	wait_for_idle($node, $client);
 	if ($kind eq 'in a query')
 	{
 		$client->start('SELECT pg_sleep(3600)');
 		wait_for_event($node, $client, 'PgSleep');
 	}
-	freeze($client) if $kind eq 'frozen';
+	freeze($client) if $kind =~ /^frozen/;
 	return $client;
 }
 
 sub revive ($client, $kind)
 {
 	$client->query('COMMIT') if $kind eq 'in a transaction';
-	thaw($client) if $kind eq 'frozen';
+	thaw($client) if $kind =~ /^frozen/;
 	if ($kind eq 'in a query')
 	{
 		$client->cancel;
