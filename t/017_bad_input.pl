@@ -99,12 +99,14 @@ subtest 'a library that was not preloaded' => sub {
 	$node->start;
 	$client = connect_to($node);
 
-	# A call of each function of the extension's schema that a NULL for each argument reaches.
+	# A call of each function of the extension's schema that a NULL for each argument reaches,
+	# except those that a restore and the way back need without the library.
 	my $calls = $client->rows(<<~'SQL');
 		SELECT format('%s(%s)', proname,
 			(SELECT string_agg('NULL::' || t::regtype, ', ') FROM unnest(proargtypes) t))
 		FROM pg_proc WHERE probin LIKE '%/fastnotify' AND pronamespace = 'public'::regnamespace
 			AND NOT proisstrict AND prorettype::regtype::text !~ 'trigger'
+			AND proname NOT IN ('fastnotify_rule_written', 'fastnotify_unwatch')
 		SQL
 	cmp_ok(scalar @$calls, '>=', 5, 'the functions are still there');
 	for my $call (map { $_->[0] } @$calls)
