@@ -64,6 +64,8 @@ subtest 'under a hostile search_path' => sub {
 		FROM pg_depend member JOIN pg_depend used USING (classid, objid)
 		WHERE member.deptype = 'e' AND used.deptype = 'n'
 		  AND used.refclassid <> 'pg_namespace'::regclass
+		  AND NOT EXISTS (SELECT FROM pg_depend own
+		                  WHERE (own.classid, own.objid, own.deptype) = (used.refclassid, used.refobjid, 'e'))
 		  AND member.refobjid = (SELECT oid FROM pg_extension WHERE extname = 'fastnotify')
 		SQL
 

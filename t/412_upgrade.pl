@@ -30,6 +30,7 @@ my ($old, $position);
 	$admin->query('CREATE DATABASE backed_out');
 	connect_to($old, database => 'backed_out')->query('CREATE EXTENSION fastnotify');
 	must(qw(psql -X -v ON_ERROR_STOP=1 -f fastnotify_backout.sql -d), $old->connstr('backed_out'));
+	forget_column_versions($old);
 	$old->stop;
 }
 

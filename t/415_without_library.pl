@@ -28,12 +28,17 @@ $node->stop('immediate');
 $client = restart_with('');
 is(queue_files(), '', 'the server removes it by itself');
 
+# What a restore or the removal of a watch needs works without it.
 my $functions = $client->rows(<<~'SQL');
 	SELECT format('SELECT %s(%s)', oid::regproc, array_to_string(array_fill('NULL'::text, ARRAY[pronargs]), ', '))
-	FROM pg_proc WHERE proname ~ '^fastnotify_' ORDER BY 1
+	FROM pg_proc WHERE proname ~ '^fastnotify_(?!grantee_|rule_|unwatch)' AND NOT proisstrict
+	  AND prorettype <> 'trigger'::regtype ORDER BY 1
 	SQL
 cmp_ok(scalar @$functions, '>=', 21, 'the functions are there');
-for my $sql ((map { @$_ } @$functions), 'TABLE pg_stat_fastnotify')
+for my $sql (
+	(map { @$_ } @$functions),
+	'TABLE pg_stat_fastnotify',
+	"SELECT fastnotify_has_privilege('pg_monitor', 'a', 'listen')")
 {
 	my $error = $client->error($sql);
 	like("$error->{sqlstate} $error->{message}", qr/^55000 .*"shared_preload_libraries"/, $sql);
