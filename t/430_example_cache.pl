@@ -41,7 +41,7 @@ $input = "1\n2\n3\n";
 prints("loading 1\n1: 11\n2: 20.00\nloading 3\n3: 3\n", 'and only those are loaded again');
 
 is($admin->sqlstate("SET LOCAL ROLE globex; $_ \"products.acme\""), '42501', "no $_ for others")
-  for qw(NOTIFY);
+  for qw(LISTEN NOTIFY);
 
 $admin->query('TRUNCATE products');
 prints("invalidated all\n", 'TRUNCATE is heard');

@@ -99,7 +99,7 @@ subtest 'dropping the extension' => sub {
 	is(texts($doomed->wait_notifications(1)), 'a:', 'counts only if it commits');
 	$other->query('DROP EXTENSION fastnotify');
 	like(ending($doomed), qr/^FATAL 55000 .*was dropped/, 'ends listeners in that database');
-	is($late->sqlstate('COMMIT'), '55000', 'fails a listen that has not committed');
+	like(ending($late), qr/^FATAL 55000 .*was dropped/, 'also before their listen has committed');
 	is(until_fence($primary, $spared), '', 'and spares the others');
 };
 
