@@ -126,7 +126,7 @@ push @checks, 'cache invalidation' => sub {
 		$admin->query('CREATE TEMP TABLE churn (id int PRIMARY KEY, body text); DROP TABLE churn');
 		wait_asleep($listener);
 	}
-	ok($node->log_contains(qr/\[$pid\].*ProcessCatchupEvent/, $offset), 'it catches up');
+	ok($node->log_contains(qr/\[$pid\].*sinval catchup complete/, $offset), 'it catches up');
 	$listener->query('SELECT 1');
 	ok(!$node->log_contains(qr/\[$pid\].*cache state reset/, $offset), 'and keeps its caches');
 	still_works($listener, 'and goes on');
