@@ -62,6 +62,13 @@ is(
 	0, 'and nothing has changed');
 $admin->query('DROP VIEW dashboard');
 
+$admin->query(
+	"SELECT fastnotify_subscribe_durable(n, '{d}') FROM unnest('{read,unread}'::text[]) n");
+$admin->query("SELECT pg_notify('d', n::text) FROM generate_series(1, 2) n");
+$admin->query("SELECT fastnotify_take('read'), fastnotify_take('unread', 1)");
+like($admin->error($script)->{detail}, qr/notifications: unread\.$/, 'a durable backlog is named');
+$admin->query('ROLLBACK');
+
 my $native = listener_on($node, 'a');
 my $core = connect_to($node);
 $core->query('LISTEN a');
@@ -73,6 +80,7 @@ $sender->query("BEGIN; SELECT fastnotify_notify('a', 'under way')");
 # The script finds the extension by itself, and looks at nothing on the path.
 my $operator = connect_to($node);
 $operator->query(<<~'SQL');
+	SET fastnotify_backout.discard_backlog = on;
 	SET search_path = public, pg_catalog;
 	CREATE FUNCTION format(text, name) RETURNS text LANGUAGE plpgsql AS 'BEGIN RAISE ''trapped''; END';
 	SQL

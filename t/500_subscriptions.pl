@@ -105,20 +105,26 @@ subtest 'subscribing is transactional' => sub {
 	my $after = subscribe($reader, 'new', 'a');
 	send_each($sender, 'a', 'before the commit');
 	$reader->query('COMMIT');
-	is(payloads(fetch($reader, 'new', $after)), 'own', 'it starts at its commit');
+	is(
+		payloads(fetch($reader, 'new', $after)),
+		'before the commit own',
+		'it starts at its statement');
 
 	$reader->query("BEGIN; SELECT fastnotify_subscribe('new', '{b}'); ROLLBACK");
 	send_each($sender, $_, 1) for qw(a b);
 	is(subscribe($reader, 'new', qw(b c)), $after, 'subscribing again returns to it');
 	send_each($sender, $_, 2) for qw(a b c);
-	is(texts(fetch($reader, 'new', $after)), 'a:own a:1 b:2 c:2', 'and replaces the channels');
+	is(
+		texts(fetch($reader, 'new', $after)),
+		'a:before the commit a:own a:1 b:2 c:2',
+		'and replaces the channels');
 
 	$reader->query('BEGIN');
 	is(unsubscribe('new') . unsubscribe('new'), 'tf', 'unsubscribing tells whether it existed');
-	is(scalar fetch($sender, 'new', $after), 4, 'others read it until the commit');
+	is(scalar fetch($sender, 'new', $after), 5, 'others read it until the commit');
 	is($reader->sqlstate(fetch_sql('new', $after)), 'FN001', 'but not the one who drops it');
 	$reader->query('ROLLBACK');
-	is(scalar fetch($reader, 'new', $after), 4, 'a rollback keeps it, with its backlog');
+	is(scalar fetch($reader, 'new', $after), 5, 'a rollback keeps it, with its backlog');
 
 	$reader->query('BEGIN');
 	unsubscribe('new');

@@ -1,10 +1,123 @@
 /*
  * durable.c
- *	  Subscriptions that outlive a restart.
+ *	  Subscriptions that outlive a restart: the parts, and the end of a transaction.
+ *
+ * docs/durable-storage.md has a map of this folder.
  */
 #include "postgres.h"
 
-#include "durable/durable.h"
+#include "access/xlog.h"
+#include "catalog/pg_authid.h"
 
-const Module durable_module = {0};
-const Participant durable_participant = {0};
+#include "base/compat.h"
+#include "base/dropped_objects.h"
+#include "durable/append.h"
+#include "durable/changes.h"
+#include "durable/continuity.h"
+#include "durable/durable.h"
+#include "durable/guard.h"
+#include "durable/maintenance.h"
+#include "durable/routes.h"
+#include "durable/state.h"
+#include "send/outbox.h"
+#include "send/publish.h"
+
+static const Module *const parts[] = {&durable_state_module, &routes_module, &continuity_module};
+
+#define CALL_PARTS(callback)                                                                       \
+	for (int i = 0; i < lengthof(parts); i++)                                                      \
+		if (parts[i]->callback != NULL)                                                            \
+	parts[i]->callback()
+
+/* Has this transaction changed the channels, or the tables themselves? */
+static bool routes_changed;
+
+static void
+install(void)
+{
+	CALL_PARTS(install);
+}
+
+static void
+shmem_request(void)
+{
+	CALL_PARTS(shmem_request);
+}
+
+static void
+shmem_init(void)
+{
+	CALL_PARTS(shmem_init);
+}
+
+const Module durable_module = {install, shmem_request, shmem_init};
+
+static bool
+is_wanted(Span channel)
+{
+	return routes_find(channel)->count > 0;
+}
+
+static void
+pre_commit(void)
+{
+	Mailing mailing;
+
+	durable_changes_record();
+	if (outbox_get(&mailing) && !RecoveryInProgress() && append_mailing(&mailing))
+	{
+		publish_set_heard_elsewhere(is_wanted);
+		maintenance_consider();
+	}
+	maintenance_before_commit();
+}
+
+static void
+check_two_phase(void)
+{
+	if (durable_changes_exist() || guard_saw_restore())
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("cannot PREPARE a transaction that has changed a durable subscription")));
+}
+
+static void
+rollback_to(SubTransactionId subid)
+{
+	durable_changes_settle(subid, false);
+}
+
+static void
+forget_dropped(const DroppedObject *object)
+{
+	if (object->classid == AuthIdRelationId)
+		return;
+	durable_database_forget(object->objectid);
+	routes_changed = true;
+}
+
+static void
+at_end(bool committed)
+{
+	routes_changed = durable_changes_exist() || guard_saw_restore();
+	durable_changes_settle(InvalidSubTransactionId, committed);
+	if (guard_saw_restore())
+		durable_database_forget(MyDatabaseId);
+	guard_forget_restore();
+	if (committed)
+		dropped_objects_visit(forget_dropped);
+}
+
+static void
+after_locks(bool committed)
+{
+	/* Only now do other processes learn of tables that this transaction has created. */
+	if (routes_changed)
+		routes_invalidate();
+	routes_changed = false;
+	append_finish(committed);
+	maintenance_after_transaction();
+}
+
+const Participant durable_participant = {pre_commit, check_two_phase, rollback_to, at_end,
+										 after_locks};

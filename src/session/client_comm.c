@@ -33,7 +33,6 @@
 #include "session/client_comm.h"
 #include "session/client_wait.h"
 #include "session/delivery.h"
-#include "session/listen_rights.h"
 #include "session/listener_info.h"
 #include "session/twins.h"
 #include "store/evict.h"
@@ -207,12 +206,8 @@ wrapped_putmessage(char type, const char *data, size_t length)
 		return EOF;
 	if (type == MSG_NOTIFICATION)
 	{
-		if (!delivery_is_running())
-		{
-			listens_check_rights();
-			if (twin_from_core((Span){data, length}))
-				return 0;
-		}
+		if (!delivery_is_running() && twin_from_core((Span){data, length}))
+			return 0;
 	}
 	else if (type == MSG_ERROR)
 	{

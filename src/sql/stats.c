@@ -41,7 +41,6 @@ SQL_FUNCTION(fastnotify_stat_server);
 SQL_FUNCTION(fastnotify_stat_server_extra);
 SQL_FUNCTION(fastnotify_stat_latency);
 SQL_FUNCTION(fastnotify_stat_listeners);
-SQL_FUNCTION(fastnotify_stat_subscriptions);
 SQL_FUNCTION(fastnotify_stat_groups);
 SQL_FUNCTION(fastnotify_stat_channels);
 SQL_FUNCTION(fastnotify_stat_standby);
@@ -171,42 +170,6 @@ fastnotify_stat_listeners(PG_FUNCTION_ARGS)
 			columns_backlog(&view, &status);
 			column_text(&view, stall_reason(&status, &info));
 			columns_progress(&view, &status);
-		}
-		view_end_row(&view);
-	}
-	return view_end(&view);
-}
-
-Datum
-fastnotify_stat_subscriptions(PG_FUNCTION_ARGS)
-{
-	View view;
-
-	view_begin(&view, fcinfo);
-	subscriptions_expire_abandoned();
-	for (int slot = 0; slot < fastnotify_settings.max_subscriptions; slot++)
-	{
-		int inbox = consumer_inbox(&subscription_consumer, slot);
-		SubscriptionRef ref;
-		List *channels = NIL;
-		TimestampTz last_used;
-		InboxStatus status;
-		ListCell *cell;
-
-		if (!subscription_info(inbox, &ref, &channels, &last_used))
-			continue;
-		status = inbox_details(inbox);
-		if (!status.open || status.generation != ref.inbox.generation)
-			continue;
-		if (columns_owner(&view, &status))
-		{
-			foreach(cell, channels)
-				lfirst(cell) = unconstify(char *, readable_name(lfirst(cell)));
-			column_text(&view, readable_name(NameStr(ref.name)));
-			column_text_array(&view, channels);
-			columns_backlog(&view, &status);
-			columns_progress(&view, &status);
-			column_time(&view, last_used);
 		}
 		view_end_row(&view);
 	}

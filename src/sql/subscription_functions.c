@@ -9,61 +9,38 @@
 #include "port/pg_bswap.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
-#include "utils/snapmgr.h"
+#include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 #include "utils/tuplestore.h"
 
 #include "base/compat.h"
-#include "base/message.h"
-#include "base/settings.h"
-#include "base/wait_events.h"
 #include "sql/arguments.h"
-#include "store/reading.h"
-#include "subscription/changes.h"
-#include "subscription/subscription.h"
-
-/* One fetch stops after about this many bytes, whatever its max_count. */
-#define MAX_FETCH_SIZE ((uint64) 64 * 1024 * 1024)
-
-/* It copies about this many out of the inbox at a time. */
-#define BATCH_SIZE (256 * 1024)
+#include "subscription/read.h"
+#include "subscription/subscribe.h"
+#include "subscription/wait.h"
 
 /* An id is a Cursor in hexadecimal. */
 #define ID_LENGTH (2 * sizeof(Cursor))
 
 SQL_FUNCTION(fastnotify_subscribe);
+SQL_FUNCTION(fastnotify_subscribe_durable);
 SQL_FUNCTION(fastnotify_unsubscribe);
+SQL_FUNCTION(fastnotify_add_channel);
+SQL_FUNCTION(fastnotify_remove_channel);
 SQL_FUNCTION(fastnotify_fetch);
+SQL_FUNCTION(fastnotify_take);
 SQL_FUNCTION(fastnotify_wait);
 
-/* The state of a fetch. */
-typedef struct Fetch
-{
-	ReturnSetInfo *result;
-	Cursor cursor;
-	uint64 rows_left;
-	uint64 bytes;
-	TimestampTz first_commit; /* zero until there is a row */
-} Fetch;
+static const NullableDatum null_argument = {.isnull = true};
 
-static text *
+static Datum
 format_id(Cursor cursor)
 {
 	Cursor big_endian = {pg_hton64(cursor.token), pg_hton64(cursor.position)};
 	char digits[ID_LENGTH];
 
 	hex_encode((const char *) &big_endian, sizeof(Cursor), digits);
-	return cstring_to_text_with_len(digits, ID_LENGTH);
-}
-
-static void
-report_bad_id(NullableDatum value)
-{
-	ereport(ERROR,
-			(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			 value.isnull ? errmsg("id cannot be null")
-						  : errmsg("invalid id \"%.80s\"", TextDatumGetCString(value.value)),
-			 errhint("Pass an id that fastnotify_subscribe() or fastnotify_fetch() returned.")));
+	return PointerGetDatum(cstring_to_text_with_len(digits, ID_LENGTH));
 }
 
 static Cursor
@@ -74,149 +51,192 @@ parse_id(NullableDatum value)
 
 	if (id.length != ID_LENGTH ||
 		strspn(pnstrdup(id.data, id.length), "0123456789abcdef") != ID_LENGTH)
-		report_bad_id(value);
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			 value.isnull ? errmsg("id cannot be null")
+						  : errmsg("invalid id \"%.80s\"", TextDatumGetCString(value.value)),
+			 errhint("Pass an id that fastnotify_subscribe() or fastnotify_fetch() returned.")));
 	hex_decode(id.data, ID_LENGTH, (char *) &big_endian);
 	return (Cursor){pg_ntoh64(big_endian.token), pg_ntoh64(big_endian.position)};
 }
 
-static List *
-channel_list(NullableDatum value)
+/* Checks the call, and returns its first argument. */
+static char *
+subscription_name(FunctionCallInfo fcinfo, const char *function)
 {
-	List *channels = NIL;
+	require_listening_allowed(function);
+	return name_string(fcinfo->args[0], "subscription name");
+}
+
+/* Tells whether the user may execute another of our functions, which stands for a privilege. */
+static bool
+may_execute(FunctionCallInfo fcinfo, const char *name, const Oid *types, int ntypes)
+{
+	Oid function = GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(name),
+								   PointerGetDatum(buildoidvector(types, ntypes)),
+								   ObjectIdGetDatum(get_func_namespace(fcinfo->flinfo->fn_oid)));
+
+	return OidIsValid(function) && function_aclcheck(function) == ACLCHECK_OK;
+}
+
+static void
+require_prefix_privilege(FunctionCallInfo fcinfo)
+{
+	if (!may_execute(fcinfo, "fastnotify_listen_prefix", (Oid[]){TEXTOID}, 1))
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("permission denied to subscribe to a prefix"),
+						errdetail("Only roles with the %s privilege on function %s may do so.",
+								  "EXECUTE", "fastnotify_listen_prefix")));
+}
+
+/* Makes the key of a channel, or of a prefix, which may be empty. */
+static ChannelKey *
+make_key(NullableDatum value, bool is_prefix)
+{
+	ChannelKey *key = palloc(sizeof(ChannelKey));
+	Span name = is_prefix ? prefix_span(value) : name_span(value, "channel name");
+
+	channel_key_init(key, MyDatabaseId, name, is_prefix);
+	return key;
+}
+
+static List *
+keys_of_array(NullableDatum value, bool is_prefix)
+{
+	List *keys = NIL;
 	ArrayIterator iterator;
 	NullableDatum element;
 
-	require_argument(value, "channels");
+	if (value.isnull)
+		return NIL;
 	iterator = array_create_iterator(DatumGetArrayTypeP(value.value), 0, NULL);
 	while (array_iterate(iterator, &element.value, &element.isnull))
-		channels = lappend(channels, name_string(element, "channel name"));
-	if (channels == NIL)
+		keys = lappend(keys, make_key(element, is_prefix));
+	return keys;
+}
+
+static Datum
+subscribe_to(SubscribeRequest *request, List *keys, bool may_be_empty)
+{
+	if (keys == NIL && !may_be_empty)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("a subscription needs at least one channel")));
-	return channels;
+	request->keys = keys;
+	return format_id(subscribe(request));
 }
 
 Datum
 fastnotify_subscribe(PG_FUNCTION_ARGS)
 {
-	char *name;
-	List *channels;
+	SubscribeRequest request = {subscription_name(fcinfo, "fastnotify_subscribe()")};
+	NullableDatum durable = optional_argument(fcinfo, 3, null_argument);
+	NullableDatum prefixes = optional_argument(fcinfo, 4, null_argument);
+	List *channel_keys = keys_of_array(fcinfo->args[1], false);
+	List *prefix_keys = keys_of_array(prefixes, true);
 
-	require_listening_allowed("fastnotify_subscribe()");
-	name = name_string(fcinfo->args[0], "subscription name");
-	channels = channel_list(fcinfo->args[1]);
 	require_argument(fcinfo->args[2], "resume");
-	PG_RETURN_TEXT_P(format_id(subscribe(name, channels, PG_GETARG_BOOL(2))));
+	request.resume = PG_GETARG_BOOL(2);
+	if (!durable.isnull)
+		request.durability = DatumGetBool(durable.value) ? DURABILITY_ON : DURABILITY_OFF;
+	request.may_create_durable =
+		request.durability == DURABILITY_ON &&
+		may_execute(fcinfo, "fastnotify_subscribe_durable", (Oid[]){TEXTOID, TEXTARRAYOID}, 2);
+	if (prefix_keys != NIL)
+		require_prefix_privilege(fcinfo);
+	return subscribe_to(&request, list_concat(channel_keys, prefix_keys),
+						request.resume && PG_ARGISNULL(1) && prefixes.isnull);
+}
+
+Datum
+fastnotify_subscribe_durable(PG_FUNCTION_ARGS)
+{
+	SubscribeRequest request = {subscription_name(fcinfo, "fastnotify_subscribe_durable()"),
+								.durability = DURABILITY_ON, .may_create_durable = true};
+
+	return subscribe_to(&request, keys_of_array(fcinfo->args[1], false), false);
 }
 
 Datum
 fastnotify_unsubscribe(PG_FUNCTION_ARGS)
 {
-	require_listening_allowed("fastnotify_unsubscribe()");
-	PG_RETURN_BOOL(unsubscribe(name_string(fcinfo->args[0], "subscription name")));
+	PG_RETURN_BOOL(unsubscribe(subscription_name(fcinfo, "fastnotify_unsubscribe()")));
 }
 
-/* Takes the arguments that fetching and waiting share: a name and an id. */
-static Cursor
-begin_reading(FunctionCallInfo fcinfo, const char *function, SubscriptionRef *ref)
+static ChannelKey *
+key_argument(FunctionCallInfo fcinfo)
 {
-	char *name;
-	Cursor cursor;
-
-	require_listening_allowed(function);
-	name = name_string(fcinfo->args[0], "subscription name");
-	cursor = parse_id(fcinfo->args[1]);
-	subscription_for_reading(name, cursor.token, ref);
-	return cursor;
+	require_argument(fcinfo->args[2], "prefix");
+	return make_key(fcinfo->args[1], PG_GETARG_BOOL(2));
 }
 
-/* Fills the batch, and returns false if that is empty. */
-static bool
-peek_at(const SubscriptionRef *ref, const Peek *peek, Batch *batch)
+Datum
+fastnotify_add_channel(PG_FUNCTION_ARGS)
 {
-	PeekResult result;
+	char *name = subscription_name(fcinfo, "fastnotify_add_channel()");
+	ChannelKey *key = key_argument(fcinfo);
 
-	if (!ref->committed)
-		return false;
-	result = inbox_peek(ref->inbox, peek, batch);
-	if (result == PEEK_GONE)
-		report_gap(NameStr(ref->name));
-	if (result == PEEK_BEYOND)
-		report_bad_id(
-			(NullableDatum){PointerGetDatum(format_id((Cursor){ref->token, peek->position}))});
-	return batch->count > 0;
+	if (key->is_prefix)
+		require_prefix_privilege(fcinfo);
+	PG_RETURN_BOOL(subscription_add_channel(name, key));
 }
 
-/* Tells whether the snapshot sees a sender's writes.  An id too old to compare is visible. */
-static bool
-snapshot_sees(FullTransactionId xid, FullTransactionId next_xid)
+Datum
+fastnotify_remove_channel(PG_FUNCTION_ARGS)
 {
-	return !FullTransactionIdIsValid(xid) ||
-		   (int64) (U64FromFullTransactionId(next_xid) - U64FromFullTransactionId(xid)) >
-			   PG_INT32_MAX / 2 ||
-		   !XidInMVCCSnapshot(XidFromFullTransactionId(xid), GetActiveSnapshot());
+	char *name = subscription_name(fcinfo, "fastnotify_remove_channel()");
+
+	PG_RETURN_BOOL(subscription_remove_channel(name, key_argument(fcinfo)));
 }
 
+/* Adds a row to the result.  That of a fetch lacks the last column. */
 static void
-put_row(Fetch *fetch, const Message *message, TimestampTz commit_time)
+put_row(Cursor id, const SourceItem *item, int attempts, void *arg)
 {
-	Span channel = message_channel(message);
-	Span payload = message_payload(message);
-	Datum values[] = {PointerGetDatum(format_id(fetch->cursor)),
-					  PointerGetDatum(cstring_to_text_with_len(channel.data, channel.length)),
-					  PointerGetDatum(cstring_to_text_with_len(payload.data, payload.length)),
-					  Int32GetDatum(pg_ntoh32(message->pid)), TimestampTzGetDatum(commit_time)};
+	const ReturnSetInfo *result = arg;
+	Datum values[] = {
+		format_id(id),
+		PointerGetDatum(cstring_to_text_with_len(item->channel.data, item->channel.length)),
+		PointerGetDatum(cstring_to_text_with_len(item->payload.data, item->payload.length)),
+		Int32GetDatum(item->sender_pid),
+		TimestampTzGetDatum(item->commit_time),
+		Int32GetDatum(attempts)};
 	bool nulls[lengthof(values)] = {0};
 
-	tuplestore_putvalues(fetch->result->setResult, fetch->result->setDesc, values, nulls);
-	for (int i = 0; i < 3; i++)
-		pfree(DatumGetPointer(values[i]));
+	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
-/* Turns a batch into rows.  Returns whether the fetch goes on. */
-static bool
-put_rows(Fetch *fetch, const Batch *batch)
+static uint64
+max_count_argument(NullableDatum value)
 {
-	FullTransactionId next_xid = ReadNextFullTransactionId();
-
-	CHECK_FOR_INTERRUPTS();
-	foreach_notification(notification, batch)
-	{
-		const Message *message = notification_message(notification);
-
-		if (fetch->bytes >= MAX_FETCH_SIZE || !snapshot_sees(notification->commit.xid, next_xid))
-			return false;
-		if (fetch->first_commit == 0)
-			fetch->first_commit = notification->commit.time;
-		fetch->cursor.position++;
-		fetch->rows_left--;
-		fetch->bytes += message_bytes(message);
-		put_row(fetch, message, notification->commit.time);
-	}
-	return fetch->rows_left > 0;
+	require_argument(value, "max_count");
+	if (DatumGetInt32(value.value) < 0)
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("max_count cannot be negative")));
+	return DatumGetInt32(value.value);
 }
 
 Datum
 fastnotify_fetch(PG_FUNCTION_ARGS)
 {
-	SubscriptionRef ref;
-	Cursor after = begin_reading(fcinfo, "fastnotify_fetch()", &ref);
-	Fetch fetch = {(ReturnSetInfo *) fcinfo->resultinfo, after};
-	Batch batch = {0};
-	Peek peek;
+	char *name = subscription_name(fcinfo, "fastnotify_fetch()");
+	Cursor after = parse_id(fcinfo->args[1]);
+	Reader *reader = subscription_reader(name, &after.token);
+	uint64 max_count = max_count_argument(fcinfo->args[2]);
 
-	require_argument(fcinfo->args[2], "max_count");
-	if (PG_GETARG_INT32(2) < 0)
-		ereport(ERROR,
-				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("max_count cannot be negative")));
-	fetch.rows_left = PG_GETARG_INT32(2);
 	InitMaterializedSRF(fcinfo, 0);
+	read_fetch(reader, after.position, max_count, &(RowSink){put_row, fcinfo->resultinfo});
+	return (Datum) 0;
+}
 
-	peek = (Peek){after.position, fetch.rows_left, BATCH_SIZE};
-	while (peek_at(&ref, &peek, &batch) && put_rows(&fetch, &batch))
-		peek = (Peek){fetch.cursor.position, fetch.rows_left, BATCH_SIZE, .continues = true};
-	if (ref.committed)
-		acknowledge(&ref, after.position, fetch.first_commit);
+Datum
+fastnotify_take(PG_FUNCTION_ARGS)
+{
+	char *name = subscription_name(fcinfo, "fastnotify_take()");
+	uint64 max_count = max_count_argument(fcinfo->args[1]);
+
+	InitMaterializedSRF(fcinfo, 0);
+	read_take(subscription_reader(name, NULL), max_count, &(RowSink){put_row, fcinfo->resultinfo});
 	return (Datum) 0;
 }
 
@@ -231,30 +251,16 @@ interval_milliseconds(const Interval *interval)
 Datum
 fastnotify_wait(PG_FUNCTION_ARGS)
 {
-	static NamedWait wait = {"FastnotifyWait"};
-	SubscriptionRef ref;
-	Cursor after = begin_reading(fcinfo, "fastnotify_wait()", &ref);
-	TimestampTz start = GetCurrentTimestamp();
-	Batch batch = {0};
-	bool arrived;
+	char *name = subscription_name(fcinfo, "fastnotify_wait()");
+	bool to_take = PG_ARGISNULL(1);
+	Cursor after = {0};
+	Reader *reader;
 
+	if (!to_take)
+		after = parse_id(fcinfo->args[1]);
+	reader = subscription_reader(name, to_take ? NULL : &after.token);
 	require_argument(fcinfo->args[2], "timeout");
-
-	ConditionVariablePrepareToSleep(subscription_signal(ref.inbox.number));
-	while (!(arrived = peek_at(&ref, &(Peek){after.position, 1, 1}, &batch)))
-	{
-		double remaining = interval_milliseconds(PG_GETARG_INTERVAL_P(2)) -
-						   (GetCurrentTimestamp() - start) / 1000.0;
-
-		if (remaining <= 0)
-			break;
-
-		/* Waiting is a use, so wake up in time to keep the subscription from expiring. */
-		remaining = Min(remaining + 1, fastnotify_settings.subscription_idle_timeout * 250.0);
-		ConditionVariableTimedSleep(subscription_signal(ref.inbox.number), (long) remaining,
-									wait_event_of(&wait));
-		subscription_touch(ref.inbox.number);
-	}
-	ConditionVariableCancelSleep();
-	PG_RETURN_BOOL(arrived);
+	PG_RETURN_BOOL(wait_for_rows(reader, to_take ? NULL : &after.position,
+								 interval_milliseconds(PG_GETARG_INTERVAL_P(2)),
+								 fcinfo->flinfo->fn_expr));
 }

@@ -1,305 +1,214 @@
 /*
  * changes.c
- *	  What a transaction does to subscriptions: creating, dropping, acknowledging.
+ *	  Creates, changes and drops subscriptions that are not durable.
  *
- * Transactions that create, change or drop a subscription take turns, by a lock on
- * its name.  Readers take no lock.
+ * A channel is registered at its statement, and hears from then on.  One that is removed
+ * hears until the commit, and its backlog stays.
  */
 #include "postgres.h"
 
-#include "storage/lock.h"
-#include "utils/memutils.h"
+#include "miscadmin.h"
 
-#include "base/channel_list.h"
-#include "base/compat.h"
-#include "base/counters.h"
 #include "base/installed.h"
-#include "base/message.h"
 #include "base/staged.h"
 #include "consumer/handshake.h"
-#include "shmem_dir.h"
-#include "store/consumer.h"
-#include "store/inbox.h"
 #include "store/inflight.h"
-#include "store/reading.h"
-#include "store/registration.h"
-#include "store/stream.h"
 #include "subscription/changes.h"
+#include "subscription/claims.h"
 
-/* Tells our advisory locks from those of SQL, which have 1 or 2 here. */
-#define NAME_LOCK_CLASS 0x666E
+typedef enum ChangeKind
+{
+	CHANGE_NOTHING, /* it failed before it did anything */
+	CHANGE_PIN,
+	CHANGE_CREATE, /* also holds a pin */
+	CHANGE_ADD,
+	CHANGE_REMOVE,
+	CHANGE_REVIVE, /* adds a channel again that this transaction has removed */
+	CHANGE_DROP
+} ChangeKind;
 
-/* Holds a pin on its subscription, unless it failed before it got one. */
+/* They are settled from the last to the first, so a pin outlasts the changes that need it. */
 typedef struct Change
 {
 	SubTransactionId subid;
-	bool pinned;
-	bool creates;
-	bool drops;
-	SubscriptionRef ref;
-	int nkeys;
-	ChannelKey *keys;
-	ChannelSet *registered; /* at pre-commit, for a subscription's last change */
+	ChangeKind kind;
+	int inbox;
+	SetMember *member;
 } Change;
 
-typedef struct Acknowledgement
-{
-	SubTransactionId subid;
-	InboxRef inbox;
-	Consumed consumed;
-} Acknowledgement;
-
 static List *changes;
-static List *acknowledgements;
 
-void
-report_gap(const char *name)
-{
-	ereport(ERROR,
-			(errcode(ERRCODE_FASTNOTIFY_GAP),
-			 errmsg("notifications of subscription \"%s\" may have been missed", name),
-			 errdetail("The subscription has expired or was dropped, the server has restarted, or "
-					   "a later id was acknowledged."),
-			 errhint("Subscribe again, then resynchronize from the tables.")));
-}
-
-static void
-check_owner(const SubscriptionRef *ref)
-{
-	if (!has_privs_of_role(GetUserId(), ref->owner))
-		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-						errmsg("permission denied for subscription \"%s\"", NameStr(ref->name))));
-}
-
-static List *
-dropped_inboxes(void)
-{
-	List *inboxes = NIL;
-	ListCell *cell;
-
-	foreach(cell, changes)
-	{
-		const Change *change = lfirst(cell);
-
-		if (change->drops)
-			inboxes = lappend_int(inboxes, change->ref.inbox.number);
-	}
-	return inboxes;
-}
-
-static bool
-find_own(const char *name, SubscriptionRef *ref)
-{
-	if (!subscription_by_name(name, dropped_inboxes(), ref))
-		return false;
-	check_owner(ref);
-	return true;
-}
-
-/* Finds the subscription that an id is from, and counts that as a use. */
-void
-subscription_for_reading(const char *name, uint64 token, SubscriptionRef *ref)
-{
-	if (!subscription_by_token(token, ref) || strcmp(NameStr(ref->name), name) != 0 ||
-		list_member_int(dropped_inboxes(), ref->inbox.number))
-	{
-		find_own(name, ref); /* a stranger gets the better error */
-		report_gap(name);
-	}
-	check_owner(ref);
-	subscription_expire_if_abandoned(ref->inbox.number);
-	subscription_touch(ref->inbox.number);
-}
-
-/*
- * Stages an acknowledgement.  The commit time of the next message, if known, keeps the
- * lag exact.
- */
-void
-acknowledge(const SubscriptionRef *ref, uint64 position, TimestampTz next_commit)
-{
-	Acknowledgement *acknowledgement = staged_add(&acknowledgements, sizeof(Acknowledgement));
-
-	acknowledgement->inbox = ref->inbox;
-	acknowledgement->consumed = (Consumed){position, .last_commit = next_commit};
-}
-
-/* Returns the acknowledged position, as it will be if this transaction commits. */
-static uint64
-acknowledged_position(const SubscriptionRef *ref)
-{
-	uint64 position;
-	ListCell *cell;
-
-	if (!ref->committed)
-		return 0;
-	position = inbox_status(ref->inbox.number).position;
-	foreach(cell, acknowledgements)
-	{
-		const Acknowledgement *acknowledgement = lfirst(cell);
-
-		if (acknowledgement->inbox.generation == ref->inbox.generation)
-			position = Max(position, acknowledgement->consumed.position);
-	}
-	return position;
-}
-
-static void
-lock_name(const char *name)
-{
-	uint64 hash = hash_bytes_extended((const unsigned char *) name, strlen(name), 0);
-	LOCKTAG tag;
-
-	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, (uint32) (hash >> 32), (uint32) hash, NAME_LOCK_CLASS);
-	LockAcquire(&tag, ExclusiveLock, false, false);
-}
-
-/* Stages a change, to the existing subscription of this name if there is one. */
 static Change *
-begin_change(const char *name)
+stage(int inbox)
 {
 	Change *change = staged_add(&changes, sizeof(Change));
 
-	lock_name(name);
-	subscriptions_expire_abandoned();
-	change->pinned = find_own(name, &change->ref) && subscription_pin(&change->ref);
+	change->inbox = inbox;
 	return change;
 }
 
-Cursor
-subscribe(const char *name, List *channels, bool resume)
+/* Creates a subscription without channels, for the current user. */
+void
+change_create(const char *name, SubscriptionRef *ref)
 {
-	Change *change = begin_change(name);
-	ListCell *cell;
+	Change *change = stage(0);
 
-	if (!change->pinned)
-	{
-		if (resume)
-			report_gap(name);
-		subscription_create_pinned(name, &change->ref);
-		change->pinned = change->creates = true;
-	}
-	subscription_touch(change->ref.inbox.number);
-
-	channels = names_sort_unique(channels);
-	change->keys =
-		MemoryContextAllocHuge(TopTransactionContext, list_length(channels) * sizeof(ChannelKey));
-	foreach(cell, channels)
-		channel_key_init(&change->keys[change->nkeys++], MyDatabaseId, cstring_span(lfirst(cell)),
-						 false);
-	for (int i = 0; i < change->nkeys; i++)
-		handshake_check(&change->keys[i]);
-	return (Cursor){change->ref.token, acknowledged_position(&change->ref)};
+	extension_lock();
+	subscriptions_expire_abandoned();
+	subscription_create_pinned(name, ref);
+	change->inbox = ref->inbox.number;
+	change->kind = CHANGE_CREATE;
+	subscription_open(ref);
 }
 
+/* Prepares to change a subscription.  Returns false if it has ended. */
 bool
-unsubscribe(const char *name)
+change_begin(const SubscriptionRef *ref)
 {
-	Change *change = begin_change(name);
+	Change *change = stage(ref->inbox.number);
 
-	change->drops = change->pinned;
-	return change->drops;
+	if (subscription_pin(ref))
+		change->kind = CHANGE_PIN;
+	return change->kind == CHANGE_PIN;
+}
+
+static void
+note_member(Change *change, ChangeKind kind, SetMember *member)
+{
+	change->kind = kind;
+	change->member = member;
+	member->is_removed = kind == CHANGE_REMOVE;
+	member->changes++;
+}
+
+/* Adds channels, and waits for the senders that may have missed them.  Returns how many are new. */
+int
+change_add_channels(const SubscriptionRef *ref, const List *keys)
+{
+	ChannelSet *set = subscription_channels(ref->inbox.number);
+	List *interests = NIL;
+	int count = 0;
+	ListCell *cell;
+
+	foreach(cell, keys)
+	{
+		const ChannelKey *key = lfirst(cell);
+		SetMember *member = channel_set_find(set, key);
+		Change *change;
+
+		CHECK_FOR_INTERRUPTS();
+		handshake_check(key);
+		if (member != NULL && !member->is_removed)
+			continue;
+		count++;
+		change = stage(ref->inbox.number);
+		if (member != NULL)
+			note_member(change, CHANGE_REVIVE, member);
+		else
+		{
+			note_member(change, CHANGE_ADD, channel_set_add(set, key, ref->inbox, ref->owner));
+			interests = interests_add(interests, key, true);
+		}
+	}
+	if (interests != NIL)
+		handshake_complete(interests);
+	return count;
+}
+
+/* Removes channels, and returns how many of them it had. */
+int
+change_remove_channels(const SubscriptionRef *ref, const List *keys)
+{
+	ChannelSet *set = subscription_channels(ref->inbox.number);
+	int count = 0;
+	ListCell *cell;
+
+	foreach(cell, keys)
+	{
+		SetMember *member = channel_set_find(set, lfirst(cell));
+
+		if (member != NULL && !member->is_removed)
+		{
+			note_member(stage(ref->inbox.number), CHANGE_REMOVE, member);
+			count++;
+		}
+	}
+	return count;
+}
+
+void
+change_drop(const SubscriptionRef *ref)
+{
+	stage(ref->inbox.number)->kind = CHANGE_DROP;
+	subscription_set_dropping(ref->inbox.number, true);
+}
+
+static void
+settle_member(const Change *change, bool committed)
+{
+	ChannelSet *set = subscription_channels(change->inbox);
+	SetMember *member = change->member;
+
+	if (!committed)
+		member->is_removed = change->kind != CHANGE_REMOVE;
+	if (--member->changes > 0)
+		return;
+	if (committed && member->is_new)
+		channel_set_confirm(set, member);
+	if (member->is_removed)
+		channel_set_remove(set, member);
+}
+
+/* Acts on the end of a subtransaction, or of the transaction.  Cannot fail. */
+static void
+settle_changes(SubTransactionId subid, bool committed)
+{
+	Change *change;
+
+	while ((change = staged_pop(&changes, subid)) != NULL)
+	{
+		if (change->member != NULL)
+			settle_member(change, committed);
+		else if (change->kind == CHANGE_DROP && !committed)
+			subscription_set_dropping(change->inbox, false);
+		else if (change->kind == CHANGE_DROP || (change->kind == CHANGE_CREATE && !committed))
+			subscription_end(change->inbox, ENDING_UNSUBSCRIBED);
+		else if (change->kind == CHANGE_CREATE)
+			subscription_commit(change->inbox);
+		if (change->kind == CHANGE_PIN || change->kind == CHANGE_CREATE)
+			subscription_unpin(change->inbox);
+		pfree(change);
+	}
+}
+
+static void
+pre_commit(void)
+{
+	claims_participant.pre_commit();
 }
 
 static void
 check_two_phase(void)
 {
-	staged_refuse_two_phase(changes != NIL || acknowledgements != NIL);
+	claims_participant.check_two_phase();
+	if (changes != NIL)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("cannot PREPARE a transaction that has changed a subscription")));
 }
 
 static void
 rollback_to(SubTransactionId subid)
 {
-	Change *change;
-
-	staged_discard(&acknowledgements, subid);
-	while ((change = staged_pop(&changes, subid)) != NULL)
-	{
-		if (!change->pinned)
-			continue;
-		channel_set_free(change->registered);
-		if (change->creates)
-			subscription_end(change->ref.inbox.number);
-		subscription_unpin(change->ref.inbox.number);
-	}
+	claims_participant.rollback_to(subid);
+	settle_changes(subid, false);
 }
 
-static List *
-register_channels(Change *change, List *interests)
-{
-	Size size = offsetof(ChannelSet, registrations) + change->nkeys * sizeof(Registration *);
-	ChannelSet *set = change->registered = registry_alloc(size, change->ref.owner);
-
-	if (!change->ref.committed)
-		change->ref.inbox = subscription_open(change->ref.inbox.number);
-	for (set->count = 0; set->count < change->nkeys; set->count++)
-	{
-		const ChannelKey *key = &change->keys[set->count];
-
-		set->registrations[set->count] =
-			registration_add(change->ref.inbox, key, change->ref.owner, true);
-		interests = interests_add(interests, key, true);
-	}
-	return interests;
-}
-
-/* Registers the channels, beside the old ones, and waits as a new listener does. */
 static void
-register_changes(void)
+at_end(bool committed)
 {
-	Bitmapset *seen = NULL;
-	List *interests = NIL;
-
-	for (int i = list_length(changes) - 1; i >= 0; i--)
-	{
-		Change *change = list_nth(changes, i);
-
-		if (!change->pinned || bms_is_member(change->ref.inbox.number, seen))
-			continue;
-		seen = bms_add_member(seen, change->ref.inbox.number);
-		if (change->drops)
-			continue;
-		extension_lock();
-		interests = register_channels(change, interests);
-	}
-	if (interests != NIL)
-		handshake_complete(interests);
+	claims_participant.at_end(committed);
+	settle_changes(InvalidSubTransactionId, committed);
 }
 
-/* Applies or undoes the changes, while their names are still locked. */
-static void
-apply_changes(bool committed)
-{
-	ListCell *cell;
-
-	if (!committed)
-	{
-		rollback_to(InvalidSubTransactionId);
-		return;
-	}
-
-	foreach(cell, acknowledgements)
-	{
-		const Acknowledgement *acknowledgement = lfirst(cell);
-
-		counter_add(COUNTER_DELIVERED,
-					inbox_consume(acknowledgement->inbox, &acknowledgement->consumed));
-	}
-	foreach(cell, changes)
-	{
-		const Change *change = lfirst(cell);
-
-		if (change->registered != NULL)
-			subscription_commit(change->ref.inbox.number, change->registered);
-		if (change->drops)
-			subscription_end(change->ref.inbox.number);
-		if (change->pinned)
-			subscription_unpin(change->ref.inbox.number);
-	}
-	changes = acknowledgements = NIL;
-}
-
-const Participant subscription_changes_participant = {.pre_commit = register_changes,
-													  .check_two_phase = check_two_phase,
-													  .rollback_to = rollback_to,
-													  .at_end = apply_changes};
+const Participant subscription_changes_participant = {pre_commit, check_two_phase, rollback_to,
+													  at_end};

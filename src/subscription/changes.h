@@ -1,27 +1,22 @@
 /*
  * changes.h
- *	  What a transaction does to subscriptions: creating, dropping, acknowledging.
+ *	  Creates, changes and drops subscriptions that are not durable.
+ *
+ * The caller holds the lock on the subscription's name, and has checked its privileges.
+ * Lists are of ChannelKeys.
  */
-#ifndef FASTNOTIFY_CHANGES_H
-#define FASTNOTIFY_CHANGES_H
+#ifndef FASTNOTIFY_SUBSCRIPTION_CHANGES_H
+#define FASTNOTIFY_SUBSCRIPTION_CHANGES_H
 
-#include "base/module.h"
 #include "subscription/subscription.h"
 
-#define ERRCODE_FASTNOTIFY_GAP MAKE_SQLSTATE('F', 'N', '0', '0', '1')
+extern void change_create(const char *name, SubscriptionRef *ref);
+extern bool change_begin(const SubscriptionRef *ref);
 
-/* What an id stands for: a subscription, and how many of its messages come before. */
-typedef struct Cursor
-{
-	uint64 token;
-	uint64 position;
-} Cursor;
-
-extern Cursor subscribe(const char *name, List *channels, bool resume);
-extern bool unsubscribe(const char *name);
-extern void subscription_for_reading(const char *name, uint64 token, SubscriptionRef *ref);
-extern void acknowledge(const SubscriptionRef *ref, uint64 position, TimestampTz next_commit);
-extern void report_gap(const char *name);
+/* These need one of the two above first. */
+extern int change_add_channels(const SubscriptionRef *ref, const List *keys);
+extern int change_remove_channels(const SubscriptionRef *ref, const List *keys);
+extern void change_drop(const SubscriptionRef *ref);
 
 extern const Participant subscription_changes_participant;
 

@@ -2,26 +2,28 @@
  * subscription.c
  *	  Named inboxes that belong to a role and to no connection.
  *
- * This is the shared table.  Any backend may end a subscription at any time, so
+ * This is the shared table of those that are not durable.  Any backend may end a subscription at any time, so
  * others refer to one by its token, and check that it is still there.
  */
 #include "postgres.h"
 
+#include "access/genam.h"
+#include "access/table.h"
 #include "catalog/pg_authid.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
-#include "base/counters.h"
 #include "base/dropped_objects.h"
 #include "base/message.h"
 #include "base/settings.h"
 #include "consumer/slot_table.h"
-#include "shmem_dir.h"
 #include "store/inbox.h"
-#include "store/registration.h"
+#include "subscription/commands.h"
 #include "subscription/subscription.h"
 
 typedef enum SlotState
@@ -31,16 +33,17 @@ typedef enum SlotState
 	SLOT_ENDED /* freed by whoever removes the last pin */
 } SlotState;
 
-/* Protected by the slot table's lock, except the last two fields. */
+/* Protected by the slot table's lock, except the last three fields. */
 typedef struct Slot
 {
 	SlotState state;
 	int pins;
 	int32 creator;
+	int32 dropper; /* the process whose open transaction has dropped it, or zero */
 	SubscriptionRef ref;
-	ChannelSet *channels;
+	ChannelSet channels;
+	InboxLedger *ledger;		/* protected by the lock of "channels", which is also its own */
 	pg_atomic_uint64 last_used; /* zero unless it is live and committed */
-	ConditionVariable arrived;
 } Slot;
 
 typedef struct SubscriptionTable
@@ -64,6 +67,8 @@ subscriptions_shmem_request(void)
 {
 	RequestAddinShmemSpace(table_size());
 	slot_table_request("FastnotifySubscription", fastnotify_settings.max_subscriptions);
+	ledger_module.shmem_request();
+	endings_module.shmem_request();
 }
 
 static void
@@ -71,6 +76,8 @@ subscriptions_shmem_init(void)
 {
 	bool found;
 
+	ledger_module.shmem_init();
+	endings_module.shmem_init();
 	slot_table_init(&slots, "FastnotifySubscription", fastnotify_settings.max_subscriptions);
 	table = ShmemInitStruct("fastnotify subscriptions", table_size(), &found);
 	if (found)
@@ -85,7 +92,7 @@ subscriptions_shmem_init(void)
 
 		slot->ref.inbox.number = consumer_inbox(&subscription_consumer, i);
 		pg_atomic_init_u64(&slot->last_used, 0);
-		ConditionVariableInit(&slot->arrived);
+		slot->channels.lock = ledger_lock(i);
 	}
 }
 
@@ -98,19 +105,51 @@ slot_of(int inbox)
 static bool
 is_visible(const Slot *slot)
 {
-	return slot->state == SLOT_LIVE && (slot->ref.committed || slot->creator == MyProcPid);
+	return slot->state == SLOT_LIVE && (slot->ref.committed || slot->creator == MyProcPid) &&
+		   slot->dropper != MyProcPid;
 }
 
-ConditionVariable *
-subscription_signal(int inbox)
+/* Returns a subscription's ledger with a reference, or NULL if it has ended. */
+static InboxLedger *
+retain_ledger(Slot *slot)
 {
-	return &slot_of(inbox)->arrived;
+	InboxLedger *ledger;
+
+	LWLockAcquire(slot->channels.lock, LW_SHARED);
+	if ((ledger = slot->ledger) != NULL)
+		ledger_retain(&ledger->ledger);
+	LWLockRelease(slot->channels.lock);
+	return ledger;
+}
+
+/* Returns the ledger of an inbox with a reference, or NULL if its subscription has ended. */
+InboxLedger *
+subscription_retain_ledger(InboxRef inbox)
+{
+	InboxLedger *ledger = retain_ledger(slot_of(inbox.number));
+
+	if (ledger == NULL || ledger->inbox.generation == inbox.generation)
+		return ledger;
+	ledger_release(&ledger->ledger);
+	return NULL;
+}
+
+/* Returns the channels of whichever subscription has this inbox. */
+ChannelSet *
+subscription_channels(int inbox)
+{
+	return &slot_of(inbox)->channels;
 }
 
 static void
 subscription_wake(int inbox)
 {
-	ConditionVariableBroadcast(subscription_signal(inbox));
+	InboxLedger *ledger = retain_ledger(slot_of(inbox));
+
+	if (ledger == NULL)
+		return;
+	ledger_wake(&ledger->ledger);
+	ledger_release(&ledger->ledger);
 }
 
 /* Notes a use.  If the one attempt fails, someone else has just used or ended it. */
@@ -124,34 +163,46 @@ subscription_touch(int inbox)
 		pg_atomic_compare_exchange_u64(last_used, &before, GetCurrentTimestamp());
 }
 
+/* Tells whether a subscription is due to expire, and why. */
 static bool
-is_abandoned(int inbox)
+is_abandoned(int inbox, Ending *ending)
 {
 	TimestampTz last_used = pg_atomic_read_u64(&slot_of(inbox)->last_used);
 
-	return last_used != 0 && (GetCurrentTimestamp() - last_used >
-								  fastnotify_settings.subscription_idle_timeout * USECS_PER_SEC ||
-							  inbox_size(inbox) > SETTING_BYTES(max_subscription_backlog));
+	if (last_used == 0)
+		return false;
+	*ending = GetCurrentTimestamp() - last_used >
+					  fastnotify_settings.subscription_idle_timeout * USECS_PER_SEC
+				  ? ENDING_IDLE
+				  : ENDING_BACKLOG;
+	return *ending == ENDING_IDLE || inbox_size(inbox) > SETTING_BYTES(max_subscription_backlog);
 }
 
-/* Closes a subscription's inbox, and ends the subscription. */
+/* Ends the subscription that has this inbox, unless someone else has.  Cannot fail. */
 static void
-evict_subscription(InboxRef inbox, EvictReason reason)
+end_by_inbox(InboxRef inbox, Ending ending)
 {
 	SubscriptionRef ref;
 
-	if (!inbox_close(inbox))
-		return;
 	LWLockAcquire(slots.lock, LW_SHARED);
 	ref = slot_of(inbox.number)->ref;
 	LWLockRelease(slots.lock);
-	if (ref.inbox.generation != inbox.generation || !subscription_pin(&ref))
-		return;
+	if (ref.inbox.generation == inbox.generation && subscription_pin(&ref))
+	{
+		subscription_end(inbox.number, ending);
+		subscription_unpin(inbox.number);
+	}
 
-	subscription_end(inbox.number);
-	subscription_unpin(inbox.number);
-	if (reason != EVICT_OBJECT_DROPPED)
-		counter_add(COUNTER_EXPIRIES, 1);
+	/* The caller counts on the space, even if another process has yet to get this far. */
+	inbox_close(inbox);
+}
+
+static void
+evict_subscription(InboxRef inbox, EvictReason reason)
+{
+	end_by_inbox(inbox, reason == EVICT_QUEUE_FULL		 ? ENDING_QUEUE_FULL
+						: reason == EVICT_OBJECT_DROPPED ? ENDING_OBJECT_DROPPED
+														 : ENDING_STANDBY);
 }
 
 /* Ends a subscription that has been unused for too long, or holds too much. */
@@ -159,44 +210,81 @@ void
 subscription_expire_if_abandoned(int inbox)
 {
 	InboxRef ref = {inbox};
+	Ending ending;
 
-	if (!is_abandoned(inbox))
+	if (!is_abandoned(inbox, &ending))
 		return;
 
 	/* Look again, in case the slot has just gone to another subscription. */
 	ref.generation = inbox_status(inbox).generation;
-	if (is_abandoned(inbox))
-		evict_subscription(ref, EVICT_QUEUE_FULL);
+	if (is_abandoned(inbox, &ending))
+		end_by_inbox(ref, ending);
 }
 
+static Oid sought_role;
+
+static void
+forget_role_if_dropped(const DroppedObject *object)
+{
+	if (object->classid == AuthIdRelationId && object->objectid == sought_role)
+		sought_role = InvalidOid;
+}
+
+/* Tells whether the current transaction has dropped a role. */
+static bool
+drops_role(Oid role)
+{
+	sought_role = role;
+	dropped_objects_visit(forget_role_if_dropped);
+	return !OidIsValid(sought_role);
+}
+
+/* Tells whether a transaction that has committed has dropped a role. */
+static bool
+role_is_gone(Oid role)
+{
+	Relation catalog;
+	ScanKeyData key;
+	SysScanDesc scan;
+	bool is_gone;
+
+	if (SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(role)))
+		return false;
+
+	/* The cache may not know of a new role yet, and hides one that we are dropping ourselves. */
+	catalog = table_open(AuthIdRelationId, AccessShareLock);
+	ScanKeyInit(&key, Anum_pg_authid_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(role));
+	scan = systable_beginscan(catalog, AuthIdOidIndexId, true, SnapshotSelf, 1, &key);
+	is_gone = systable_getnext(scan) == NULL;
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return is_gone && !drops_role(role);
+}
+
+/* Ends a subscription whose owner was dropped unseen, as by a prepared transaction. */
+static void
+end_if_orphaned(int inbox)
+{
+	SubscriptionRef ref;
+	TimestampTz last_used;
+
+	if (subscription_info(inbox, &ref, &last_used) && role_is_gone(ref.owner))
+		end_by_inbox(ref.inbox, ENDING_OBJECT_DROPPED);
+}
+
+/* Ends all subscriptions that are due to.  It must be called in a transaction. */
 void
 subscriptions_expire_abandoned(void)
 {
 	for (int i = 0; i < slots.capacity; i++)
+	{
 		subscription_expire_if_abandoned(table->slots[i].ref.inbox.number);
+		end_if_orphaned(table->slots[i].ref.inbox.number);
+	}
 }
 
-bool
-subscription_by_token(uint64 token, SubscriptionRef *ref)
-{
-	int index = token % MAX_SUBSCRIPTIONS;
-	bool found;
-
-	if (index >= fastnotify_settings.max_subscriptions)
-		return false;
-	LWLockAcquire(slots.lock, LW_SHARED);
-	*ref = table->slots[index].ref;
-	found = is_visible(&table->slots[index]) && ref->token == token && ref->dbid == MyDatabaseId;
-	LWLockRelease(slots.lock);
-	return found;
-}
-
-/*
- * Finds a subscription.  "ignored" lists the inboxes of those that this transaction
- * has dropped.
- */
-bool
-subscription_by_name(const char *name, const List *ignored, SubscriptionRef *ref)
+static bool
+find_by_name(const char *name, SubscriptionRef *ref)
 {
 	uint32 hash = channel_hash(MyDatabaseId, cstring_span(name));
 	bool found = false;
@@ -207,8 +295,7 @@ subscription_by_name(const char *name, const List *ignored, SubscriptionRef *ref
 		const Slot *slot = &table->slots[i];
 
 		if (is_visible(slot) && slot->ref.dbid == MyDatabaseId &&
-			strcmp(NameStr(slot->ref.name), name) == 0 &&
-			!list_member_int(ignored, slot->ref.inbox.number))
+			strcmp(NameStr(slot->ref.name), name) == 0)
 		{
 			*ref = slot->ref;
 			found = true;
@@ -219,9 +306,21 @@ subscription_by_name(const char *name, const List *ignored, SubscriptionRef *ref
 	return found;
 }
 
+/* Finds a subscription as this transaction sees it.  One that is due to end does so first. */
+bool
+subscription_by_name(const char *name, SubscriptionRef *ref)
+{
+	if (!find_by_name(name, ref))
+		return false;
+	subscription_expire_if_abandoned(ref->inbox.number);
+	if (ref->owner != GetUserId())
+		end_if_orphaned(ref->inbox.number);
+	return find_by_name(name, ref);
+}
+
 /* Copies a slot's subscription.  Returns false unless it has a committed one. */
 bool
-subscription_info(int inbox, SubscriptionRef *ref, List **channels, TimestampTz *last_used)
+subscription_info(int inbox, SubscriptionRef *ref, TimestampTz *last_used)
 {
 	Slot *slot = slot_of(inbox);
 	bool found;
@@ -231,9 +330,6 @@ subscription_info(int inbox, SubscriptionRef *ref, List **channels, TimestampTz 
 	LWLockAcquire(slots.lock, LW_SHARED);
 	*ref = slot->ref;
 	found = slot->state == SLOT_LIVE && ref->committed;
-	for (int i = 0; found && channels != NULL && i < slot->channels->count; i++)
-		*channels =
-			lappend(*channels, pstrdup(registration_key(slot->channels->registrations[i])->name));
 	LWLockRelease(slots.lock);
 	return found;
 }
@@ -263,7 +359,8 @@ subscription_create_pinned(const char *name, SubscriptionRef *ref)
 	chosen->creator = MyProcPid;
 	chosen->ref.token = table->next_serial++ << SUBSCRIPTION_SLOT_BITS | index;
 	chosen->ref.committed = false;
-	chosen->ref.inbox.generation = inbox_next_generation(); /* not that of any inbox */
+	chosen->dropper = 0;
+	chosen->ref.inbox.generation = 0;
 	chosen->ref.dbid = MyDatabaseId;
 	chosen->ref.owner = owner;
 	namestrcpy(&chosen->ref.name, name);
@@ -285,16 +382,6 @@ subscription_pin(const SubscriptionRef *ref)
 	return live;
 }
 
-void
-channel_set_free(ChannelSet *set)
-{
-	if (set == NULL)
-		return;
-	for (int i = 0; i < set->count; i++)
-		registration_end(set->registrations[i], true);
-	registry_free(set);
-}
-
 /* Removes a pin.  The last one frees a subscription that has ended.  Cannot fail. */
 void
 subscription_unpin(int inbox)
@@ -310,62 +397,102 @@ subscription_unpin(int inbox)
 		return;
 
 	/* No one else can reach the slot now. */
-	channel_set_free(slot->channels);
-	slot->channels = NULL;
+	channel_set_clear(&slot->channels);
 	LWLockAcquire(slots.lock, LW_EXCLUSIVE);
 	slot->state = SLOT_FREE;
 	slot_table_release(&slots, slot - table->slots);
 	LWLockRelease(slots.lock);
 }
 
-/* Opens a new subscription's inbox. */
-InboxRef
-subscription_open(int inbox)
+/* Gives a new subscription its ledger and its inbox. */
+void
+subscription_open(SubscriptionRef *ref)
 {
-	Slot *slot = slot_of(inbox);
+	Slot *slot = slot_of(ref->inbox.number);
+	InboxLedger *ledger =
+		(InboxLedger *) ledger_create(sizeof(InboxLedger), slot->channels.lock, 0);
 
 	LWLockAcquire(slots.lock, LW_EXCLUSIVE);
-	slot->ref.inbox = inbox_open(inbox, slot->ref.owner);
+	ledger->inbox = ref->inbox = slot->ref.inbox = inbox_open(ref->inbox.number, ref->owner);
+	LWLockAcquire(slot->channels.lock, LW_EXCLUSIVE);
+	slot->ledger = ledger;
+	LWLockRelease(slot->channels.lock);
 	LWLockRelease(slots.lock);
-	return slot->ref.inbox;
 }
 
-/* Makes the subscription visible, with these channels in place of its old ones. */
+/* Hides a subscription from this transaction, which drops it, or shows it again. */
 void
-subscription_commit(int inbox, ChannelSet *channels)
+subscription_set_dropping(int inbox, bool is_dropping)
+{
+	LWLockAcquire(slots.lock, LW_EXCLUSIVE);
+	slot_of(inbox)->dropper = is_dropping ? MyProcPid : 0;
+	LWLockRelease(slots.lock);
+}
+
+/* Makes a new subscription visible.  Cannot fail. */
+void
+subscription_commit(int inbox)
 {
 	Slot *slot = slot_of(inbox);
 	TimestampTz now = GetCurrentTimestamp();
-	ChannelSet *old;
 
 	LWLockAcquire(slots.lock, LW_EXCLUSIVE);
-	old = slot->channels;
-	slot->channels = channels;
 	slot->ref.committed = true;
 	if (slot->state == SLOT_LIVE)
 		pg_atomic_write_u64(&slot->last_used, now);
 	LWLockRelease(slots.lock);
-	for (int i = 0; i < channels->count; i++)
-		registration_confirm(channels->registrations[i]);
-	channel_set_free(old);
 }
 
-/* Ends a subscription on which the caller has a pin.  Cannot fail. */
+/* Closes a subscription's ledger, and wakes its readers.  Returns what it has acknowledged. */
+static uint64
+close_ledger(Slot *slot)
+{
+	InboxLedger *ledger;
+	uint64 done = 0;
+
+	LWLockAcquire(slot->channels.lock, LW_EXCLUSIVE);
+	if ((ledger = slot->ledger) != NULL)
+	{
+		ledger->ledger.closed = true;
+		done = ledger_summary(&ledger->ledger).done.count;
+	}
+	slot->ledger = NULL;
+	LWLockRelease(slot->channels.lock);
+	if (ledger != NULL)
+	{
+		ledger_wake(&ledger->ledger);
+		ledger_release(&ledger->ledger);
+	}
+	return done;
+}
+
+/* Ends a subscription on which the caller has a pin, unless it has ended.  Cannot fail. */
 void
-subscription_end(int inbox)
+subscription_end(int inbox, Ending ending)
 {
 	Slot *slot = slot_of(inbox);
-	InboxRef ref;
+	uint64 pending = inbox_details(inbox).pending;
+	uint64 done;
+	SubscriptionRef ref;
+	bool was_live;
 
 	LWLockAcquire(slots.lock, LW_EXCLUSIVE);
 	Assert(slot->pins > 0);
+	was_live = slot->state == SLOT_LIVE;
 	slot->state = SLOT_ENDED;
 	pg_atomic_exchange_u64(&slot->last_used, 0);
-	ref = slot->ref.inbox;
-	LWLockRelease(slots.lock);
+	ref = slot->ref;
 
-	inbox_close(ref);
-	subscription_wake(inbox);
+	/* Whoever finds it gone is to find the cause. */
+	if (was_live)
+		ending_note(ref.dbid, NameStr(ref.name), ref.token, ending);
+	LWLockRelease(slots.lock);
+	if (!was_live)
+		return;
+
+	inbox_close(ref.inbox);
+	done = close_ledger(slot);
+	ending_log(ref.dbid, NameStr(ref.name), ending, pending - Min(pending, done));
 }
 
 static int
@@ -400,6 +527,7 @@ static void
 subscriptions_install(void)
 {
 	consumer_register(&subscription_consumer);
+	subscription_commands_install();
 }
 
 const Module subscriptions_module = {.install = subscriptions_install,

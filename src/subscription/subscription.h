@@ -5,30 +5,28 @@
 #ifndef FASTNOTIFY_SUBSCRIPTION_H
 #define FASTNOTIFY_SUBSCRIPTION_H
 
-#include "nodes/pg_list.h"
-#include "storage/condition_variable.h"
-
-#include "base/module.h"
+#include "consumer/ledger.h"
 #include "store/consumer.h"
-#include "store/stream.h"
+#include "subscription/channel_set.h"
+#include "subscription/endings.h"
 
-/* A copy of what identifies a subscription. */
+/* A copy of what identifies a subscription that is not durable. */
 typedef struct SubscriptionRef
 {
-	uint64 token;	/* never reused, and random across restarts; the low bits are the slot */
-	InboxRef inbox; /* its generation is known once the subscription is committed */
+	uint64 token; /* never reused, and random across restarts; the low bits are the slot */
+	InboxRef inbox;
 	bool committed; /* if not, only its creator knows of it */
 	Oid dbid;
 	Oid owner;
 	NameData name;
 } SubscriptionRef;
 
-/* In the registry's memory, sorted by name. */
-typedef struct ChannelSet
+/* A position is the number of the inbox's notifications that come before. */
+typedef struct InboxLedger
 {
-	int count;
-	Registration *registrations[FLEXIBLE_ARRAY_MEMBER];
-} ChannelSet;
+	Ledger ledger;
+	InboxRef inbox;
+} InboxLedger;
 
 extern const Module subscriptions_module;
 
@@ -36,22 +34,21 @@ extern const Module subscriptions_module;
 extern const Consumer subscription_consumer;
 extern void subscription_expire_if_abandoned(int inbox);
 extern void subscriptions_expire_abandoned(void);
-extern bool subscription_info(int inbox, SubscriptionRef *ref, List **channels,
-							  TimestampTz *last_used);
+extern bool subscription_info(int inbox, SubscriptionRef *ref, TimestampTz *last_used);
 
 /* For readers. */
-extern bool subscription_by_token(uint64 token, SubscriptionRef *ref);
-extern bool subscription_by_name(const char *name, const List *ignored, SubscriptionRef *ref);
+extern bool subscription_by_name(const char *name, SubscriptionRef *ref);
+extern InboxLedger *subscription_retain_ledger(InboxRef inbox);
+extern ChannelSet *subscription_channels(int inbox);
 extern void subscription_touch(int inbox);
-extern ConditionVariable *subscription_signal(int inbox);
 
 /* For changes.c.  A pinned subscription can end, but its slot is not reused. */
 extern void subscription_create_pinned(const char *name, SubscriptionRef *ref);
+extern void subscription_open(SubscriptionRef *ref);
 extern bool subscription_pin(const SubscriptionRef *ref);
 extern void subscription_unpin(int inbox);
-extern InboxRef subscription_open(int inbox);
-extern void subscription_commit(int inbox, ChannelSet *channels);
-extern void subscription_end(int inbox);
-extern void channel_set_free(ChannelSet *set);
+extern void subscription_set_dropping(int inbox, bool is_dropping);
+extern void subscription_commit(int inbox);
+extern void subscription_end(int inbox, Ending ending);
 
 #endif

@@ -6,13 +6,63 @@ use v5.36;
 
 use Exporter qw(import);
 
-our @EXPORT = qw(subscribe fetch fetch_sql wait_sql payloads send_each send_range);
+our @EXPORT = qw(
+  subscribe subscribe_as fetch fetch_sql wait_sql take take_sql drain_all payloads
+  send_each send_range view_of log_bytes
+);
 
 # Returns the id after which to read.
 sub subscribe ($client, $name, @channels)
 {
 	return $client->execute('SELECT fastnotify_subscribe($1, $2)',
 		$name, '{' . join(',', @channels) . '}');
+}
+
+# Likewise, for a kind: "plain" or "durable".
+sub subscribe_as ($kind, $client, $name, @channels)
+{
+	return $client->execute(
+		'SELECT fastnotify_subscribe($1, $2, durable => $3)',
+		$name,
+		'{' . join(',', @channels) . '}',
+		$kind eq 'durable' ? 't' : 'f');
+}
+
+sub take_sql ($name, $max_count = 100)
+{
+	return
+	  "SELECT string_agg(btrim(payload) || CASE WHEN attempts > 1 THEN '#' || attempts ELSE '' END, ' ')"
+	  . " FROM fastnotify_take('$name', $max_count)";
+}
+
+# Returns the payloads as one string.  One that is not on its first attempt looks like "7#2".
+sub take ($client, @arguments)
+{
+	return $client->query(take_sql(@arguments));
+}
+
+# Takes until nothing is left, and returns all of it.
+sub drain_all ($client, $name)
+{
+	my @taken;
+	while ((my $some = take($client, $name, 10_000)) ne '')
+	{
+		push @taken, $some;
+	}
+	return join ' ', @taken;
+}
+
+sub view_of ($client, $name, $columns)
+{
+	return $client->query("SELECT $columns FROM pg_stat_fastnotify_subscriptions"
+		  . " WHERE name = '$name' AND datname = current_database()");
+}
+
+# The size on disk of the log of durable subscriptions.
+sub log_bytes ($client)
+{
+	return $client->query("SELECT pg_total_relation_size('fastnotify_durable_log_0')"
+		  . " + pg_total_relation_size('fastnotify_durable_log_1')");
 }
 
 sub fetch_sql ($name, $after, $max_count = undef)

@@ -1,0 +1,389 @@
+/*
+ * append.c
+ *	  Writes a committing transaction's notifications to the log.
+ *
+ * The sender draws its positions under one lock, just before it commits, so they follow
+ * those of any transaction whose effects it has seen.  Senders may then commit in any order:
+ * a reader stops at the first Draft that is addressed to its subscription.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/pg_type.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "base/compat.h"
+#include "base/counters.h"
+#include "base/settings.h"
+#include "base/test_step.h"
+#include "durable/append.h"
+#include "durable/load.h"
+#include "durable/log.h"
+#include "durable/routes.h"
+
+/* A row's messages take this much at most, unless it has just one.  Such a row is not toasted. */
+#define MAX_ROW_MESSAGES_SIZE 1880
+
+#define WARNING_INTERVAL_MS 5000
+
+/* Messages that follow each other in the log, and go to the same subscriptions. */
+typedef struct Run
+{
+	const Matches *matches;
+	int first; /* an index of "messages" */
+	Amount amount;
+} Run;
+
+typedef struct Recipient
+{
+	uint64 id;
+	DurableSubscription *subscription; /* with a reference; NULL if it has been dropped */
+	Amount certain;
+	Amount tentative;	  /* what it gets only if a change commits */
+	uint64 oldest_change; /* of those, or zero */
+	char status;
+} Recipient;
+
+#define SH_PREFIX recipients
+#define SH_ELEMENT_TYPE Recipient
+#define SH_KEY_TYPE uint64
+#define SH_KEY id
+#define SH_HASH_KEY(tb, key) ((uint32) ((key) >> 1))
+#define SH_EQUAL(tb, a, b) ((a) == (b))
+#define SH_SCOPE static inline
+#define SH_DECLARE
+#define SH_DEFINE
+#include "lib/simplehash.h"
+
+#define foreach_recipient(recipient)                                                               \
+	for (Recipient *recipient = sending.recipients->data;                                          \
+		 recipient < sending.recipients->data + sending.recipients->size; recipient++)             \
+		if (recipient->status == recipients_SH_IN_USE && recipient->subscription != NULL)
+
+/* What the current transaction is sending. */
+static struct
+{
+	List *messages;
+	List *runs;
+	recipients_hash *recipients;
+	Draft *draft;
+} sending;
+
+static bool
+same_matches(const Matches *a, const Matches *b)
+{
+	return a == b ||
+		   (a->count == b->count && memcmp(a->items, b->items, a->count * sizeof(Match)) == 0);
+}
+
+/* Picks out the messages that some durable subscription wants.  Returns whether there are any. */
+static bool
+route_messages(const Mailing *mailing)
+{
+	const Message *previous = NULL;
+	const Matches *matches = NULL;
+	Run *run = NULL;
+
+	sending.messages = sending.runs = NIL;
+	if (!routes_refresh())
+		return false;
+	foreach_message(message, mailing)
+	{
+		if (previous == NULL || !spans_equal(message_channel(previous), message_channel(message)))
+			matches = routes_find(message_channel(message));
+		previous = message;
+		if (matches->count == 0)
+			continue;
+		if (run == NULL || !same_matches(run->matches, matches))
+		{
+			run = palloc(sizeof(Run));
+			*run = (Run){matches, list_length(sending.messages)};
+			sending.runs = lappend(sending.runs, run);
+		}
+		amount_add(&run->amount, (Amount){1, message_bytes(message)});
+		sending.messages = lappend(sending.messages, message);
+	}
+	return run != NULL;
+}
+
+/* Adds up what each subscription gets. */
+static void
+count_recipients(void)
+{
+	ListCell *cell;
+
+	sending.recipients = recipients_create(CurrentMemoryContext, 2, NULL);
+	foreach(cell, sending.runs)
+	{
+		const Run *run = lfirst(cell);
+
+		CHECK_FOR_INTERRUPTS();
+		for (int i = 0; i < run->matches->count; i++)
+		{
+			const Match *match = &run->matches->items[i];
+			bool found;
+			Recipient *recipient = recipients_insert(sending.recipients, match->id, &found);
+
+			if (!found)
+				*recipient = (Recipient){match->id, .status = recipient->status};
+			if (i > 0 && match[-1].id == match->id)
+				continue;
+			amount_add(match->change == 0 ? &recipient->certain : &recipient->tentative,
+					   run->amount);
+			if (match->change != 0 &&
+				(recipient->oldest_change == 0 || match->change < recipient->oldest_change))
+				recipient->oldest_change = match->change;
+		}
+	}
+}
+
+/* Finds the recipients' subscriptions.  Returns false if a change has ended since routing. */
+static bool
+find_subscriptions(const DurableDatabase *database)
+{
+	recipients_iterator iterator;
+	Recipient *recipient;
+
+	recipients_start_iterate(sending.recipients, &iterator);
+	while ((recipient = recipients_iterate(sending.recipients, &iterator)) != NULL)
+	{
+		DurableSubscription *subscription = durable_subscription_find(database, recipient->id);
+
+		if (subscription != NULL && recipient->oldest_change != 0 &&
+			(subscription->first_change == 0 ||
+			 subscription->first_change > recipient->oldest_change))
+			return false;
+		recipient->subscription = subscription;
+	}
+	return true;
+}
+
+/*
+ * Raises an error if a recipient has no room.  Returns a copy of the name of one that is due
+ * a warning, or an empty one.
+ */
+static NameData
+check_backlogs(TimestampTz now)
+{
+	uint64 limit = SETTING_BYTES(max_durable_backlog);
+	NameData half_full = {{0}};
+
+	foreach_recipient(recipient)
+	{
+		DurableSubscription *subscription = recipient->subscription;
+		uint64 size = backlog_size(subscription->pending) + backlog_size(subscription->tentative) +
+					  backlog_size(recipient->certain) + backlog_size(recipient->tentative);
+
+		if (size > limit)
+		{
+			counter_add(COUNTER_REFUSALS, 1);
+			ereport(ERROR,
+					(errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+					 errmsg("backlog of durable subscription \"%s\" is full",
+							NameStr(subscription->name)),
+					 errhint("Read it, drop it with fastnotify_unsubscribe(), or increase \"%s\".",
+							 "fastnotify.max_durable_backlog")));
+		}
+		if (size > limit / 2 && NameStr(half_full)[0] == '\0' &&
+			TimestampDifferenceExceeds(subscription->last_warning, now, WARNING_INTERVAL_MS))
+		{
+			subscription->last_warning = now;
+			half_full = subscription->name;
+		}
+	}
+	return half_full;
+}
+
+/* Draws the positions, and enters them into the recipients' backlogs.  Cannot fail. */
+static void
+draw_positions(DurableDatabase *database, TimestampTz now)
+{
+	Draft *draft = sending.draft = draft_begin(database, list_length(sending.messages));
+	ListCell *cell;
+
+	foreach_recipient(recipient)
+	{
+		DurableSubscription *subscription = recipient->subscription;
+		Ledger *ledger = &subscription->ledger;
+
+		ledger_retain(ledger);
+		draft_add_recipient(draft, subscription->bit);
+
+		/* Its reader need not look through what others have been sent since its last. */
+		if (ledger->floor >= subscription->last_end)
+			ledger_skip(ledger, ledger->floor, draft->position);
+		subscription->last_end = database->next_position;
+		if (subscription->pending.count == 0)
+			subscription->oldest = now;
+		durable_add_pending(subscription, recipient->certain);
+		amount_add(&subscription->tentative, recipient->tentative);
+		if (recipient->oldest_change != 0 && subscription->held_from == 0)
+			subscription->held_from = draft->position;
+	}
+	foreach(cell, sending.runs)
+	{
+		uint64 size = backlog_size(((Run *) lfirst(cell))->amount) + NOTIFICATION_OVERHEAD;
+
+		database->size += size;
+		database->churn += size;
+	}
+}
+
+/* Fills in the columns that say whom a row is for. */
+static void
+address_row(LogRow *row, const Matches *matches)
+{
+	StringInfoData bits;
+	Datum *conditions;
+	int nconditions = 0;
+
+	if (matches->count == 1 && matches->items[0].change == 0)
+	{
+		row->subscription = matches->items[0].id;
+		return;
+	}
+	initStringInfo(&bits);
+	conditions = palloc(2 * matches->count * sizeof(Datum));
+	for (const Match *match = matches->items; match < matches->items + matches->count; match++)
+	{
+		const DurableSubscription *subscription =
+			recipients_lookup(sending.recipients, match->id)->subscription;
+
+		if (subscription != NULL && match->change != 0)
+		{
+			conditions[nconditions++] = Int64GetDatum(match->id);
+			conditions[nconditions++] = Int64GetDatum(match->change);
+		}
+		else if (subscription != NULL)
+		{
+			while (bits.len <= subscription->bit / 8)
+				appendStringInfoChar(&bits, 0);
+			bits.data[subscription->bit / 8] |= 1 << (subscription->bit % 8);
+		}
+	}
+	row->subscription = SEVERAL_SUBSCRIPTIONS;
+	row->recipients = PointerGetDatum(cstring_to_text_with_len(bits.data, bits.len));
+	if (nconditions > 0)
+		row->conditions = PointerGetDatum(construct_array(
+			conditions, nconditions, INT8OID, sizeof(int64), FLOAT8PASSBYVAL, TYPALIGN_DOUBLE));
+}
+
+static void
+write_run(Relation table, const Run *run, LogRow row)
+{
+	const Message *messages[MAX_ROW_MESSAGES_SIZE / (2 * VARHDRSZ)];
+	int end = run->first + run->amount.count;
+
+	address_row(&row, run->matches);
+	for (int next = run->first; next < end;)
+	{
+		Size size = 0;
+		int count = 0;
+
+		CHECK_FOR_INTERRUPTS();
+		row.since = sending.draft->position + next;
+		for (; next < end; next++)
+		{
+			const Message *message = list_nth(sending.messages, next);
+
+			if (count > 0 && size + log_message_size(message) > MAX_ROW_MESSAGES_SIZE)
+				break;
+			size += log_message_size(message);
+			messages[count++] = message;
+		}
+		row.upto = row.since + count;
+		row.messages = log_make_messages(messages, count, size);
+		log_insert(table, &row);
+		pfree(DatumGetPointer(row.messages));
+	}
+}
+
+static void
+write_runs(const DurableDatabase *database, const LogRow *common)
+{
+	Relation table = log_open_for_writing(database->current_log);
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "fastnotify log row", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	ListCell *cell;
+
+	foreach(cell, sending.runs)
+	{
+		write_run(table, lfirst(cell), *common);
+		MemoryContextReset(context);
+	}
+	MemoryContextSwitchTo(caller);
+	table_close(table, NoLock);
+}
+
+/*
+ * Writes what durable subscriptions want of a mailing, and returns whether they want any.  The
+ * sender has announced itself.
+ */
+bool
+append_mailing(const Mailing *mailing)
+{
+	LWLock *lock = durable_lock(MyDatabaseId);
+	DurableDatabase *database;
+	NameData half_full;
+	TimestampTz now;
+
+	for (;;)
+	{
+		if (!route_messages(mailing) || (database = durable_database()) == NULL)
+			return false;
+		count_recipients();
+		test_step("durable-routed");
+		now = GetCurrentTimestamp();
+		LWLockAcquire(lock, LW_EXCLUSIVE);
+		if (find_subscriptions(database))
+			break;
+		LWLockRelease(lock);
+		CHECK_FOR_INTERRUPTS();
+	}
+	half_full = check_backlogs(now);
+	draw_positions(database, now);
+	LWLockRelease(lock);
+
+	if (NameStr(half_full)[0] != '\0')
+		ereport(WARNING, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+						  errmsg("backlog of durable subscription \"%s\" is more than half full",
+								 NameStr(half_full)),
+						  errdetail("Senders on its channels will fail once it reaches \"%s\".",
+									"fastnotify.max_durable_backlog")));
+	write_runs(database,
+			   &(LogRow){ROW_MESSAGES, .sent_at = now, .sender_xid = GetTopFullTransactionId(),
+						 .sender_pid = mailing->pid});
+	test_step("durable-written");
+	return true;
+}
+
+/* Lets readers go on past this transaction's positions.  Cannot fail. */
+void
+append_finish(bool committed)
+{
+	if (sending.draft == NULL)
+		return;
+	if (committed)
+		test_step("durable-committed");
+
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
+	draft_end(sending.draft);
+	foreach_recipient(recipient)
+	{
+		if (!committed && !recipient->subscription->ledger.closed)
+			durable_subtract_pending(recipient->subscription, recipient->certain);
+	}
+	LWLockRelease(durable_lock(MyDatabaseId));
+
+	foreach_recipient(recipient)
+	{
+		ledger_wake(&recipient->subscription->ledger);
+		ledger_release(&recipient->subscription->ledger);
+	}
+	sending.draft = NULL;
+}

@@ -1,0 +1,13 @@
+/*
+ * append.h
+ *	  Writes a committing transaction's notifications to the log.
+ */
+#ifndef FASTNOTIFY_APPEND_H
+#define FASTNOTIFY_APPEND_H
+
+#include "base/message.h"
+
+extern bool append_mailing(const Mailing *mailing);
+extern void append_finish(bool committed);
+
+#endif

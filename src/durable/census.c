@@ -1,0 +1,130 @@
+/*
+ * census.c
+ *	  A private copy of a database's ledgers, for going through a whole log.
+ *
+ * What is acknowledged stays so.  A copy that has grown old therefore only overrates what is
+ * still wanted, as long as it is used for rows that were written before it was taken.
+ */
+#include "postgres.h"
+
+#include "durable/census.h"
+
+static void
+copy_member(const DurableSubscription *subscription, Member *member)
+{
+	const Ledger *ledger = &subscription->ledger;
+
+	*member =
+		(Member){subscription->id,	   subscription->bit, subscription->gap_token,
+				 ledger->acknowledged, ledger->floor,	  ledger->floor >= subscription->last_end};
+	member->done = palloc(ledger->count * sizeof(Range));
+	for (int i = 0; i < ledger->count; i++)
+		if (ledger->ranges[i].state == RANGE_DONE)
+			member->done[member->ndone++] = ledger->ranges[i];
+}
+
+Census *
+census_take(const DurableDatabase *database)
+{
+	Census *census = palloc0(sizeof(Census));
+
+	LWLockAcquire(durable_lock(database->dbid), LW_SHARED);
+	census->next_position = database->next_position;
+	census->count = database->count;
+	census->members = palloc(database->count * sizeof(Member));
+	for (int i = 0; i < database->count; i++)
+	{
+		copy_member(database->subscriptions[i], &census->members[i]);
+		census->nbits = Max(census->nbits, census->members[i].bit + 1);
+	}
+	LWLockRelease(durable_lock(database->dbid));
+
+	census->by_bit = palloc0(census->nbits * sizeof(Member *));
+	for (int i = 0; i < census->count; i++)
+		census->by_bit[census->members[i].bit] = &census->members[i];
+	return census;
+}
+
+static int
+compare_id(const void *key, const void *element)
+{
+	uint64 id = *(const uint64 *) key;
+	const Member *member = element;
+
+	return (id > member->id) - (id < member->id);
+}
+
+Member *
+census_find(const Census *census, uint64 id)
+{
+	return bsearch(&id, census->members, census->count, sizeof(Member), compare_id);
+}
+
+/* Tells whether anything between two positions is unacknowledged. */
+bool
+member_wants(const Member *member, uint64 start, uint64 end)
+{
+	int low = 0;
+	int high = member->ndone;
+
+	start = Max(start, member->floor);
+	while (low < high)
+	{
+		int middle = (low + high) / 2;
+
+		if (member->done[middle].end > start)
+			high = middle;
+		else
+			low = middle + 1;
+	}
+	return start < end && !(low < member->ndone && member->done[low].start <= start &&
+							member->done[low].end >= end);
+}
+
+static List *
+add_if_wanting(List *members, Member *member, const LogRow *row)
+{
+	return member != NULL && member_wants(member, row->since, row->upto) ? lappend(members, member)
+																		 : members;
+}
+
+/*
+ * Lists the Members that still want some of a row's messages.  Without "logs", it includes
+ * those that get it only if some change has committed.
+ */
+List *
+census_recipients(const Census *census, const Logs *logs, const LogRow *row)
+{
+	Span bits = log_recipients(row);
+	List *members = add_if_wanting(NIL, census_find(census, row->subscription), row);
+	uint64 count;
+	const Match *conditions = log_conditions(row, &count);
+
+	for (int bit = 0; bit < census->nbits && bit / 8 < bits.length; bit++)
+		if (bits.data[bit / 8] >> (bit % 8) & 1)
+			members = add_if_wanting(members, census->by_bit[bit], row);
+	for (uint64 i = 0; i < count; i++)
+	{
+		Member *member = census_find(census, conditions[i].id);
+
+		if (!list_member_ptr(members, member) &&
+			(logs == NULL || log_change_committed(logs, conditions[i])))
+			members = add_if_wanting(members, member, row);
+	}
+	return members;
+}
+
+/* Writes rows that say all that the census knows of acknowledgements and gaps. */
+void
+census_write(const Census *census, Relation table)
+{
+	for (const Member *member = census->members; member < census->members + census->count; member++)
+	{
+		log_insert(table, &(LogRow){ROW_ACKNOWLEDGEMENT, member->id, 0, member->acknowledged});
+		for (int i = 0; i < member->ndone; i++)
+			log_insert(table, &(LogRow){ROW_ACKNOWLEDGEMENT, member->id, member->done[i].start,
+										member->done[i].end});
+		if (member->gap_token != 0)
+			log_insert(table, &(LogRow){ROW_GAP, member->id, 0, member->gap_token});
+	}
+}

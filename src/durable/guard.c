@@ -1,0 +1,100 @@
+/*
+ * guard.c
+ *	  Keeps SQL from changing the tables, except for a restore.
+ *
+ * Privileges alone would not do, since pg_write_all_data has them all.  The trigger also
+ * works in a server that does not preload the library.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_authid.h"
+#include "commands/trigger.h"
+#include "replication/logicalworker.h"
+#include "storage/lmgr.h"
+
+#include "base/compat.h"
+#include "durable/guard.h"
+#include "durable/log.h"
+#include "durable/owners.h"
+
+SQL_FUNCTION(fastnotify_durable_guard);
+
+static bool saw_restore;
+
+/* Tells whether this transaction has inserted rows with SQL. */
+bool
+guard_saw_restore(void)
+{
+	return saw_restore;
+}
+
+void
+guard_forget_restore(void)
+{
+	saw_restore = false;
+}
+
+/* Checks a row that is being restored, and does what goes with it. */
+static void
+accept_row(Relation table, HeapTuple tuple)
+{
+	Oid relid = RelationGetRelid(table);
+
+	if (relid == durable_relation_oid(TABLE_SUBSCRIPTIONS))
+	{
+		Definition definition;
+
+		definition_from_tuple(table, tuple, &definition);
+		owner_dependency_add(definition.owner);
+	}
+	else if (relid != durable_relation_oid(TABLE_CHANNELS))
+	{
+		LogRow row;
+
+		log_row_from_tuple(table, tuple, &row);
+		if (row.kind == ROW_HEADER && log_has_header(table))
+			ereport(ERROR,
+					(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					 errmsg("cannot restore durable subscriptions into a database that has had "
+							"some of its own"),
+					 errhint("Drop and create the extension first.")));
+	}
+}
+
+static bool
+is_our_table(Relation table)
+{
+	for (int i = 0; i < NUM_TABLES; i++)
+		if (RelationGetRelid(table) == durable_relation_oid(i))
+			return true;
+	return false;
+}
+
+Datum
+fastnotify_durable_guard(PG_FUNCTION_ARGS)
+{
+	const TriggerData *trigger = (TriggerData *) fcinfo->context;
+
+	if (!CALLED_AS_TRIGGER(fcinfo) || !is_our_table(trigger->tg_relation))
+		ereport(ERROR, (errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+						errmsg("function \"%s\" is only for the extension's own triggers",
+							   "fastnotify_durable_guard")));
+
+	/* A logical subscriber has subscriptions of its own, and takes none from its publisher. */
+	if (IsLogicalWorker())
+		return PointerGetDatum(NULL);
+
+	if (!TRIGGER_FIRED_BY_INSERT(trigger->tg_event) || !TRIGGER_FIRED_FOR_ROW(trigger->tg_event) ||
+		!has_privs_of_role(GetUserId(), ROLE_PG_DATABASE_OWNER))
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("permission denied for table %s",
+							   RelationGetRelationName(trigger->tg_relation)),
+						errdetail("Only the extension's functions change it, and a restore by the "
+								  "database's owner.")));
+
+	/* Shared memory is built again from the tables, once this transaction has ended. */
+	LockRelationOid(durable_relation_oid(TABLE_SUBSCRIPTIONS), AccessExclusiveLock);
+	saw_restore = true;
+	accept_row(trigger->tg_relation, trigger->tg_trigtuple);
+	return PointerGetDatum(trigger->tg_trigtuple);
+}

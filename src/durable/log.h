@@ -1,0 +1,78 @@
+/*
+ * log.h
+ *	  The rows of the two tables that hold notifications and acknowledgements.
+ *
+ * docs/durable-storage.md describes the format.
+ */
+#ifndef FASTNOTIFY_LOG_H
+#define FASTNOTIFY_LOG_H
+
+#include "access/transam.h"
+
+#include "durable/state.h"
+
+#define LOG_FORMAT_VERSION 1
+#define NUM_LOGS 2
+
+/* Stands in for the subscription in a row of messages that has several recipients. */
+#define SEVERAL_SUBSCRIPTIONS 0
+
+typedef enum RowKind
+{
+	ROW_ACKNOWLEDGEMENT = 'a',
+	ROW_CHANGE = 'c',
+	ROW_GAP = 'g',
+	ROW_HEADER = 'h',
+	ROW_MESSAGES = 'm'
+} RowKind;
+
+/* The three last fields are zero for a null value, and may be toasted. */
+typedef struct LogRow
+{
+	RowKind kind;
+	uint64 subscription;
+	uint64 since;
+	uint64 upto;
+	TimestampTz sent_at;
+	FullTransactionId sender_xid; /* means something only until the state is loaded again */
+	int32 sender_pid;
+	Datum recipients;
+	Datum conditions;
+	Datum messages;
+} LogRow;
+
+/* Both tables, open. */
+typedef struct Logs
+{
+	Relation tables[NUM_LOGS];
+} Logs;
+
+/* Goes through the messages of a row. */
+typedef struct MessageReader
+{
+	const char *next;
+} MessageReader;
+
+extern bool logs_open(Logs *logs);
+extern void logs_close(Logs *logs);
+extern Relation log_open_for_writing(int preferred);
+extern uint64 log_size(Relation table);
+
+extern uint64 log_row_size(const LogRow *row);
+extern void log_insert(Relation table, const LogRow *row);
+extern void log_row_from_tuple(Relation table, HeapTuple tuple, LogRow *row);
+extern TableScan log_scan_begin(Relation table, RowKind kind, const uint64 *subscription,
+								uint64 after);
+extern bool log_has_header(Relation table);
+
+extern Size log_message_size(const Message *message);
+extern Datum log_make_messages(const Message *const *messages, int count, Size size);
+extern MessageReader log_read_messages(const LogRow *row);
+extern void log_next_message(MessageReader *reader, Span *channel, Span *payload);
+
+extern Span log_recipients(const LogRow *row);
+extern const Match *log_conditions(const LogRow *row, uint64 *count);
+extern bool log_change_committed(const Logs *logs, Match condition);
+extern bool log_row_is_for(const Logs *logs, const LogRow *row, uint64 id, int32 bit);
+
+#endif

@@ -1,0 +1,234 @@
+/*
+ * maintenance.c
+ *	  Has space reclaimed when that is due.
+ *
+ * A transaction that finds it due starts a background worker for its database, which exits
+ * when it is done.  While no worker slot is free, transactions that write to the log do a
+ * step of the work themselves, just before they commit.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "pgstat.h"
+#include "postmaster/bgworker.h"
+#include "storage/ipc.h"
+#include "storage/latch.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "base/wait_events.h"
+#include "durable/load.h"
+#include "durable/maintenance.h"
+#include "durable/owners.h"
+#include "durable/reclaim.h"
+
+/* A worker that has not started or has failed is replaced after so long. */
+#define RETRY_INTERVAL_MS 1000
+
+/* A worker that is blocked tries again after so long. */
+#define BLOCKED_PAUSE_MS 200
+
+/* Has this transaction used durable subscriptions? */
+static bool is_concerned;
+
+/* Was there no worker slot when this process last looked?  It has not looked at first. */
+static bool may_have_to_help = true;
+
+/* Notes that this transaction may make work due.  Cannot fail. */
+void
+maintenance_consider(void)
+{
+	is_concerned = true;
+}
+
+static bool
+reclaim_is_due(const DurableDatabase *database)
+{
+	Assert(LWLockHeldByMe(durable_lock(database->dbid)));
+	return database->churn >= Max(MIN_RECLAIM_SIZE, database->max_churn) ||
+		   (database->pending == 0 && database->size >= MIN_RECLAIM_SIZE);
+}
+
+/* Does a step of what is due, and returns what is left.  It must be in a transaction. */
+static ReclaimResult
+do_step(DurableDatabase *database, bool in_worker)
+{
+	bool needs_repair;
+	bool is_due;
+
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
+	needs_repair = database->needs_repair;
+	database->needs_repair = false;
+	is_due = reclaim_is_due(database);
+	LWLockRelease(durable_lock(MyDatabaseId));
+
+	if (needs_repair)
+	{
+		durable_repair_log(database, true);
+		owners_repair();
+		return RECLAIM_AGAIN;
+	}
+	return is_due ? reclaim_step(database, in_worker) : RECLAIM_DONE;
+}
+
+/* Stands in for a worker that could not be started. */
+void
+maintenance_before_commit(void)
+{
+	DurableDatabase *database;
+	bool helps;
+
+	if (!is_concerned || !may_have_to_help || !TransactionIdIsValid(GetTopTransactionIdIfAny()) ||
+		(database = durable_database()) == NULL)
+		return;
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
+	helps = database->lacks_worker;
+	database->lacks_worker = false;
+	LWLockRelease(durable_lock(MyDatabaseId));
+	if (!helps || do_step(database, false) != RECLAIM_BLOCKED)
+		return;
+
+	/* Not every commit should lose time on a lock. */
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
+	database->worker_requested = GetCurrentTimestamp();
+	LWLockRelease(durable_lock(MyDatabaseId));
+}
+
+static bool
+start_worker(void)
+{
+	BackgroundWorker worker = {.bgw_name = "fastnotify durable log worker",
+							   .bgw_type = "fastnotify durable log worker",
+							   .bgw_flags =
+								   BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
+							   .bgw_start_time = BgWorkerStart_RecoveryFinished,
+							   .bgw_restart_time = BGW_NEVER_RESTART,
+							   .bgw_library_name = "fastnotify",
+							   .bgw_function_name = "fastnotify_durable_worker_main",
+							   .bgw_main_arg = ObjectIdGetDatum(MyDatabaseId)};
+
+	return RegisterDynamicBackgroundWorker(&worker, NULL);
+}
+
+static bool
+needs_worker(const DurableDatabase *database)
+{
+	return database != NULL && !database->has_worker &&
+		   (database->needs_repair || reclaim_is_due(database)) &&
+		   TimestampDifferenceExceeds(database->worker_requested, GetCurrentTimestamp(),
+									  RETRY_INTERVAL_MS);
+}
+
+/* Starts a worker if one is needed.  Cannot fail. */
+void
+maintenance_after_transaction(void)
+{
+	LWLock *lock = durable_lock(MyDatabaseId);
+	DurableDatabase *database;
+	bool is_needed;
+
+	if (!is_concerned)
+		return;
+	is_concerned = false;
+	LWLockAcquire(lock, LW_SHARED);
+	database = durable_database_find(MyDatabaseId);
+	is_needed = needs_worker(database);
+	may_have_to_help = database != NULL && database->lacks_worker;
+	LWLockRelease(lock);
+	if (!is_needed)
+		return;
+
+	LWLockAcquire(lock, LW_EXCLUSIVE);
+	if (needs_worker(database = durable_database_find(MyDatabaseId)))
+	{
+		database->lacks_worker = may_have_to_help = !start_worker();
+		database->worker_requested = database->lacks_worker ? 0 : GetCurrentTimestamp();
+	}
+	LWLockRelease(lock);
+}
+
+/* Says whether the database has a worker, and returns whether it had one. */
+static bool
+set_has_worker(bool has_worker, bool has_finished)
+{
+	DurableDatabase *database;
+	bool had_worker = false;
+
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
+	if ((database = durable_database_find(MyDatabaseId)) != NULL)
+	{
+		had_worker = database->has_worker;
+		database->has_worker = has_worker;
+		if (has_finished)
+			database->worker_requested = 0;
+	}
+	LWLockRelease(durable_lock(MyDatabaseId));
+	return had_worker;
+}
+
+static void
+leave_after_error(int code, Datum arg)
+{
+	if (code != 0)
+		set_has_worker(false, false);
+}
+
+/* Does a step in a transaction of its own. */
+static ReclaimResult
+run_step(void)
+{
+	ReclaimResult result = RECLAIM_DONE;
+	DurableDatabase *database;
+
+	CHECK_FOR_INTERRUPTS();
+	StartTransactionCommand();
+	if ((database = durable_database()) != NULL)
+		result = do_step(database, true);
+	CommitTransactionCommand();
+	return result;
+}
+
+/* Tells whether work has become due that nobody else has started a worker for. */
+static bool
+is_due_again(void)
+{
+	bool is_due;
+
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_SHARED);
+	is_due = needs_worker(durable_database_find(MyDatabaseId));
+	LWLockRelease(durable_lock(MyDatabaseId));
+	return is_due;
+}
+
+void
+fastnotify_durable_worker_main(Datum arg)
+{
+	static NamedWait blocked = {"FastnotifyDurableBlocked"};
+	ReclaimResult result;
+
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(arg), InvalidOid, 0);
+
+	/* Readers wait while a truncation commits, so that must not wait for a standby. */
+	SetConfigOption("synchronous_commit", "local", PGC_SUSET, PGC_S_OVERRIDE);
+	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
+
+	on_shmem_exit(leave_after_error, 0);
+	while (!set_has_worker(true, false))
+	{
+		while ((result = run_step()) != RECLAIM_DONE)
+			if (result == RECLAIM_BLOCKED)
+			{
+				(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+								 BLOCKED_PAUSE_MS, wait_event_of(&blocked));
+				ResetLatch(MyLatch);
+			}
+		set_has_worker(false, true);
+		if (!is_due_again())
+			break;
+	}
+	proc_exit(0);
+}

@@ -1,0 +1,14 @@
+/*
+ * maintenance.h
+ *	  Has space reclaimed when that is due.
+ */
+#ifndef FASTNOTIFY_MAINTENANCE_H
+#define FASTNOTIFY_MAINTENANCE_H
+
+extern void maintenance_consider(void);
+extern void maintenance_before_commit(void);
+extern void maintenance_after_transaction(void);
+
+extern PGDLLEXPORT void fastnotify_durable_worker_main(Datum arg);
+
+#endif

@@ -1,0 +1,316 @@
+/*
+ * reading.c
+ *	  Makes a durable subscription a source for readers.
+ *
+ * A reader holds locks on the tables only while it scans them, so that an open transaction
+ * keeps no table from being truncated.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xlog.h"
+#include "utils/timestamp.h"
+
+#include "base/compat.h"
+#include "base/counters.h"
+#include "durable/load.h"
+#include "durable/log.h"
+#include "durable/maintenance.h"
+#include "durable/reading.h"
+
+/* Each log has a subscription's own rows, and those that it may share with others. */
+#define NUM_STREAMS (2 * NUM_LOGS)
+
+/* Rows in the order of their positions. */
+typedef struct Stream
+{
+	Relation table;
+	TableScan scan;
+	HeapTuple tuple; /* NULL at the end */
+	LogRow row;
+} Stream;
+
+static DurableSubscription *
+subscription_of(const Source *source)
+{
+	return (DurableSubscription *) source->ledger;
+}
+
+static void
+report_closed(const Source *source)
+{
+	report_gap(NameStr(source->name), "The subscription was dropped.");
+}
+
+static void
+report_unknown(const Source *source, uint64 position)
+{
+	report_gap(NameStr(source->name),
+			   "The server does not have the notification of this id, as after a failover or a "
+			   "restore that lost it.");
+}
+
+/* Returns the position up to which there may be rows to read. */
+static uint64
+await_horizon(const DurableSubscription *subscription)
+{
+	LWLock *lock = subscription->ledger.lock;
+
+	for (;;)
+	{
+		TimestampTz yield_until = 0;
+		uint64 horizon = 0;
+		int32 blocked_by;
+
+		LWLockAcquire(lock, LW_SHARED);
+		if (!subscription->ledger.closed)
+		{
+			horizon = durable_horizon(subscription, &blocked_by);
+			yield_until = subscription->database->readers_yield_until;
+		}
+		LWLockRelease(lock);
+
+		if (likely(yield_until == 0) || GetCurrentTimestamp() >= yield_until)
+			return horizon;
+		CHECK_FOR_INTERRUPTS();
+		pg_usleep(500);
+	}
+}
+
+static void
+advance(Stream *stream)
+{
+	if ((stream->tuple = table_scan_next(&stream->scan)) != NULL)
+		log_row_from_tuple(stream->table, stream->tuple, &stream->row);
+}
+
+static Stream *
+earliest(Stream *streams)
+{
+	Stream *first = NULL;
+
+	for (Stream *stream = streams; stream < streams + NUM_STREAMS; stream++)
+		if (stream->tuple != NULL && (first == NULL || stream->row.since < first->row.since))
+			first = stream;
+	return first;
+}
+
+/* Visits a row's messages.  Returns false, with "end" set to where it stopped, if it did. */
+static bool
+visit_row(const LogRow *row, const SourceScan *scan, uint64 *end)
+{
+	SourceItem item = {row->since, .sender_pid = row->sender_pid, .commit_time = row->sent_at};
+	MessageReader reader;
+
+	for (reader = log_read_messages(row); item.position < Min(row->upto, *end); item.position++)
+	{
+		log_next_message(&reader, &item.channel, &item.payload);
+		if (item.position >= scan->from && !scan->visit(&item, scan->arg))
+		{
+			*end = item.position + 1;
+			return false;
+		}
+	}
+	return true;
+}
+
+/* Scans as a source does.  One that has been dropped has nothing. */
+static uint64
+scan_subscription(const DurableSubscription *subscription, const SourceScan *scan)
+{
+	uint64 horizon = await_horizon(subscription);
+	uint64 end = Min(scan->to, horizon);
+	FullTransactionId next_xid =
+		scan->snapshot != NULL ? ReadNextFullTransactionId() : InvalidFullTransactionId;
+	Stream streams[NUM_STREAMS];
+	Stream *stream;
+	Logs logs;
+
+	if (end <= scan->from || !logs_open(&logs))
+		return scan->from;
+	for (int i = 0; i < NUM_STREAMS; i++)
+	{
+		uint64 key = i < NUM_LOGS ? subscription->id : SEVERAL_SUBSCRIPTIONS;
+
+		streams[i].table = logs.tables[i % NUM_LOGS];
+		streams[i].scan = log_scan_begin(streams[i].table, ROW_MESSAGES, &key, scan->from);
+		advance(&streams[i]);
+	}
+
+	for (; (stream = earliest(streams)) != NULL && stream->row.since < end; advance(stream))
+	{
+		const LogRow *row = &stream->row;
+
+		CHECK_FOR_INTERRUPTS();
+		if (!log_row_is_for(&logs, row, subscription->id, subscription->bit))
+			continue;
+		if (scan->snapshot != NULL && row->since >= subscription->loaded_at &&
+			!snapshot_sees(scan->snapshot, row->sender_xid, next_xid))
+		{
+			end = Max(row->since, scan->from);
+			break;
+		}
+		if (!visit_row(row, scan, &end))
+			break;
+	}
+
+	for (int i = 0; i < NUM_STREAMS; i++)
+		table_scan_end(&streams[i].scan);
+	logs_close(&logs);
+	return end;
+}
+
+static uint64
+scan_log(const Source *source, const SourceScan *scan)
+{
+	uint64 reached = scan_subscription(subscription_of(source), scan);
+
+	if (source->ledger->closed)
+		report_closed(source);
+	return reached;
+}
+
+static List *
+list_channels(const Source *source)
+{
+	return channel_rows_list(subscription_of(source)->id, false);
+}
+
+static void
+touch(const Source *source)
+{
+	pg_atomic_write_u64(&subscription_of(source)->last_used, GetCurrentTimestamp());
+}
+
+static void
+record(const Source *source, uint64 start, uint64 end)
+{
+	LogRow row = {ROW_ACKNOWLEDGEMENT, subscription_of(source)->id, start, end};
+	DurableDatabase *database = durable_database();
+	Relation table;
+
+	if (database == NULL)
+		return;
+	table = log_open_for_writing(database->current_log);
+	log_insert(table, &row);
+	table_close(table, NoLock);
+}
+
+static void
+discard(const Source *source, Amount amount, bool delivered, TimestampTz time)
+{
+	DurableSubscription *subscription = subscription_of(source);
+	Ledger *ledger = source->ledger;
+	TimestampTz now = GetCurrentTimestamp();
+
+	LWLockAcquire(ledger->lock, LW_EXCLUSIVE);
+	if (!ledger->closed)
+	{
+		/* A rollback can leave the count of tentative notifications too high, until now. */
+		durable_subtract_pending(
+			subscription, ledger->floor >= subscription->last_end ? subscription->pending : amount);
+		if (time != 0 && ledger->count == 0)
+			subscription->oldest = Max(subscription->oldest, time);
+		if (delivered)
+		{
+			subscription->delivered += amount.count;
+			subscription->last_delivery = now;
+		}
+	}
+	LWLockRelease(ledger->lock);
+	if (delivered)
+		counter_add(COUNTER_DELIVERED, amount.count);
+	maintenance_consider();
+}
+
+static const SourceMethods durable_methods = {.scan = scan_log,
+											  .channels = list_channels,
+											  .report_closed = report_closed,
+											  .report_unknown = report_unknown,
+											  .touch = touch,
+											  .record = record,
+											  .discard = discard};
+
+void
+durable_require_primary(const char *name)
+{
+	if (RecoveryInProgress())
+		ereport(ERROR, (errcode(ERRCODE_READ_ONLY_SQL_TRANSACTION),
+						errmsg("cannot use durable subscription \"%s\" during recovery", name),
+						errhint("Connect to the primary.")));
+}
+
+/* Returns a subscription's shared state, with a reference.  Raises FN001 if it is gone. */
+DurableSubscription *
+durable_subscription_retain(const Definition *definition)
+{
+	DurableSubscription *subscription = NULL;
+	DurableDatabase *database;
+
+	durable_require_primary(NameStr(definition->name));
+	if ((database = durable_database()) != NULL)
+	{
+		LWLockAcquire(durable_lock(MyDatabaseId), LW_SHARED);
+		if ((subscription = durable_subscription_find(database, definition->id)) != NULL)
+			ledger_retain(&subscription->ledger);
+		LWLockRelease(durable_lock(MyDatabaseId));
+		durable_database_unlock();
+	}
+	if (subscription == NULL)
+		report_gap(NameStr(definition->name), "The subscription was dropped.");
+	return subscription;
+}
+
+static bool
+note_time(const SourceItem *item, void *time)
+{
+	*(TimestampTz *) time = item->commit_time;
+	return false;
+}
+
+/* Sets the time of a subscription's first unacknowledged notification, if it has one. */
+void
+durable_find_oldest(uint64 id, TimestampTz *time)
+{
+	const DurableDatabase *database = durable_database();
+	const DurableSubscription *subscription;
+	DurableSubscription copy;
+
+	if (database == NULL)
+		return;
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_SHARED);
+	if ((subscription = durable_subscription_find(database, id)) != NULL)
+		copy = *subscription;
+	LWLockRelease(durable_lock(MyDatabaseId));
+
+	/* Unlike a reference, a copy needs no cleanup after an error. */
+	if (subscription != NULL)
+		scan_subscription(&copy,
+						  &(SourceScan){copy.ledger.floor, NO_END, 1, NULL, note_time, time});
+	durable_database_unlock();
+}
+
+/* Raises the error for a subscription whose token has a gap. */
+void
+durable_report_gap(const char *name)
+{
+	report_gap(name, "The server has run without the fastnotify library, or the subscription was "
+					 "restored from a dump that is not whole.");
+}
+
+/* Fills in a source, whose reference is the caller's. */
+void
+durable_source(const Definition *definition, Source *source)
+{
+	*source = (Source){&durable_methods, &durable_subscription_retain(definition)->ledger,
+					   definition->token, definition->owner, definition->name};
+	maintenance_consider();
+}
+
+/* Tells whether readers with this source's token may have missed something. */
+bool
+durable_source_has_gap(const Source *source)
+{
+	/* This is set only before the subscription can be found. */
+	return subscription_of(source)->gap_token == source->token;
+}

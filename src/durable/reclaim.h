@@ -1,0 +1,22 @@
+/*
+ * reclaim.h
+ *	  Gives back the space of acknowledged notifications.
+ */
+#ifndef FASTNOTIFY_RECLAIM_H
+#define FASTNOTIFY_RECLAIM_H
+
+#include "durable/state.h"
+
+/* Less than this is not worth a truncation. */
+#define MIN_RECLAIM_SIZE ((uint64) 8 * 1024 * 1024)
+
+typedef enum ReclaimResult
+{
+	RECLAIM_DONE,	/* nothing more is worth doing for now */
+	RECLAIM_AGAIN,	/* another transaction can go on at once */
+	RECLAIM_BLOCKED /* a dump or a lock is in the way */
+} ReclaimResult;
+
+extern ReclaimResult reclaim_step(DurableDatabase *database, bool may_sleep);
+
+#endif

@@ -1,0 +1,274 @@
+/*
+ * routes.c
+ *	  Tells a sender which durable subscriptions want a channel.
+ *
+ * The table of channels is the only registry, and each process caches what it has found
+ * there.  Whoever changes the table raises a version number in shared memory at once, and a
+ * sender reads that number after it has announced itself.  So either the sender finds a new
+ * row, or the subscriber finds the sender and waits for it; see inflight.h.
+ *
+ * Most channels have no durable subscription.  A process that keeps missing the cache reads
+ * all names into it, if they are few compared with its misses, and then needs no table to
+ * rule a channel out.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "miscadmin.h"
+#include "port/atomics.h"
+#include "storage/shmem.h"
+#include "storage/ipc.h"
+#include "utils/inval.h"
+#include "utils/memutils.h"
+
+#include "durable/routes.h"
+
+/* Databases that share a version only empty each other's caches. */
+#define NUM_VERSIONS 64
+
+/* The cache is emptied when it has more than this. */
+#define MAX_CACHE_BYTES (4 * 1024 * 1024)
+
+/* Bounds the names that are read at once, to about that much memory. */
+#define MAX_NAMES 16384
+
+typedef struct CachedRoute
+{
+	Span channel;
+	const Matches *matches; /* NULL if they have to be looked up */
+	char status;
+} CachedRoute;
+
+#define SH_PREFIX cache
+#define SH_ELEMENT_TYPE CachedRoute
+#define SH_KEY_TYPE Span
+#define SH_KEY channel
+#define SH_HASH_KEY(tb, key) channel_hash(InvalidOid, key)
+#define SH_EQUAL(tb, a, b) spans_equal(a, b)
+#define SH_SCOPE static inline
+#define SH_DECLARE
+#define SH_DEFINE
+#include "lib/simplehash.h"
+
+static pg_atomic_uint64 *versions;
+
+static MemoryContext context;
+static struct
+{
+	uint64 version; /* zero unless the rest is valid */
+	bool has_rows;
+	bool has_prefixes;
+	bool has_all_names; /* are all channels in "routes", and all prefixes in "prefixes"? */
+	int misses;
+	cache_hash *routes;
+	cache_hash *prefixes;
+	uint64 prefix_lengths; /* a bit for each */
+} cached;
+
+static const Matches no_matches = {.is_settled = true};
+
+static void
+routes_shmem_request(void)
+{
+	RequestAddinShmemSpace(NUM_VERSIONS * sizeof(pg_atomic_uint64));
+}
+
+static void
+routes_shmem_init(void)
+{
+	bool found;
+
+	versions = ShmemInitStruct("fastnotify durable routes", NUM_VERSIONS * sizeof(pg_atomic_uint64),
+							   &found);
+	for (int i = 0; i < NUM_VERSIONS && !found; i++)
+		pg_atomic_init_u64(&versions[i], 1);
+}
+
+const Module routes_module = {.shmem_request = routes_shmem_request,
+							  .shmem_init = routes_shmem_init};
+
+/* Makes this database's senders look at the table again.  It is a full barrier.  Cannot fail. */
+void
+routes_invalidate(void)
+{
+	pg_atomic_add_fetch_u64(&versions[MyDatabaseId % NUM_VERSIONS], 1);
+}
+
+static bool
+cache_is_full(void)
+{
+	return MemoryContextMemAllocated(context, false) > MAX_CACHE_BYTES;
+}
+
+/*
+ * Brings the cache up to date, which ends the life of all earlier results.  Returns false if
+ * no channel has a durable subscription.
+ */
+bool
+routes_refresh(void)
+{
+	uint64 version = pg_atomic_read_u64(&versions[MyDatabaseId % NUM_VERSIONS]);
+	Relation table;
+
+	if (likely(version == cached.version && (!cached.has_rows || !cache_is_full())))
+		return cached.has_rows;
+
+	memset(&cached, 0, sizeof(cached));
+	if (context != NULL)
+		MemoryContextReset(context);
+
+	/* The tables may be new.  They are read after the version. */
+	pg_read_barrier();
+	AcceptInvalidationMessages();
+	if ((table = durable_table_try_open(TABLE_CHANNELS, AccessShareLock)) != NULL)
+	{
+		cached.has_prefixes = channel_rows_sample(table, true, 1) != NIL;
+		cached.has_rows = cached.has_prefixes || channel_rows_sample(table, false, 1) != NIL;
+		table_close(table, AccessShareLock);
+	}
+	if (cached.has_rows)
+	{
+		if (context == NULL)
+			context = AllocSetContextCreate(TopMemoryContext, "fastnotify durable routes",
+											ALLOCSET_SMALL_SIZES);
+		cached.routes = cache_create(context, 16, NULL);
+	}
+	cached.version = version;
+	return cached.has_rows;
+}
+
+static CachedRoute *
+enter_name(cache_hash *hash, Span name)
+{
+	CachedRoute *entry = cache_lookup(hash, name);
+	bool found;
+
+	if (entry == NULL)
+	{
+		name.data = memcpy(MemoryContextAlloc(context, name.length), name.data, name.length);
+		entry = cache_insert(hash, name, &found);
+		entry->matches = NULL;
+	}
+	return entry;
+}
+
+/* Reads all names into the cache, unless there are more than so many of either kind. */
+static void
+try_reading_all_names(Relation table, int max_count)
+{
+	List *channels = channel_rows_sample(table, false, max_count + 1);
+	List *prefixes = channel_rows_sample(table, true, max_count + 1);
+	ListCell *cell;
+
+	if (list_length(channels) + list_length(prefixes) > max_count)
+		return;
+	foreach(cell, channels)
+		enter_name(cached.routes, cstring_span(lfirst(cell)));
+	cached.prefixes = cache_create(context, 16, NULL);
+	foreach(cell, prefixes)
+	{
+		enter_name(cached.prefixes, cstring_span(lfirst(cell)));
+		cached.prefix_lengths |= UINT64CONST(1) << Min(strlen(lfirst(cell)), 63);
+	}
+	cached.has_all_names = true;
+}
+
+static bool
+has_cached_prefix(Span channel)
+{
+	for (size_t length = 0; cached.prefix_lengths != 0 && length <= channel.length; length++)
+		if ((cached.prefix_lengths >> Min(length, 63) & 1) &&
+			cache_lookup(cached.prefixes, (Span){channel.data, length}) != NULL)
+			return true;
+	return false;
+}
+
+static int
+compare_matches(const void *a, const void *b)
+{
+	const Match *first = a;
+	const Match *second = b;
+
+	if (first->id != second->id)
+		return first->id < second->id ? -1 : 1;
+	return (first->change > second->change) - (first->change < second->change);
+}
+
+/* Sorts matches, and drops those that add nothing to the one before. */
+static void
+normalize(Matches *matches)
+{
+	int kept = 1;
+
+	if (matches->count < 2)
+		return;
+	qsort(matches->items, matches->count, sizeof(Match), compare_matches);
+	for (int i = 1; i < matches->count; i++)
+	{
+		const Match *last = &matches->items[kept - 1];
+
+		if (matches->items[i].id != last->id ||
+			(last->change != 0 && matches->items[i].change != last->change))
+			matches->items[kept++] = matches->items[i];
+	}
+	matches->count = kept;
+}
+
+static const Matches *
+copy_matches(const Matches *matches, MemoryContext target)
+{
+	Matches *copy;
+
+	if (matches->count == 0)
+		return &no_matches;
+	copy = MemoryContextAlloc(target, sizeof(Matches) + matches->count * sizeof(Match));
+	*copy = *matches;
+	copy->items = memcpy(copy + 1, matches->items, matches->count * sizeof(Match));
+	return copy;
+}
+
+/*
+ * Returns the subscriptions that want a channel, in the order of their ids.  One comes more
+ * than once only if several uncommitted changes add the channel to it.
+ */
+const Matches *
+routes_find(Span channel)
+{
+	const CachedRoute *entry = cache_lookup(cached.routes, channel);
+	const Matches *result;
+	MemoryContext scratch;
+	MemoryContext caller;
+	Relation table;
+	Matches found;
+
+	if (entry != NULL && entry->matches != NULL)
+		return entry->matches;
+	if (entry == NULL && cached.has_all_names && !has_cached_prefix(channel))
+		return &no_matches;
+	if ((table = durable_table_try_open(TABLE_CHANNELS, AccessShareLock)) == NULL)
+		return &no_matches;
+
+	CHECK_FOR_INTERRUPTS();
+	scratch = AllocSetContextCreate(CurrentMemoryContext, "fastnotify route lookup",
+									ALLOCSET_DEFAULT_SIZES);
+	caller = MemoryContextSwitchTo(scratch);
+	channel_rows_match(table, channel, cached.has_prefixes, &found);
+	normalize(&found);
+	if (found.is_settled && !cache_is_full())
+	{
+		result = copy_matches(&found, context);
+		enter_name(cached.routes, channel)->matches = result;
+	}
+	else
+		result = copy_matches(&found, caller);
+
+	/* Each attempt costs about as much as the misses since the last one. */
+	if (!cached.has_all_names && cached.misses < MAX_NAMES / 8 && ++cached.misses >= 16 &&
+		(cached.misses & (cached.misses - 1)) == 0)
+		try_reading_all_names(table, 8 * cached.misses);
+
+	table_close(table, AccessShareLock);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+	return result;
+}

@@ -1,0 +1,211 @@
+/*
+ * subscription_view.c
+ *	  The rows of pg_stat_fastnotify_subscriptions.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "catalog/pg_authid.h"
+#include "utils/timestamp.h"
+
+#include "base/compat.h"
+#include "base/settings.h"
+#include "durable/changes.h"
+#include "durable/load.h"
+#include "durable/maintenance.h"
+#include "durable/reading.h"
+#include "sql/view_rows.h"
+#include "store/inbox.h"
+#include "subscription/subscription.h"
+
+SQL_FUNCTION(fastnotify_stat_subscriptions);
+
+typedef struct Row
+{
+	Oid dbid;
+	Oid owner;
+	NameData name;
+	bool is_durable;
+	uint64 id; /* of a durable one */
+	bool has_keys;
+	List *keys;
+	Amount pending;
+	uint64 size; /* what counts against the limit */
+	uint64 taken;
+	TimestampTz oldest;
+	int32 blocked_by;
+	uint64 delivered;
+	TimestampTz last_delivery;
+	TimestampTz last_used;
+	bool has_gap;
+	bool may_drop; /* does the caller own the database of this durable one? */
+} Row;
+
+static int
+compare_names(const ListCell *a, const ListCell *b)
+{
+	return strcmp(lfirst(a), lfirst(b));
+}
+
+static void
+column_keys(View *view, const Row *row, bool is_prefix)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	if (!row->has_keys)
+	{
+		column_if(view, false, 0);
+		return;
+	}
+	foreach(cell, row->keys)
+	{
+		const ChannelKey *key = lfirst(cell);
+
+		if (key->is_prefix == is_prefix)
+			names = lappend(names, unconstify(char *, readable_name(key->name)));
+	}
+	list_sort(names, compare_names);
+	column_text_array(view, names);
+}
+
+/* Adds a row.  Until the extension is updated, the columns from "prefixes" on are dropped. */
+static void
+put_row(View *view, const Row *row)
+{
+	uint64 limit = row->is_durable ? SETTING_BYTES(max_durable_backlog)
+								   : SETTING_BYTES(max_subscription_backlog);
+
+	columns_database(view, row->dbid);
+	columns_role(view, row->owner);
+	if (view_may_see(view, row->owner) || row->may_drop)
+	{
+		column_text(view, readable_name(NameStr(row->name)));
+		column_keys(view, row, false);
+		column(view, Int64GetDatum(row->pending.count));
+		column(view, Int64GetDatum(row->pending.bytes));
+		column_interval(view, row->pending.count > 0, Max(GetCurrentTimestamp() - row->oldest, 0));
+		column_if(view, row->blocked_by != 0, Int32GetDatum(row->blocked_by));
+		column(view, Int64GetDatum(row->delivered));
+		column_time(view, row->last_delivery);
+		column_time(view, row->last_used);
+		column_keys(view, row, true);
+		column(view, BoolGetDatum(row->is_durable));
+		column(view, Int64GetDatum(row->taken));
+		column(view, Int64GetDatum(limit));
+		column(view, Float8GetDatum((double) row->size / limit));
+		column(view, BoolGetDatum(row->has_gap));
+	}
+	view_end_row(view);
+}
+
+static void
+put_inbox_row(View *view, int inbox)
+{
+	Row row = {.has_keys = true};
+	SubscriptionRef ref;
+	InboxLedger *ledger;
+	LedgerSummary summary;
+	InboxStatus status;
+
+	if (!subscription_info(inbox, &ref, &row.last_used) ||
+		(ledger = subscription_retain_ledger(ref.inbox)) == NULL)
+		return;
+	LWLockAcquire(ledger->ledger.lock, LW_SHARED);
+	summary = ledger_summary(&ledger->ledger);
+	LWLockRelease(ledger->ledger.lock);
+	ledger_release(&ledger->ledger);
+
+	row.keys = channel_set_keys(subscription_channels(inbox), false);
+	row.size = inbox_size(inbox);
+	status = inbox_details(inbox);
+	if (!status.open || status.generation != ref.inbox.generation)
+		return;
+	row.dbid = ref.dbid;
+	row.owner = ref.owner;
+	row.name = ref.name;
+	row.pending = (Amount){status.pending, status.pending_bytes};
+	amount_subtract(&row.pending, summary.done);
+	row.taken = summary.taken;
+	row.oldest = status.oldest;
+	row.blocked_by = status.blocked_by;
+	row.delivered = status.delivered + summary.done.count;
+	row.last_delivery = status.last_delivery;
+	put_row(view, &row);
+}
+
+static void
+copy_durable_row(const DurableSubscription *subscription, void *rows)
+{
+	Row *row;
+
+	if (!subscription->committed)
+		return;
+	row = palloc(sizeof(Row));
+	*row = (Row){subscription->database->dbid,
+				 subscription->owner,
+				 subscription->name,
+				 .is_durable = true,
+				 .id = subscription->id,
+				 .pending = subscription->pending,
+				 .size = backlog_size(subscription->pending),
+				 .taken = ledger_summary(&subscription->ledger).taken,
+				 .oldest = subscription->oldest,
+				 .delivered = subscription->delivered,
+				 .last_delivery = subscription->last_delivery,
+				 .last_used = pg_atomic_read_u64(
+					 &unconstify(DurableSubscription *, subscription)->last_used),
+				 .has_gap = subscription->gap_token == subscription->token};
+	durable_horizon(subscription, &row->blocked_by);
+	*(List **) rows = lappend(*(List **) rows, row);
+}
+
+/* Adds what only the tables of this database can tell. */
+static void
+complete_durable_row(Row *row)
+{
+	Definition definition;
+
+	if (row->dbid != MyDatabaseId || !definition_find(NameStr(row->name), &definition) ||
+		definition.id != row->id)
+		return;
+	row->may_drop = has_privs_of_role(GetUserId(), ROLE_PG_DATABASE_OWNER);
+	row->has_keys = true;
+	row->keys = durable_channel_keys(&definition);
+	if (row->pending.count > 0)
+		durable_find_oldest(row->id, &row->oldest);
+}
+
+static void
+put_durable_rows(View *view)
+{
+	MemoryContext row_context = MemoryContextSwitchTo(view->caller);
+	List *rows = NIL;
+	ListCell *cell;
+
+	if (!RecoveryInProgress() && definitions_list() != NIL && durable_database() != NULL)
+	{
+		durable_database_unlock();
+		maintenance_consider();
+	}
+	durable_visit_all(copy_durable_row, &rows);
+	MemoryContextSwitchTo(row_context);
+	foreach(cell, rows)
+	{
+		complete_durable_row(lfirst(cell));
+		put_row(view, lfirst(cell));
+	}
+}
+
+Datum
+fastnotify_stat_subscriptions(PG_FUNCTION_ARGS)
+{
+	View view;
+
+	view_begin(&view, fcinfo);
+	subscriptions_expire_abandoned();
+	for (int slot = 0; slot < fastnotify_settings.max_subscriptions; slot++)
+		put_inbox_row(&view, consumer_inbox(&subscription_consumer, slot));
+	put_durable_rows(&view);
+	return view_end(&view);
+}

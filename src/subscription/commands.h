@@ -1,0 +1,10 @@
+/*
+ * commands.h
+ *	  Makes the server's commands on roles and privileges cover subscriptions.
+ */
+#ifndef FASTNOTIFY_COMMANDS_H
+#define FASTNOTIFY_COMMANDS_H
+
+extern void subscription_commands_install(void);
+
+#endif

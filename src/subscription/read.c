@@ -1,0 +1,433 @@
+/*
+ * read.c
+ *	  Fetching from and taking from a subscription of either kind.
+ *
+ * Both read a portion of one of the ledger's ranges at a time.  A notification on a channel
+ * that the subscription's owner may not listen on is left out, but acknowledged with the rest.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "privilege/privilege.h"
+#include "subscription/read.h"
+
+/* One call stops after about this many bytes, whatever its max_count. */
+#define MAX_CALL_BYTES ((uint64) 64 * 1024 * 1024)
+
+/* These bound the memory of a portion. */
+#define MAX_PORTION_ROWS 1024
+#define MAX_PORTION_BYTES ((uint64) 1024 * 1024)
+
+/* What one scan has found, from the start of a range. */
+typedef struct Portion
+{
+	const Source *source;
+	uint64 wanted; /* how many rows at most */
+	bool keeps;	   /* are the rows copied, or only counted? */
+	List *items;   /* the copies */
+	uint64 rows;
+	uint64 bytes;
+	TimestampTz first_time;
+	TimestampTz last_time;
+	bool is_full; /* did the scan stop because of "wanted" or a bound? */
+
+	/* Ends after the last row, or else where the scan stopped.  Includes what was left out. */
+	Range range;
+	Amount visited;
+	uint64 reached; /* where the scan stopped */
+} Portion;
+
+/* The rows that this process last fetched, which its next call will probably acknowledge. */
+static struct
+{
+	uint64 token;
+	Range range;
+} last_fetch;
+
+/* Raises an error unless the owner may listen on all channels that the subscription names. */
+static void
+check_rights(const Source *source)
+{
+	static struct
+	{
+		uint64 token;
+		uint64 version;
+		Oid owner;
+	} passed[64];
+	int slot = source->token % lengthof(passed);
+	uint64 version;
+	ListCell *cell;
+
+	if (!privilege_rules_exist())
+		return;
+	version = privilege_version();
+	if (passed[slot].token == source->token && passed[slot].version == version &&
+		passed[slot].owner == source->owner)
+		return;
+	foreach(cell, source->methods->channels(source))
+		privilege_require(source->owner, cstring_span(lfirst(cell)), PRIVILEGE_LISTEN);
+	passed[slot].token = source->token;
+	passed[slot].version = version;
+	passed[slot].owner = source->owner;
+}
+
+static SourceItem *
+copy_item(const SourceItem *item)
+{
+	SourceItem *copy = palloc(sizeof(SourceItem) + item->channel.length + item->payload.length);
+	char *text = (char *) (copy + 1);
+
+	*copy = *item;
+	copy->channel.data = memcpy(text, item->channel.data, item->channel.length);
+	copy->payload.data =
+		memcpy(text + item->channel.length, item->payload.data, item->payload.length);
+	return copy;
+}
+
+static bool
+add_to_portion(const SourceItem *item, void *arg)
+{
+	Portion *portion = arg;
+	uint64 bytes = item->channel.length + item->payload.length;
+
+	amount_add(&portion->visited, (Amount){1, bytes});
+	if (!privilege_has(portion->source->owner, item->channel, PRIVILEGE_LISTEN))
+		return true;
+
+	if (portion->rows++ == 0)
+		portion->first_time = item->commit_time;
+	portion->last_time = item->commit_time;
+	portion->bytes += bytes;
+	portion->range.end = item->position + 1;
+	portion->range.amount = portion->visited;
+	if (portion->keeps)
+		portion->items = lappend(portion->items, copy_item(item));
+	portion->is_full =
+		portion->rows == portion->wanted || (portion->keeps && portion->bytes >= MAX_PORTION_BYTES);
+	return !portion->is_full;
+}
+
+/*
+ * Reads up to "wanted" rows from the start of a range.  If they are kept, they are those that
+ * the active snapshot may see.  Discards at once what nobody is to see, where that is possible.
+ */
+static Portion
+read_portion(const Source *source, const Range *range, uint64 wanted, bool keeps)
+{
+	Portion portion = {source, keeps ? Min(wanted, MAX_PORTION_ROWS) : wanted, keeps};
+	SourceScan scan = {range->start,   range->end,
+					   portion.wanted, keeps ? GetActiveSnapshot() : NULL,
+					   add_to_portion, &portion};
+	Ledger *ledger = source->ledger;
+
+	CHECK_FOR_INTERRUPTS();
+	portion.range.start = range->start;
+	portion.reached = source->methods->scan(source, &scan);
+	check_rights(source);
+	if (portion.rows > 0)
+		return portion;
+
+	portion.range.end = portion.reached;
+	portion.range.amount = portion.visited;
+	if (portion.reached > range->start)
+	{
+		bool skipped;
+
+		LWLockAcquire(ledger->lock, LW_EXCLUSIVE);
+		skipped = ledger_skip(ledger, range->start, portion.reached);
+		LWLockRelease(ledger->lock);
+		if (skipped)
+			source->methods->discard(source, portion.visited, false, 0);
+	}
+	return portion;
+}
+
+/* Returns the range at a position, or with "free" the first free one from there on. */
+static Range
+next_range(const Source *source, uint64 position, bool free)
+{
+	Ledger *ledger = source->ledger;
+	Range range;
+	bool closed;
+
+	LWLockAcquire(ledger->lock, LW_SHARED);
+	range = free ? ledger_first_free(ledger, position) : ledger_range_at(ledger, position);
+	closed = ledger->closed;
+	LWLockRelease(ledger->lock);
+	if (closed)
+		source->methods->report_closed(source);
+	return range;
+}
+
+/* Returns the first range from a position on that has not been acknowledged. */
+static Range
+next_unacknowledged(const Source *source, uint64 position)
+{
+	Range range;
+
+	while ((range = next_range(source, position, false)).state == RANGE_DONE)
+		position = range.end;
+	return range;
+}
+
+static uint64
+acknowledged_position(const Source *source)
+{
+	uint64 position;
+
+	LWLockAcquire(source->ledger->lock, LW_SHARED);
+	position = source->ledger->acknowledged;
+	LWLockRelease(source->ledger->lock);
+	return position;
+}
+
+static bool
+note_position(const SourceItem *item, void *arg)
+{
+	*(uint64 *) arg = item->position + 1;
+	return false;
+}
+
+/* Raises an error unless a reader can go on from this position without missing anything. */
+void
+read_check_position(const Reader *reader, uint64 after)
+{
+	const Source *source = &reader->source;
+	uint64 acknowledged = acknowledged_position(source);
+	uint64 found = 0;
+
+	if (after > acknowledged)
+	{
+		if (last_fetch.token == source->token && last_fetch.range.end == after)
+			return;
+		source->methods->scan(source,
+							  &(SourceScan){after - 1, after, 1, NULL, note_position, &found});
+		if (found == after)
+			return;
+		acknowledged = acknowledged_position(source);
+		if (after > acknowledged)
+			source->methods->report_unknown(source, after);
+	}
+	if (after < acknowledged)
+		report_gap(NameStr(source->name), "A later id was acknowledged.");
+}
+
+static void
+report_conflict(const Source *source)
+{
+	ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+					errmsg("could not acknowledge notifications of subscription \"%s\" due to a "
+						   "concurrent reader",
+						   NameStr(source->name)),
+					errdetail("Another transaction has acknowledged or holds some that this one "
+							  "has fetched."),
+					errhint("Roll back, and resume from the last acknowledged id.")));
+}
+
+static bool
+count_item(const SourceItem *item, void *arg)
+{
+	amount_add(arg, (Amount){1, item->channel.length + item->payload.length});
+	return true;
+}
+
+static Amount
+amount_between(const Source *source, uint64 start, uint64 end)
+{
+	Amount amount = {0};
+
+	if (last_fetch.token == source->token && last_fetch.range.start == start &&
+		last_fetch.range.end == end)
+		return last_fetch.range.amount;
+	source->methods->scan(source,
+						  &(SourceScan){start, end, end - start, NULL, count_item, &amount});
+	return amount;
+}
+
+/*
+ * Holds all before a position, except what takers hold.  What this transaction has fetched,
+ * it may have acted on, so it must be the only one to acknowledge that.
+ */
+static void
+acknowledge(Reader *reader, uint64 after)
+{
+	const Source *source = &reader->source;
+	uint64 position = reader->acknowledged;
+
+	while (position < after)
+	{
+		Range seen = next_range(source, position, false);
+		Range wanted = {seen.start, Min(seen.end, after), RANGE_ACKNOWLEDGING};
+
+		CHECK_FOR_INTERRUPTS();
+		if (reader_has_fetched(reader, position,
+							   seen.state == RANGE_FREE ? Min(seen.start, after) : wanted.end))
+			report_conflict(source);
+		if (seen.start >= after)
+			break;
+		if (seen.state == RANGE_FREE || seen.state == RANGE_ACKNOWLEDGING)
+		{
+			wanted.amount = amount_between(source, wanted.start, wanted.end);
+			if (!reader_claim(reader, &seen, &wanted))
+				continue;
+		}
+		position = wanted.end;
+	}
+}
+
+static void
+put_rows(const Portion *portion, int attempts, const RowSink *sink)
+{
+	ListCell *cell;
+
+	foreach(cell, portion->items)
+	{
+		const SourceItem *item = lfirst(cell);
+
+		sink->put((Cursor){portion->source->token, item->position + 1}, item, attempts, sink->arg);
+	}
+}
+
+static void
+remember_fetch(const Source *source, const Range *range, bool goes_on)
+{
+	if (goes_on && last_fetch.range.end == range->start)
+	{
+		last_fetch.range.end = range->end;
+		amount_add(&last_fetch.range.amount, range->amount);
+	}
+	else
+	{
+		last_fetch.token = source->token;
+		last_fetch.range = *range;
+	}
+}
+
+static MemoryContext
+make_portion_context(void)
+{
+	return AllocSetContextCreate(CurrentMemoryContext, "fastnotify portion",
+								 ALLOCSET_DEFAULT_SIZES);
+}
+
+/* Acknowledges all before a position, and returns the unacknowledged rows that follow it. */
+void
+read_fetch(Reader *reader, uint64 after, uint64 max_count, const RowSink *sink)
+{
+	const Source *source = &reader->source;
+	MemoryContext context = make_portion_context();
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	uint64 rows = 0;
+	uint64 bytes = 0;
+
+	check_rights(source);
+	read_check_position(reader, after);
+	acknowledge(reader, after);
+
+	while (rows < max_count && bytes < MAX_CALL_BYTES)
+	{
+		Range range = next_unacknowledged(source, after);
+		Portion portion = read_portion(source, &range, max_count - rows, true);
+
+		if (portion.rows > 0)
+		{
+			put_rows(&portion, 0, sink);
+			reader_note_fetched(reader, ((SourceItem *) linitial(portion.items))->position,
+								portion.range.end);
+			remember_fetch(source, &portion.range, rows > 0);
+			if (rows == 0)
+				reader->oldest_left = portion.first_time;
+		}
+		rows += portion.rows;
+		bytes += portion.bytes;
+		after = portion.reached;
+		MemoryContextReset(context);
+		if (!portion.is_full && portion.reached < range.end)
+			break;
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+}
+
+/* Returns and holds the oldest free rows.  One that has failed before comes alone. */
+void
+read_take(Reader *reader, uint64 max_count, const RowSink *sink)
+{
+	const Source *source = &reader->source;
+	MemoryContext context = make_portion_context();
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	uint64 rows = 0;
+	uint64 bytes = 0;
+	bool more = true;
+
+	check_rights(source);
+	while (more && rows < max_count && bytes < MAX_CALL_BYTES)
+	{
+		Range range = next_range(source, 0, true);
+		Portion portion;
+
+		if (range.failures > 0 && rows > 0)
+			break;
+		MemoryContextReset(context);
+		portion = read_portion(source, &range, range.failures > 0 ? 1 : max_count - rows, true);
+
+		/* A range that has nothing for us is held too, so that it does not stay for good. */
+		portion.range.state = RANGE_TAKEN;
+		if ((portion.visited.count > 0 || portion.reached == range.end) &&
+			!reader_claim(reader, &range, &portion.range))
+			continue;
+
+		put_rows(&portion, range.failures + 1, sink);
+		rows += portion.rows;
+		bytes += portion.bytes;
+		more = portion.is_full || portion.reached == range.end ||
+			   next_range(source, 0, true).start < range.start;
+		if (portion.rows > 0)
+			reader->oldest_left = portion.last_time;
+		if (portion.rows > 0 && range.failures > 0)
+			break;
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+
+	if (rows > 0)
+		pg_atomic_write_u64(&source->ledger->promised_at, 0);
+	if (rows > 0 && more)
+		ledger_wake_taker(source->ledger);
+}
+
+/* Looks for a row in the ranges from a position on: the free ones, or all unacknowledged. */
+static bool
+find_row(const Source *source, uint64 position, bool free, TimestampTz *commit_time)
+{
+	for (;;)
+	{
+		Range range =
+			free ? next_range(source, position, true) : next_unacknowledged(source, position);
+		Portion portion = read_portion(source, &range, 1, false);
+
+		*commit_time = portion.first_time;
+		if (portion.rows > 0 || portion.reached < range.end)
+			return portion.rows > 0;
+		position = range.end;
+	}
+}
+
+/* Tells whether a fetch from this position, with a new snapshot, would return a row. */
+bool
+read_first_after(Reader *reader, uint64 after, TimestampTz *commit_time)
+{
+	return find_row(&reader->source, after, false, commit_time);
+}
+
+/* Tells whether a take, with a new snapshot, would return a row. */
+bool
+read_can_take(Reader *reader)
+{
+	TimestampTz commit_time;
+
+	return find_row(&reader->source, 0, true, &commit_time);
+}

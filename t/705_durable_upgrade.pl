@@ -1,0 +1,49 @@
+# long
+# Durable subscriptions across pg_upgrade.
+
+use v5.36;
+use Test::More;
+
+use Fastnotify::Install;
+use Fastnotify::Subscriptions;
+use Fastnotify::Test;
+
+my ($old, $new) = map { new_node($_, start => 0) } qw(old new);
+$old->start;
+my $client = connect_to($old);
+$client->query(<<~'SQL');
+	CREATE EXTENSION fastnotify;
+	CREATE ROLE app LOGIN;
+	GRANT EXECUTE ON FUNCTION fastnotify_subscribe_durable TO app;
+	SET ROLE app;
+	SQL
+my $after = subscribe_as(durable => $client, 's', 'a');
+send_range($client, 'a', 1, 3, 10_000);
+take($client, 's', 1);
+$after = subscribe($client, 's', 'a');
+$client->query('RESET ROLE; REVOKE ALL ON FUNCTION fastnotify_subscribe_durable FROM app');
+$old->stop;
+
+must(
+	'env', '-C', $new->basedir, 'pg_upgrade', '--no-sync',
+	'--old-bindir' => must(qw(pg_config --bindir)) =~ s/\n//r,
+	'--old-datadir' => $old->data_dir,
+	'--old-port' => $old->port,
+	'--new-datadir' => $new->data_dir,
+	'--new-port' => $new->port,
+	'--socketdir' => $new->host);
+
+$new->start;
+$client = connect_to($new);
+is($client->sqlstate('DROP ROLE app'), '2BP01', 'the owner cannot be dropped');
+send_each($client, 'a', 4);
+is(join(' ', map { $_->{payload} + 0 } fetch($client, 's', $after)), '2 3 4', 'an id goes on');
+is(take($client, 's'), '2 3 4', 'the backlog and the acknowledgements are there');
+ok(
+	wait_until(
+		'another database knows of the owner',
+		sub { connect_to($new, database => 'template1')->error('BEGIN; DROP ROLE app') }),
+	'nor from another database, once the subscription has been used');
+is($client->sqlstate('DELETE FROM fastnotify_durable_log_0'), '42501', 'the tables are guarded');
+
+done_testing();
