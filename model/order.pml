@@ -1,180 +1,218 @@
 /*
- * In-doubt entries, and the one order that all listeners see.
- * See inboxes_append(), inbox_resolve() and inbox_peek() in src/store/inbox.c.
+ * Runs that are still committing, and the one order that all listeners see.
+ * See src/store/append.c and src/store/merge.c.
  *
- * Three transactions send to either or both of two inboxes, whose partitions
- * have different locks.  Each commits or aborts after it has appended.
+ * Three transactions send to either or both of two streams, whose partitions
+ * have different locks.  Each commits or aborts after it has linked its runs.
+ * One reader merges the two streams, and parks a registration at its end.
+ * The clock stands still, so only the promises order the stamps.
  *
- * Checked: nothing is delivered from an aborted transaction, or before its
- * sender's locks are gone; nothing is lost or doubled; nobody is stuck; and one
- * order agrees with both listeners and with "A was visible when B began to
- * commit", which covers both cause and real time.
- *
- * Listeners here need no waking; wakeup.pml deals with that.
+ * Checked: the reader delivers by rising key, so all readers agree; nothing is
+ * delivered from an aborted transaction, or before its sender's locks are gone;
+ * and nothing is lost.  Readers here need no waking; wakeup.pml deals with that.
  *
  * Each of these macros breaks the protocol, in the way that its line says:
  *
- * ONE_LOCK_AT_A_TIME   violates one_order    appends to each inbox separately
- * APPEND_AFTER_COMMIT  violates one_order    takes its place when already visible
- * PASS_IN_DOUBT        violates one_order    delivers past an entry in doubt
- * MARK_BEFORE_RELEASE  violates in_time      marks while it still holds its locks
- * KEEP_ABORTED         violates complete     leaves an aborted entry in doubt
+ * NO_PROMISE           violates one_order  the reader makes no promise
+ * NO_SECOND_LOOK       violates one_order  it takes no arrivals after a promise
+ * STAMP_BEFORE_PUSH    violates one_order  a sender reads the promise too early
+ * IGNORE_LAST_STAMP    violates one_order  a stream is not sorted by stamp
+ * PASS_COMMITTING      violates one_order  the reader passes a run that is committing
+ * MARK_BEFORE_RELEASE  violates in_time    marks while it still holds its locks
+ * KEEP_ABORTED         violates complete   leaves an aborted run as committing
+ * PARK_UNLOCKED        violates complete   parks after it has released the lock
  */
 
 #define SENDERS 3
-#define INBOXES 2
+#define STREAMS 2
+#define NONE 255
 #define BIT(n) (1 << (n))
 
-mtype = { running, visible, released, aborted };
+mtype = { running, released, aborted, parked, arrived, in_heap };
 
 mtype fate[SENDERS] = running;
-byte targets[SENDERS];			/* a set of inboxes */
+byte targets[SENDERS];			/* a set of streams */
+byte stamp[SENDERS];
+byte finished;
 
-chan inbox[INBOXES] = [SENDERS] of { byte };
-byte marked[INBOXES];			/* the senders whose entries are committed */
-bool locked[INBOXES];
+chan runs[STREAMS] = [SENDERS] of { byte };	/* from the reader's place on */
+byte marked[STREAMS];			/* the senders whose runs are committed */
+byte last_stamp[STREAMS];
+bool locked[STREAMS];
+
+mtype registration[STREAMS] = parked;
+byte promised;
 
 /* What the properties need, and the protocol does not know. */
-byte received[INBOXES];
-byte after[SENDERS];			/* the senders that this one must follow */
+byte received[STREAMS];
+byte last_key;
 
-#define FOLLOWS(a, b) (after[a] & BIT(b))
-#define CYCLE(a, b, c) (FOLLOWS(a, b) && (FOLLOWS(b, a) || (FOLLOWS(b, c) && FOLLOWS(c, a))))
-#define IF_VISIBLE(s) ((fate[s] == visible || fate[s] == released) << (s))
+#define KEY(s) (stamp[s] * SENDERS + (s))
+#define MINE(i) (targets[me] & BIT(i))
+#define MAX(a, b) ((a) > (b) -> (a) : (b))
 
 inline lock(i)
 {
-	atomic {
-		if
-		:: targets[me] & BIT(i) -> !locked[i] -> locked[i] = true
-		:: else
-		fi
-	}
+	atomic { !MINE(i) || !locked[i] -> locked[i] = locked[i] || MINE(i) }
 }
 
-inline append_and_unlock(i)
+inline link(i)
 {
 	d_step {
 		if
-		:: targets[me] & BIT(i) -> inbox[i]!me; locked[i] = false
+		:: MINE(i) ->
+			runs[i]!me;
+			registration[i] = (registration[i] == parked -> arrived : registration[i])
 		:: else
 		fi
 	}
 }
 
-inline append()
+inline take_stamp()
 {
-#ifdef ONE_LOCK_AT_A_TIME
-	lock(0);
-	append_and_unlock(0);
-	lock(1);
-#else
-	lock(0);
-	lock(1);
-	append_and_unlock(0);
+	d_step {
+		stamp[me] = promised;
+#ifndef IGNORE_LAST_STAMP
+		stamp[me] = (MINE(0) -> MAX(stamp[me], last_stamp[0]) : stamp[me]);
+		stamp[me] = (MINE(1) -> MAX(stamp[me], last_stamp[1]) : stamp[me]);
 #endif
-	append_and_unlock(1)
+		stamp[me]++
+	}
 }
 
-/* Marks an entry committed, or unlinks it, under its inbox's lock. */
+inline unlock(i)
+{
+	if
+	:: MINE(i) -> last_stamp[i] = stamp[me]; locked[i] = false
+	:: else
+	fi
+}
+
 inline resolve(i)
 {
-	d_step {
-		!locked[i] || !(targets[me] & BIT(i));
+	atomic {
+		!locked[i];
 		if
-		:: fate[me] != aborted -> marked[i] = marked[i] | BIT(me)
+		:: MINE(i) && fate[me] != aborted -> marked[i] = marked[i] | BIT(me)
 #ifndef KEEP_ABORTED
-		:: fate[me] == aborted && inbox[i]??[eval(me)] -> inbox[i]??eval(me)
+		:: MINE(i) && fate[me] == aborted -> runs[i]??eval(me)
 #endif
 		:: else
 		fi
 	}
 }
 
-proctype sender(byte me)
+active [SENDERS] proctype sender()
 {
-	atomic {
-		if
-		:: targets[me] = BIT(0)
-		:: targets[me] = BIT(1)
-		:: targets[me] = BIT(0) | BIT(1)
-		fi;
-		after[me] = IF_VISIBLE(0) | IF_VISIBLE(1) | IF_VISIBLE(2)
-	}
-#ifndef APPEND_AFTER_COMMIT
-	append();
-#endif
+	byte me = _pid;
+
 	if
-	:: fate[me] = aborted
-	:: fate[me] = visible;
-#ifdef APPEND_AFTER_COMMIT
-		append();
-#endif
-#ifdef MARK_BEFORE_RELEASE
-		resolve(0);
-#endif
-		fate[me] = released
+	:: me != 2 -> targets[me] = 1
+	:: me != 0 -> targets[me] = 2
+	:: me == 2 -> targets[me] = 3
 	fi;
+	lock(0);
+	lock(1);
+#ifdef STAMP_BEFORE_PUSH
+	take_stamp();
+#endif
+	link(0);
+	link(1);
+#ifndef STAMP_BEFORE_PUSH
+	take_stamp();
+#endif
+	d_step { unlock(0); unlock(1) }
+
+#ifdef MARK_BEFORE_RELEASE
+	resolve(1);
 	resolve(0);
-	resolve(1)
+	fate[me] = released;
+#else
+	if
+	:: fate[me] = released
+	:: fate[me] = aborted
+	fi;
+	resolve(1);
+	resolve(0);
+#endif
+	finished++
 }
 
-#ifdef PASS_IN_DOUBT
-#define HAS(s) inbox[me]??[s]
-#define TAKE(s) inbox[me]??eval(s)
-#else
-#define HAS(s) inbox[me]?[s]
-#define TAKE(s) inbox[me]?eval(s)
-#endif
-
-inline deliver(s)
+inline take_arrivals()
 {
 	d_step {
-		!locked[me] && HAS(s) && (marked[me] & BIT(s));
-		TAKE(s);
-		in_time = fate[s] == released;
-		once = !(received[me] & BIT(s));
-		assert(in_time);
-		assert(once);
-		after[s] = after[s] | received[me];
-		received[me] = received[me] | BIT(s)
+		registration[0] = (registration[0] == arrived -> in_heap : registration[0]);
+		registration[1] = (registration[1] == arrived -> in_heap : registration[1])
 	}
 }
 
-proctype listener(byte me)
+/* Looks at a stream under its lock, and keeps the lowest run so far in "best". */
+inline load(i)
 {
-	bool in_time = true;
-	bool once = true;
+	atomic {
+		registration[i] != in_heap || !locked[i];
+		if
+		:: registration[i] == in_heap && len(runs[i]) > 0 ->
+			runs[i]?<head>;
+			if
+#ifdef PASS_COMMITTING
+			:: (marked[i] & BIT(head)) && (best == NONE || KEY(head) < KEY(best)) ->
+#else
+			:: best == NONE || KEY(head) < KEY(best) ->
+#endif
+				best = head;
+				from = i;
+				is_ready = (marked[i] & BIT(head)) != 0
+			:: else
+			fi;
+			head = 0
+#ifdef PARK_UNLOCKED
+		:: registration[i] == in_heap && len(runs[i]) == 0 -> to_park = true
+#else
+		:: registration[i] == in_heap && len(runs[i]) == 0 -> registration[i] = parked
+#endif
+		:: else
+		fi
+	}
+#ifdef PARK_UNLOCKED
+	d_step { registration[i] = (to_park -> parked : registration[i]); to_park = false }
+#endif
+}
 
-end:
+#define HAS_ALL(i, s) (fate[s] != released || !(targets[s] & BIT(i)) || (received[i] & BIT(s)))
+#define HAS_ALL_OF(s) (HAS_ALL(0, s) && HAS_ALL(1, s))
+
+active proctype reader()
+{
+	byte best = NONE, from, head;
+	bool is_ready, is_last_look, to_park, one_order, in_time, complete;
+
 	do
-	:: deliver(0)
-	:: deliver(1)
-	:: deliver(2)
-	od
-}
-
-#define GOT(i, s) ((received[i] & BIT(s)) != 0)
-#define OWED(i, s) (fate[s] == released && (targets[s] & BIT(i)) != 0)
-#define EXACT(s) (GOT(0, s) == OWED(0, s) && GOT(1, s) == OWED(1, s))
-
-init
-{
-	bool one_order;
-	bool complete;
-
-	atomic {
-		run listener(0);
-		run listener(1);
-		run sender(0);
-		run sender(1);
-		run sender(2)
-	}
-	atomic {
-		timeout;
-		one_order = !(CYCLE(0, 1, 2) || CYCLE(0, 2, 1) || CYCLE(1, 2, 0));
-		complete = EXACT(0) && EXACT(1) && EXACT(2);
-		assert(one_order);
-		assert(complete)
-	}
+	:: d_step { best = NONE; from = 0; is_ready = false; is_last_look = (finished == SENDERS) }
+		take_arrivals();
+		load(0);
+		load(1);
+		if
+		:: !is_ready && is_last_look -> break
+		:: !is_ready && !is_last_look
+#if !defined(NO_PROMISE) && !defined(NO_SECOND_LOOK)
+		:: is_ready && stamp[best] > promised -> promised = stamp[best]
+#endif
+		:: else ->
+			d_step {
+#ifdef NO_SECOND_LOOK
+				promised = MAX(promised, stamp[best]);
+#endif
+				one_order = KEY(best) >= last_key;
+				in_time = fate[best] == released;
+				assert(one_order);
+				assert(in_time);
+				last_key = KEY(best);
+				runs[from]?_;
+				received[from] = received[from] | BIT(best)
+			}
+		fi
+	od;
+	complete = HAS_ALL_OF(0) && HAS_ALL_OF(1) && HAS_ALL_OF(2);
+	assert(complete)
 }

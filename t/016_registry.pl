@@ -137,4 +137,22 @@ subtest 'one role cannot lock the others out' => sub {
 	is($greedy[1]->sqlstate(listen_range(1, 50)), '00000', 'what is given up can be used again');
 };
 
+subtest 'a connection always gets 16 listens' => sub {
+	my @hogs;
+	for my $i (1 .. 12)
+	{
+		$admin->query("CREATE ROLE hog$i LOGIN");
+		push @hogs, connect_to($node, user => "hog$i");
+		fill($hogs[-1], 100_000 * $i);
+	}
+	for my $user (qw(modest hog1))
+	{
+		my $client = connect_to($node, user => $user);
+		is(scalar(grep { $client->error("LISTEN c$_") } 1 .. 16), 0, "$user, in a full registry");
+		is($client->sqlstate('LISTEN c17'), '54000', '... and no more');
+		$admin->query('NOTIFY c16');
+		is(texts($client->wait_notifications), 'c16:', '... and they work');
+	}
+};
+
 done_testing();

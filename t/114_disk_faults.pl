@@ -4,13 +4,16 @@ use v5.36;
 
 use File::Basename qw(dirname);
 use File::Path qw(make_path remove_tree);
-use PostgreSQL::Test::Utils qw(system_or_bail);
+use PostgreSQL::Test::Utils qw(append_to_file system_or_bail);
 use Test::More;
 
 use Fastnotify::Backlog;
+use Fastnotify::Install;
 use Fastnotify::Observe;
 use Fastnotify::Test;
 
+local $ENV{LD_PRELOAD} = join ' ', $ENV{LD_PRELOAD} // (),
+  must(qw(pg_config --pkglibdir)) . '/fastnotify_close.so';
 my $node = new_node('main', conf => 'fastnotify.queue_memory = 1MB');
 my $directory = spill_directory($node);
 my $sender;
@@ -19,6 +22,17 @@ sub limit_file_size ($limit)
 {
 	return system_or_bail('prlimit', '--pid', $sender->pid, "--fsize=$limit:");
 }
+
+sub change_byte ($path, $offset)
+{
+	open my $file, '+<', $path or BAIL_OUT("could not open $path: $!");
+	seek $file, $offset, 0;
+	print {$file} '?';
+	return close $file;
+}
+
+# While this file exists, closing a queue file that was written reports a full disk, as on NFS.
+my $close_fails = $node->data_dir . '/close_fails';
 
 # Files are numbered from zero.
 my @full = map { "$directory/$_" } 0 .. 99;
@@ -29,6 +43,12 @@ my @faults = (
 		'a full disk', '53100',
 		sub { make_path($directory); symlink '/dev/full', $_ for @full },
 		sub { unlink @full }
+	],
+	[
+		'an error at close',
+		'53100',
+		sub { append_to_file($close_fails, '') },
+		sub { unlink $close_fails }
 	],
 	[
 		'a short write',
@@ -81,7 +101,8 @@ for my $fault (@faults)
 for my $damage (
 	[ removed => '58P01', sub ($file) { unlink $file } ],
 	[ truncated => 'XX001', sub ($file) { truncate $file, 1000 } ],
-	[ zeroed => 'XX001', sub ($file) { my $size = -s $file; truncate $file, $_ for 0, $size } ])
+	[ zeroed => 'XX001', sub ($file) { my $size = -s $file; truncate $file, $_ for 0, $size } ],
+	[ 'slightly changed' => 'XX001', sub ($file) { change_byte($file, 500) } ])
 {
 	my ($name, $sqlstate, $code) = @$damage;
 	my $stuck = stuck_listener($node, 'a');
@@ -91,6 +112,18 @@ for my $damage (
 	is("$error->{severity} $error->{sqlstate}", "FATAL $sqlstate",
 		"a $name file ends its listener");
 	baseline_ok($node, $name, $stuck);
+}
+
+{
+	my $stuck = stuck_listener($node, 'a');
+	send_series($sender, 'a', 300);
+	my @files = sort { ($a =~ /(\d+)$/)[0] <=> ($b =~ /(\d+)$/)[0] } spill_files($node);
+	change_byte($files[0], 50_000);
+	is($sender->sqlstate(series_sql('a', 3000, from => 301)), '00000', 'damage fails no sender');
+	is($stuck->error('COMMIT')->{sqlstate}, 'XX001', '... and still ends its listener');
+	my @numbers = map { $_->{payload} =~ /(\d+)/ } $stuck->take_notifications;
+	is("@numbers", "@{[ 1 .. 47 ]}", '... after all that came before it');
+	baseline_ok($node, 'damage', $stuck);
 }
 
 done_testing;

@@ -1,0 +1,114 @@
+# Files hold no more than twice what is pending, whichever part of the backlog goes.
+
+use v5.36;
+
+use Test::More;
+
+use Fastnotify::Backlog;
+use Fastnotify::Faults;
+use Fastnotify::Observe;
+use Fastnotify::Subscriptions;
+use Fastnotify::Test;
+
+my $MB = 1024 * 1024;
+my $node = faulty_node('main', conf => "fastnotify.queue_memory = 1MB\n" . holding_conf());
+my $sender = connect_to($node);
+
+# Looks at the files first: reading a view tidies them.
+sub bound_ok ($count, $width, $name)
+{
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	return cmp_ok(spill_bytes($node), '<=', 2 * $count * ($width + 64) + 5 * $MB, $name);
+}
+
+sub numbers ($name, $after)
+{
+	return $sender->query(
+		"SELECT string_agg(rtrim(payload, '.'), ' ') FROM (@{[ fetch_sql($name, $after, 1_000_000) ]}) f"
+	);
+}
+
+for my $ending ('reads', 'leaves')
+{
+	my $rare = stuck_listener($node, 'c0');
+	my $busy = stuck_listener($node, map { "c$_" } 1 .. 49);
+	send_series($sender, q{'c' || n % 50}, 40_000, batch => 500);
+	if ($ending eq 'reads')
+	{
+		$busy->start('COMMIT')->finish_query;
+	}
+	else
+	{
+		$busy->disconnect;
+		wait_for_exit($busy);
+	}
+	bound_ok(800, 1000, "a listener that shared every file $ending");
+	$rare->query('COMMIT');
+	series_ok($rare, 800, '... and the other keeps its own', from => 50, step => 50);
+	baseline_ok($node, $ending, $rare, $busy);
+}
+
+{
+	my $after = subscribe($sender, 'many', map { "c$_" } 0 .. 39);
+	send_series($sender, q{'c' || n % 40}, 30_000, batch => 30_000);
+	$after = $sender->query(
+		"SELECT (array_agg(id))[29960] FROM fastnotify_fetch('many', '$after', 29960)");
+	is(numbers('many', $after), "@{[ 29_961 .. 30_000 ]}", 'one is left on each of many channels');
+	bound_ok(40, 1000, '... and what came before is gone');
+	$sender->query("SELECT fastnotify_unsubscribe('many')");
+}
+
+{
+	my $stuck = stuck_listener($node, 'a');
+	my %after;
+	for my $i (0 .. 29)
+	{
+		$after{$i} = subscribe($sender, "s$i", 'a');
+		send_series($sender, 'a', 1, from => 1000 * $i);
+		subscribe($sender, "s$i", 'other');
+		send_series($sender, 'a', 999, from => 1000 * $i + 1, batch => 10);
+	}
+	$stuck->disconnect;
+	wait_for_exit($stuck);
+	bound_ok(30, 1000, 'a channel that was removed keeps its backlog, and not what followed');
+	is(
+		join(' ', map { numbers("s$_", $after{$_}) } 0 .. 29),
+		join(' ', map { 1000 * $_ } 0 .. 29),
+		'... for each subscription');
+	$sender->query("SELECT fastnotify_unsubscribe('s$_')") for keys %after;
+	baseline_ok($node, 'removed channels');
+}
+
+{
+	my $count = 20_000;
+	my @stuck = map { connect_to($node) } 1, 2;
+	$_->query(
+		"SELECT count(fastnotify_listen('c' || n)) FROM generate_series(0, $count - 1) n; COMMIT; BEGIN"
+	) for @stuck;
+	send_series($sender, "'c' || n % $count", 5 * $count, width => 10, batch => 100);
+	bound_ok(5 * $count, 16, 'many channels with a little each');
+	cmp_ok(statistic($sender, 'memory_bytes'), '<=', $MB, '... keep to the memory');
+	$stuck[0]->start('COMMIT')->finish_query;
+	series_ok($stuck[0], 5 * $count, '... and come back in order', width => 10);
+	baseline_ok($node, 'many channels', @stuck);
+}
+
+for my $step ('spill-collected', 'spill-written')
+{
+	my $stuck = stuck_listener($node, 'a');
+	send_series($sender, 'a', 10);
+	my $aborts = arm(connect_to($node), pause => 'send-appended')->start(notify('a', 'x' x 5000));
+	wait_paused($node, $aborts);
+	$stuck->query("SELECT fastnotify_listen('b')");
+	send_series($sender, 'a', 290, from => 11);
+	my $spiller = arm(connect_to($node), pause => $step)->start(series_sql('a', 300, from => 301));
+	wait_paused($node, $spiller);
+	$aborts->cancel;
+	is($aborts->finish->{error}{sqlstate}, '57014', "a sender aborts while another is at $step");
+	resume($node, $spiller)->finish_query;
+	$stuck->query('COMMIT');
+	series_ok($stuck, 600, '... and what was sent behind it is whole');
+	baseline_ok($node, $step, $stuck);
+}
+
+done_testing;
