@@ -164,7 +164,7 @@ run_loose_size(const Run *run)
 }
 
 static int
-list_for(const QueueFile *file)
+list_for(QueueFile *file)
 {
 	if (dlist_is_empty(&file->runs))
 		return EMPTY_FILES;
