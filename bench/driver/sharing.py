@@ -139,12 +139,15 @@ def trace_sends(runner: Runner, pids: list[int]) -> list[list[Write]]:
 
 
 def sends_by_line(sends: list[list[Write]], channels: int) -> dict[int, Counter[int]]:
-    """Count, for each cache line and channel, the sends that wrote it."""
+    """Count, for each cache line that several processes write, each channel's sends that did."""
     counts: dict[int, Counter[int]] = defaultdict(Counter)
+    writers: dict[int, set[int]] = defaultdict(set)
     for index, send in enumerate(sends):
         for line in {write.line for write in send}:
             counts[line][index % channels] += 1
-    return counts
+        for write in send:
+            writers[write.line].add(write.pid)
+    return {line: count for line, count in counts.items() if len(writers[line]) > 1}
 
 
 def writes(runner: Runner, _seconds: float) -> Sample:
