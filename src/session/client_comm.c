@@ -33,6 +33,7 @@
 #include "session/client_comm.h"
 #include "session/client_wait.h"
 #include "session/delivery.h"
+#include "session/listen_state.h"
 #include "session/listener_info.h"
 #include "session/twins.h"
 #include "store/evict.h"
@@ -199,6 +200,20 @@ after_close(void)
 	rely_on_signal();
 }
 
+/*
+ * Delivers ahead of a notification from core.  What was sent through core during a LISTEN's
+ * transaction may be in the inbox only, and is older than all that core has.
+ */
+static void
+deliver_bridged(void)
+{
+	if (!listen_state.has_bridged || !is_watching() || state == CLIENT_READY)
+		return;
+	begin_serving();
+	delivery_run();
+	end_serving();
+}
+
 static int
 wrapped_putmessage(char type, const char *data, size_t length)
 {
@@ -206,6 +221,7 @@ wrapped_putmessage(char type, const char *data, size_t length)
 		return EOF;
 	if (type == MSG_NOTIFICATION)
 	{
+		deliver_bridged();
 		if (!delivery_is_running() && twin_from_core((Span){data, length}))
 			return 0;
 	}
