@@ -333,6 +333,16 @@ wakeup_attach_courier(int office)
 	doorbell_of(office)->latch = &MyProc->procLatch;
 }
 
+int
+wakeup_count_marks(void)
+{
+	int count = 0;
+
+	for (int word = 0; word < MARK_WORDS; word++)
+		count += pg_popcount64(pg_atomic_read_u64(&doorbell_of(my_office)->marks[word]));
+	return count;
+}
+
 /* Clears the marks, and visits each backend that had one. */
 void
 wakeup_visit_marked(void (*visit)(int backend))

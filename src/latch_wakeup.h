@@ -76,6 +76,7 @@ extern bool wakeup_recall(void);
 
 /* For a courier. */
 extern void wakeup_attach_courier(int office);
+extern int wakeup_count_marks(void);
 extern void wakeup_visit_marked(void (*visit)(int backend));
 extern bool wakeup_claim(int backend);
 extern void wakeup_release(int backend, Release how);

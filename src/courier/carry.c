@@ -18,6 +18,7 @@
 #include "base/test_step.h"
 #include "courier/carry.h"
 #include "courier/loan.h"
+#include "privilege/changes.h"
 
 #define MSG_NOTIFICATION 'A'
 #define HEADER_LENGTH (1 + sizeof(uint32))
@@ -93,6 +94,8 @@ carry(Loan *loan, pgsocket client, Round *round)
 
 	Assert(loan->rest_length == 0);
 	inbox_peek(loan->terms.inbox, &peek, &batch);
+	if (!rights_epoch_holds(loan->terms.rights_epoch))
+		return CARRIED_ENOUGH;
 	if (batch.count == 0)
 		return CARRIED_ALL;
 	encode_batch(&loan->terms);

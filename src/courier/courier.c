@@ -10,6 +10,7 @@
  */
 #include "postgres.h"
 
+#include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -39,6 +40,15 @@
 /* Descriptors that are left for the server's own use, and for reading backlog from files. */
 #define SPARE_DESCRIPTORS 64
 
+/* From this many listeners on, it matters whether their clients read while we write. */
+#define WIDE_FAN_OUT 24
+
+/* In microseconds: a client that was waiting for our processor gives it back sooner than this. */
+#define LONG_YIELD 200
+
+/* After a long yield, there is none for so many times as long. */
+#define YIELD_PENALTY 200
+
 #define NOBODY (-1)
 
 /* What the courier keeps for a backend number. */
@@ -59,6 +69,10 @@ static Client *clients;
 static int room;									  /* for more sockets */
 static dlist_head paused = DLIST_STATIC_INIT(paused); /* the first to end is first */
 static int claimed = NOBODY;
+
+/* Of the current pass over the marks. */
+static int visits;
+static bool is_fan_out;
 
 static void
 set_room(int sockets)
@@ -184,10 +198,36 @@ serve(void)
 	return carried == CARRIED_SOME ? RELEASE_UNFINISHED : RELEASE_TO_LISTENER;
 }
 
+/*
+ * Lets whoever waits for this processor run.  The kernel tends to queue a local client behind
+ * the process that woke it, where it would read nothing until the end of a fan-out, even with
+ * another processor idle.  Once it has run and slept, it is woken on that one.  On a busy server
+ * this only loses the processor to others, so it is done rarely there.
+ */
+static void
+make_way(void)
+{
+	static TimestampTz not_before;
+	TimestampTz start = GetCurrentTimestamp();
+	int64 length;
+
+	if (start < not_before)
+		return;
+	(void) sched_yield();
+	length = GetCurrentTimestamp() - start;
+	if (length > LONG_YIELD)
+		not_before = start + length * YIELD_PENALTY;
+}
+
 /* Attends to a backend that has rung or been rung for, or whose pause is over. */
 static void
 visit(int backend)
 {
+	/* Early in a fan-out, and once more for a client that was not yet awake. */
+	if (is_fan_out && (visits == 1 || visits == 8))
+		make_way();
+	visits++;
+
 	if (wakeup_claim(backend))
 	{
 		Release how;
@@ -307,6 +347,8 @@ fastnotify_courier_main(Datum arg)
 			MemoryContextSwitchTo(TopMemoryContext);
 		}
 
+		visits = 0;
+		is_fan_out = wakeup_count_marks() >= WIDE_FAN_OUT;
 		wakeup_visit_marked(visit);
 		if ((pause = mark_ended_pauses()) != NULL)
 			pause_start_timer(pause);

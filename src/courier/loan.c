@@ -37,11 +37,18 @@ typedef enum SocketState
 
 static volatile sig_atomic_t socket_state = SOCKET_OURS;
 
+/*
+ * A client that answers before the courier has let go is held up by the loan, and will be again.
+ * Its listener sleeps this many times without lending.
+ */
+#define SLEEPS_AFTER_COLLISION 32
+
 static NamedWait recall_wait = {"FastnotifyCourierWrite"};
 
 static Loan *loan;
 static int office_number = NO_OFFICE; /* the one that the loan names, or last named */
 static Office *office;
+static int sleeps_unlent;
 static uint64 offered_shift; /* in which the loan's ticket was offered */
 static uint64 failed_shift;	 /* in which offering failed for good */
 
@@ -185,6 +192,11 @@ loan_begin(const LoanTerms *terms)
 		return false;
 
 	want_courier(my_backend_number() % offices);
+	if (sleeps_unlent > 0)
+	{
+		sleeps_unlent--;
+		return false;
+	}
 	shift = pg_atomic_read_u64(&office->shift);
 	if (!shift_is_open(shift))
 	{
@@ -245,6 +257,7 @@ loan_end(void)
 	Assert(socket_state == SOCKET_LENT);
 	while (!wakeup_recall())
 	{
+		sleeps_unlent = SLEEPS_AFTER_COLLISION;
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_EXIT_ON_PM_DEATH, -1, recall_wait.event);
 		ResetLatch(MyLatch);
 	}

@@ -30,8 +30,9 @@ typedef struct Office
 typedef struct LoanTerms
 {
 	InboxRef inbox;
-	uint64 position;	/* of the next notification; the courier advances it */
-	uint64 last_change; /* only the listener can judge a notification with an earlier stamp */
+	uint64 position;	 /* of the next notification; the courier advances it */
+	uint64 last_change;	 /* only the listener can judge a notification with an earlier stamp */
+	uint64 rights_epoch; /* in which its rights were checked */
 } LoanTerms;
 
 /*

@@ -33,6 +33,7 @@
 #include "session/client_comm.h"
 #include "session/client_wait.h"
 #include "session/delivery.h"
+#include "session/listen_rights.h"
 #include "session/listen_state.h"
 #include "session/listener_info.h"
 #include "session/twins.h"
@@ -222,8 +223,12 @@ wrapped_putmessage(char type, const char *data, size_t length)
 	if (type == MSG_NOTIFICATION)
 	{
 		deliver_bridged();
-		if (!delivery_is_running() && twin_from_core((Span){data, length}))
-			return 0;
+		if (!delivery_is_running())
+		{
+			listens_check_rights();
+			if (twin_from_core((Span){data, length}))
+				return 0;
+		}
 	}
 	else if (type == MSG_ERROR)
 	{

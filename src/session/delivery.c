@@ -25,6 +25,7 @@
 #include "latch_wakeup.h"
 #include "session/client_socket.h"
 #include "session/delivery.h"
+#include "session/listen_rights.h"
 #include "session/listen_state.h"
 #include "session/twins.h"
 #include "store/reading.h"
@@ -33,6 +34,7 @@ static InboxRef inbox;
 static uint64 inbox_position;
 static Batch batch; /* kept only for its buffer, in TopMemoryContext */
 static bool running;
+static bool filters_by_rights; /* as of the last check_rights() */
 static Pause pause_state;
 static bool suits_courier; /* would a courier have sent the last notification? */
 
@@ -100,6 +102,14 @@ put_message(const Message *message, uint64 stamp, bool convert, bool own_inbox)
 	return put;
 }
 
+/* Ends the session if it has lost the right to a listen.  May run a transaction. */
+static void
+check_rights(void)
+{
+	listens_check_rights();
+	filters_by_rights = listens_need_filter();
+}
+
 static bool
 needs_conversion(void)
 {
@@ -114,13 +124,16 @@ put_batch(bool own_inbox, Round *round)
 	uint64 discarded = 0;
 
 	test_step("deliver-peeked");
+	check_rights();
 	round->time = GetCurrentTimestamp();
 	foreach_notification(notification, &batch)
 	{
 		const Message *message = notification_message(notification);
 		uint64 stamp = notification->stamp;
-		bool put = (!own_inbox || listens_accept(message, stamp)) &&
-				   put_message(message, stamp, convert, own_inbox);
+		bool put =
+			(!own_inbox || listens_accept(message, stamp)) &&
+			(!own_inbox || !filters_by_rights || listens_may_hear(message_channel(message))) &&
+			put_message(message, stamp, convert, own_inbox);
 
 		round_add(round, notification, put);
 		discarded += !put;
@@ -192,6 +205,7 @@ serve_groups(void)
 		groups_set_idle(false);
 		client_await_writable();
 	}
+	check_rights();
 	if (groups_claim(&batch))
 	{
 		put_batch(false, &(Round){0});
@@ -205,11 +219,15 @@ run(bool may_pause)
 {
 	Round round = {0};
 
+	check_rights();
 	groups_set_idle(true);
 	if (wakeup_begin())
 	{
 		running = true;
 		test_step("deliver-begin");
+
+		/* The wakeup may stand for a change of rights since the check above. */
+		check_rights();
 		if (groups_have_credit())
 			serve_groups();
 		drain_inbox(&round);
@@ -265,7 +283,7 @@ delivery_run_idle(void)
 bool
 delivery_lend(void)
 {
-	if (client_is_encrypted() || needs_conversion() || groups_count() > 0)
+	if (client_is_encrypted() || needs_conversion() || groups_count() > 0 || filters_by_rights)
 	{
 		loan_not_wanted();
 		return false;
@@ -273,7 +291,8 @@ delivery_lend(void)
 	return suits_courier && !twins_are_remembered() &&
 		   loan_begin(&(LoanTerms){.inbox = inbox,
 								   .position = inbox_position,
-								   .last_change = listen_state.last_change});
+								   .last_change = listen_state.last_change,
+								   .rights_epoch = listens_checked_epoch()});
 }
 
 void

@@ -14,7 +14,7 @@ use Test::More ();
 
 our @EXPORT = qw(
   attempt must server_major temporary_directory clone_checkout
-  copy_debian_server installed_files release_sources stage_release install_over @QUICK_BUILD
+  copy_debian_server installed_files forget_column_versions release_sources stage_release install_over @QUICK_BUILD
 );
 
 # Arguments for make, where optimization does not matter.
@@ -68,6 +68,17 @@ sub copy_debian_server ()
 	die "the copy still leads to @relocated\n" if grep { !/^\Q$top\E/ } @relocated;
 	make_path($relocated[0]);
 	return ($top, $programs);
+}
+
+# From 15.20 on, each column has an option that older builds of later major versions do not
+# know, so that pg_upgrade to them fails for any table.  This takes it out of a running node.
+sub forget_column_versions ($node)
+{
+	my $sql = "UPDATE pg_attribute SET attoptions = NULL WHERE attoptions::text ~ 'pg_attver'";
+	$node->safe_psql($_, $sql)
+	  for split /\n/,
+	  $node->safe_psql('postgres', 'SELECT datname FROM pg_database WHERE datallowconn');
+	return;
 }
 
 # The directory into which scripts/setup has put a release's sources.  Without it the test is
