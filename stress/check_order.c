@@ -8,6 +8,9 @@
  * linear in number, each beginning of a commit is a node too: a moment.  A
  * moment leads to its transaction and to the next moment, and a transaction
  * leads to the first moment after its end.
+ *
+ * A durable subscription need not agree with other readers, so each is checked
+ * by itself against the other two kinds of fact.
  */
 #include "stress.h"
 
@@ -150,22 +153,38 @@ check_own_delivery(const Transaction *sent)
 	fail("late", "transaction %u did not reach its sender before ReadyForQuery", sent->id);
 }
 
-void
-check_order(void)
+/* Checks the order of one durable stream or, given NULL, of all that are not durable. */
+static void
+check_one_order(const Stream *durable)
 {
 	size_t count = transaction_count();
 	Graph graph = {allocate(2 * count, sizeof(Node)), count};
 
 	for (const Stream *stream = all_streams(); stream != NULL; stream = stream->next)
-		add_stream(&graph, stream);
+	{
+		if (durable != NULL ? stream == durable : !stream->is_durable)
+			add_stream(&graph, stream);
+	}
 	add_time_and_cause(&graph);
 	for (size_t i = 0; i < count; i++)
-	{
 		visit(&graph, i);
-		if (transaction_at(i)->own_late)
-			check_own_delivery(transaction_at(i));
-	}
 	for (size_t i = 0; i < 2 * count; i++)
 		free(graph.nodes[i].edges);
 	free(graph.nodes);
+}
+
+void
+check_order(void)
+{
+	check_one_order(NULL);
+	for (const Stream *stream = all_streams(); stream != NULL; stream = stream->next)
+	{
+		if (stream->is_durable)
+			check_one_order(stream);
+	}
+	for (size_t i = 0; i < transaction_count(); i++)
+	{
+		if (transaction_at(i)->own_late)
+			check_own_delivery(transaction_at(i));
+	}
 }

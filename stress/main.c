@@ -21,6 +21,10 @@ static const char *const counter_names[COUNTERS] = {
 	[COUNT_DELIVERIES] = "deliveries",
 	[COUNT_FETCHED] = "deliveries to subscriptions",
 	[COUNT_GROUP_DELIVERIES] = "deliveries to worker groups",
+	[COUNT_DURABLE_DELIVERIES] = "deliveries to durable subscriptions",
+	[COUNT_TAKEN] = "rows taken",
+	[COUNT_TAKEN_AGAIN] = "rows taken again",
+	[COUNT_COURIER_DELIVERIES] = "deliveries by courier",
 	[COUNT_LARGE_PAYLOADS] = "large payloads",
 	[COUNT_COMMITS] = "commits",
 	[COUNT_ABORTS] = "aborts",
@@ -28,6 +32,7 @@ static const char *const counter_names[COUNTERS] = {
 	[COUNT_SERIALIZATION_FAILURES] = "serialization failures at commit",
 	[COUNT_CANCELS] = "statements cancelled",
 	[COUNT_TERMINATIONS] = "backends terminated",
+	[COUNT_COURIER_TERMINATIONS] = "couriers terminated",
 	[COUNT_LISTEN_CHANGES] = "changes of channels",
 	[COUNT_UNDONE_LISTENS] = "changes of channels rolled back",
 	[COUNT_VISIBILITY_PROBES] = "visibility probes",
@@ -169,6 +174,13 @@ holdings(Server *server)
 	return PQgetvalue(server->connection.answer, 0, 0);
 }
 
+static uint64_t
+delivered_by_courier(Server *server)
+{
+	insist(&server->connection, "SELECT delivered_by_courier AS answer FROM pg_stat_fastnotify");
+	return answer(&server->connection, 0, 0);
+}
+
 /* Backends take a moment to exit. */
 static void
 check_baseline(Server *server)
@@ -216,6 +228,7 @@ choose_shape(Actor *chooser)
 	this_round.bulky = shape == 1;
 	this_round.crowded = shape == 3;
 	this_round.transactions_per_sender = (int) (least + random_below(chooser, least));
+	this_round.durable = this_round.number % 3 == 0 && !options.standby;
 	this_round.lossy_groups = this_round.number % 3 == 2;
 	this_round.stopping = false;
 	for (int prefix = 0; prefix < PREFIXES; prefix++)
@@ -238,12 +251,14 @@ play_round(void)
 
 	for (int id = SENDERS; id < ACTORS; id++)
 	{
-		if (id < SENDERS + LISTENERS)
+		if (id < FIRST_SUBSCRIBER)
 			start_thread(&actors[id], listener_main, &actors[id]);
-		else if (id < SENDERS + LISTENERS + SUBSCRIBERS)
+		else if (id < FIRST_MEMBER)
 			start_thread(&actors[id], subscriber_main, &actors[id]);
-		else
+		else if (id < FIRST_TAKER)
 			start_thread(&actors[id], member_main, &actors[id]);
+		else
+			start_thread(&actors[id], taker_main, &actors[id]);
 	}
 	pthread_barrier_wait(&this_round.readers_ready);
 	for (int id = 0; id < SENDERS; id++)
@@ -273,6 +288,7 @@ check_round(void)
 	}
 	check_order();
 	reset_groups();
+	reset_pools();
 	for (size_t i = 0; i < transaction_count(); i++)
 	{
 		counters[COUNT_COMMITS] += transaction_at(i)->outcome == COMMITTED;
@@ -295,6 +311,7 @@ main(int argc, char **argv)
 {
 	Server servers[2] = {0};
 	double since = seconds();
+	uint64_t by_courier_before;
 
 	parse_options(argc, argv);
 	name_channels();
@@ -310,6 +327,8 @@ main(int argc, char **argv)
 	for (int i = 0; i < 2; i++)
 		snprintf(servers[i].baseline, sizeof(servers[i].baseline), "%s", holdings(&servers[i]));
 	reset_groups();
+	reset_pools();
+	by_courier_before = delivered_by_courier(&servers[1]);
 
 	/* Every shape of round is played at least once. */
 	for (; counters[COUNT_DELIVERIES] < options.deliveries || this_round.number < SHAPES;
@@ -326,6 +345,7 @@ main(int argc, char **argv)
 				(uint64_t) counters[COUNT_DELIVERIES], seconds() - since);
 	}
 
+	counters[COUNT_COURIER_DELIVERIES] = delivered_by_courier(&servers[1]) - by_courier_before;
 	printf("rounds: %d\nseconds: %.0f\n", this_round.number, seconds() - since);
 	for (int i = 0; i < COUNTERS; i++)
 		printf("%s: %" PRIu64 "\n", counter_names[i], (uint64_t) counters[i]);

@@ -55,6 +55,18 @@ probe_visibility(Connection *connection, Stream *stream)
 	return DONE;
 }
 
+/* Records the rows of a fetch or a take, which are the answer, and returns their number. */
+int
+record_rows(const Connection *connection, Stream *stream)
+{
+	const PGresult *rows = connection->answer;
+
+	for (int row = 0; row < PQntuples(rows); row++)
+		record_delivery(stream, PQgetvalue(rows, row, 1), PQgetvalue(rows, row, 2),
+						(int) answer(connection, row, 3));
+	return PQntuples(rows);
+}
+
 /*
  * Lets a backlog grow, by not reading or by sitting in a transaction.  In a
  * crowded round, this mostly lasts for as long as anything is sent.

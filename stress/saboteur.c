@@ -1,7 +1,7 @@
 /*
  * saboteur.c
- *	  An actor that cancels and terminates the others' backends, and keeps an
- *	  eye on the backlog's space.
+ *	  An actor that cancels and terminates the others' backends, terminates
+ *	  couriers, and keeps an eye on the backlog's space.
  */
 #include "stress.h"
 
@@ -24,6 +24,16 @@ strike(Actor *saboteur)
 		   terminate ? "terminate" : "cancel", pid);
 }
 
+/* Ends the couriers of the readers' server, which no reader may notice. */
+static void
+strike_couriers(Actor *saboteur)
+{
+	insist(&saboteur->main, "SET client_min_messages = error;"
+							"SELECT count(*) FILTER (WHERE pg_terminate_backend(pid)) AS answer "
+							"FROM pg_stat_activity WHERE backend_type = 'fastnotify courier'");
+	counters[COUNT_COURIER_TERMINATIONS] += answer(&saboteur->main, 0, 0);
+}
+
 void *
 saboteur_main(void *arg)
 {
@@ -33,6 +43,8 @@ saboteur_main(void *arg)
 	{
 		nap(actor, this_round.bulky ? 120000 : 30000);
 		strike(actor);
+		if (one_in(actor, 10))
+			strike_couriers(actor);
 		check_space(&actor->main);
 	}
 	check_space(&actor->main);

@@ -37,7 +37,13 @@
 #define SUBSCRIBERS 4
 #define GROUPS 2
 #define GROUP_MEMBERS 3
-#define ACTORS (SENDERS + LISTENERS + SUBSCRIBERS + GROUPS * GROUP_MEMBERS)
+#define POOLS 2 /* subscriptions whose rows are taken */
+#define POOL_TAKERS 3
+
+#define FIRST_SUBSCRIBER (SENDERS + LISTENERS)
+#define FIRST_MEMBER (FIRST_SUBSCRIBER + SUBSCRIBERS)
+#define FIRST_TAKER (FIRST_MEMBER + GROUPS * GROUP_MEMBERS)
+#define ACTORS (FIRST_TAKER + POOLS * POOL_TAKERS)
 
 /*
  * The shared channels are named stress_a0 to stress_d3; the letter is the
@@ -97,6 +103,10 @@ typedef enum Counter
 	COUNT_DELIVERIES,
 	COUNT_FETCHED,
 	COUNT_GROUP_DELIVERIES,
+	COUNT_DURABLE_DELIVERIES,
+	COUNT_TAKEN,
+	COUNT_TAKEN_AGAIN,
+	COUNT_COURIER_DELIVERIES,
 	COUNT_LARGE_PAYLOADS,
 	COUNT_COMMITS,
 	COUNT_ABORTS,
@@ -104,6 +114,7 @@ typedef enum Counter
 	COUNT_SERIALIZATION_FAILURES,
 	COUNT_CANCELS,
 	COUNT_TERMINATIONS,
+	COUNT_COURIER_TERMINATIONS,
 	COUNT_LISTEN_CHANGES,
 	COUNT_UNDONE_LISTENS,
 	COUNT_VISIBILITY_PROBES,
@@ -203,6 +214,7 @@ typedef struct Interests
 typedef struct Stream
 {
 	char name[48];
+	bool is_durable; /* and so has an order of its own */
 	Delivery *deliveries;
 	size_t count;
 	Phase *phases;
@@ -211,6 +223,14 @@ typedef struct Stream
 	uint32_t last_writer; /* the last writing transaction received, or 0 */
 	struct Stream *next;
 } Stream;
+
+/* The work of a worker group, or of the takers of a subscription. */
+typedef struct Share
+{
+	ChannelSet channels;
+	Stream received; /* by all of them, in no order; share.c locks it */
+	atomic_bool complete;
+} Share;
 
 typedef struct Connection
 {
@@ -254,6 +274,7 @@ typedef struct Round
 	int transactions_per_sender;
 	bool bulky;		   /* has large transactions and payloads */
 	bool crowded;	   /* has broadcasts and private messages, for readers that stall */
+	bool durable;	   /* has durable subscriptions, which make senders write */
 	bool lossy_groups; /* group members may be terminated */
 	Actor actors[ACTORS];
 	pthread_barrier_t readers_ready; /* readers and the main thread */
@@ -332,6 +353,7 @@ extern void *sender_main(void *arg);
 /* reader.c */
 extern Status run_listens(Connection *connection, Script *script, Listen *listen);
 extern Status probe_visibility(Connection *connection, Stream *stream);
+extern int record_rows(const Connection *connection, Stream *stream);
 extern Status dawdle(Actor *actor);
 extern void expect_in_time(const Stream *stream, const Transaction *due, double since);
 
@@ -345,6 +367,15 @@ extern void *saboteur_main(void *arg);
 /* group.c */
 extern void *member_main(void *arg);
 extern void reset_groups(void);
+
+/* taker.c */
+extern void *taker_main(void *arg);
+extern void reset_pools(void);
+
+/* share.c */
+extern const Transaction *check_share(Share *share);
+extern void hand_in(Share *share, Stream *stream);
+extern void reset_share(Share *share, Counter counter);
 
 /* space.c */
 extern void count_as_sent(const Transaction *transaction);

@@ -11,6 +11,7 @@ typedef struct Subscriber
 	Actor *actor;
 	Connection *connection;
 	Stream *stream;
+	bool is_durable;
 	ChannelSet channels;
 	char after[128];
 } Subscriber;
@@ -36,7 +37,8 @@ compose_subscribe(const Subscriber *subscriber, ChannelSet channels, bool resume
 {
 	add(script, "SELECT fastnotify_subscribe('stress_%d', ", subscriber->actor->id);
 	add_channel_array(script, channels);
-	add(script, ", resume => %s) AS answer;", resume ? "true" : "false");
+	add(script, ", resume => %s, durable => %s) AS answer;", resume ? "true" : "false",
+		subscriber->is_durable ? "true" : "false");
 }
 
 /* Opens a transaction that subscribes, and may then let senders get ahead. */
@@ -99,7 +101,9 @@ resume(const Subscriber *subscriber)
 static void
 subscribe(Subscriber *subscriber, ChannelSet channels)
 {
-	subscriber->stream = new_stream("subscriber", subscriber->actor);
+	subscriber->stream =
+		new_stream(subscriber->is_durable ? "durable subscriber" : "subscriber", subscriber->actor);
+	subscriber->stream->is_durable = subscriber->is_durable;
 	subscriber->channels = 0;
 	add_channels(subscriber, channels);
 	resume(subscriber);
@@ -131,13 +135,11 @@ consume(Subscriber *subscriber, uint32_t max_count)
 	int count = fetch(subscriber, max_count, "COMMIT");
 	const PGresult *rows = subscriber->connection->answer;
 
-	for (int row = 0; row < count; row++)
-		record_delivery(subscriber->stream, PQgetvalue(rows, row, 1), PQgetvalue(rows, row, 2),
-						(int) answer(subscriber->connection, row, 3));
+	record_rows(subscriber->connection, subscriber->stream);
 	if (count > 0)
 		snprintf(subscriber->after, sizeof(subscriber->after), "%s",
 				 PQgetvalue(rows, count - 1, 0));
-	counters[COUNT_FETCHED] += (uint64_t) count;
+	counters[subscriber->is_durable ? COUNT_DURABLE_DELIVERIES : COUNT_FETCHED] += (uint64_t) count;
 	return count;
 }
 
@@ -257,7 +259,9 @@ void *
 subscriber_main(void *arg)
 {
 	Actor *actor = arg;
-	Subscriber subscriber = {.actor = actor, .connection = &actor->main};
+	Subscriber subscriber = {.actor = actor,
+							 .connection = &actor->main,
+							 .is_durable = this_round.durable && actor->id % 2 == 0};
 
 	subscribe(&subscriber, random_channels(actor));
 	pthread_barrier_wait(&this_round.readers_ready);

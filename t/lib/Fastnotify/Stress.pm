@@ -20,6 +20,7 @@ sub stress_conf ()
 {
 	return <<~'CONF';
 		fastnotify.queue_memory = 1MB
+		fastnotify.couriers = 2
 		fsync = on
 		log_min_error_statement = panic
 		CONF
@@ -47,6 +48,11 @@ sub stress_ok ($senders, $readers, @options)
 	  for (
 		'deliveries to subscriptions',
 		'deliveries to worker groups',
+		($senders == $readers ? 'deliveries to durable subscriptions' : ()),
+		'rows taken',
+		'rows taken again',
+		'deliveries by courier',
+		'couriers terminated',
 		'large payloads',
 		'savepoint rollbacks',
 		'serialization failures at commit',
