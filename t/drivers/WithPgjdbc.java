@@ -6,14 +6,16 @@ import java.nio.charset.StandardCharsets;
 import java.sql.Connection;
 import java.sql.DriverManager;
 import java.sql.PreparedStatement;
+import java.sql.ResultSet;
 import java.sql.SQLException;
 import java.util.ArrayDeque;
 import java.util.Arrays;
 import java.util.Queue;
+import java.util.StringJoiner;
 import org.postgresql.PGConnection;
 import org.postgresql.PGNotification;
 
-/** One connection of pgjdbc, steered by t/210_drivers.pl. */
+/** One connection of pgjdbc, steered by t/210_drivers.pl and t/404_driver_table.pl. */
 class WithPgjdbc {
   public static void main(String[] arguments) throws IOException, SQLException {
     var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
@@ -29,6 +31,8 @@ class WithPgjdbc {
           run(connection, "LISTEN " + postgres.escapeIdentifier(words[1]));
         } else if (words[0].equals("run")) {
           run(connection, words[1], Arrays.copyOfRange(words, 2, words.length));
+        } else if (words[0].equals("get")) {
+          answer = get(connection, words[1]);
         } else if (words[0].equals("wait")) {
           while (heard.isEmpty()) {
             heard.addAll(Arrays.asList(postgres.getNotifications(0)));
@@ -39,6 +43,17 @@ class WithPgjdbc {
         output.println(answer);
       }
     }
+  }
+
+  private static String get(Connection connection, String sql) throws SQLException {
+    var values = new StringJoiner("\t");
+    try (PreparedStatement statement = connection.prepareStatement(sql);
+         ResultSet rows = statement.executeQuery()) {
+      while (rows.next()) {
+        values.add(rows.getString(1));
+      }
+    }
+    return values.toString();
   }
 
   private static void run(Connection connection, String sql, String... values) throws SQLException {

@@ -1,4 +1,4 @@
-"""One connection of asyncpg, steered by t/210_drivers.pl."""
+"""One connection of asyncpg, steered by t/210_drivers.pl and t/404_driver_table.pl."""
 
 import asyncio
 import sys
@@ -21,6 +21,8 @@ async def main():
         elif command == "run":
             statement = arguments[0].replace("?", "$1", 1).replace("?", "$2", 1)
             await connection.execute(statement, *arguments[1:])
+        elif command == "get":
+            answer = "\t".join(row[0] for row in await connection.fetch(arguments[0]))
         elif command == "wait":
             answer = await heard.get()
         print(answer, flush=True)

@@ -1,4 +1,4 @@
-// One connection of node-postgres, steered by t/210_drivers.pl.
+// One connection of node-postgres, steered by t/210_drivers.pl and t/404_driver_table.pl.
 const { on } = require("node:events");
 const { createInterface } = require("node:readline");
 const { Client } = require("pg");
@@ -15,6 +15,8 @@ async function main() {
       await client.query(`LISTEN ${client.escapeIdentifier(first)}`);
     } else if (command === "run") {
       await client.query(first.replace("?", "$$1").replace("?", "$$2"), values);
+    } else if (command === "get") {
+      answer = (await client.query({ text: first, rowMode: "array" })).rows.join("\t");
     } else if (command === "wait") {
       const [{ processId, channel, payload }] = (await heard.next()).value;
       answer = `${processId}\t${channel}\t${payload}`;
