@@ -9,7 +9,7 @@ groups:
           severity: warning
         annotations:
           summary: >-
-            A {{ $labels.kind }} in database {{ $labels.datname }} on {{ $labels.host }}
+            A reader ({{ $labels.kind }}) in database {{ $labels.datname }} on {{ $labels.host }}
             is {{ $value | humanizeDuration }} behind.
 
       - alert: FastnotifyQueueFilling
@@ -54,9 +54,55 @@ groups:
         annotations:
           summary: Transactions on {{ $labels.host }} fail because the fastnotify queue is full.
 
-      - alert: FastnotifyBacklogDiscarded
-        expr: increase(sql_fastnotify{col=~"queue_full_disconnects|subscriptions_expired"}[5m]) > 0
+      - alert: FastnotifyDurableFilling
+        expr: sql_fastnotify_durable{col="backlog_usage"} > 0.25
+        for: 5m
         labels:
           severity: warning
         annotations:
-          summary: A listener or subscription on {{ $labels.host }} was ended ({{ $labels.col }}).
+          summary: >-
+            A durable subscription in database {{ $labels.datname }} on {{ $labels.host }}
+            has {{ $value | humanizePercentage }} of the backlog that stops its senders.
+
+      - alert: FastnotifyDurableNearlyFull
+        expr: sql_fastnotify_durable{col="backlog_usage"} > 0.75
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            A durable subscription in database {{ $labels.datname }} on {{ $labels.host }}
+            has {{ $value | humanizePercentage }} of the backlog that stops its senders.
+
+      - alert: FastnotifyDurableGap
+        expr: sql_fastnotify_durable{col="gaps"} > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            A durable subscription in database {{ $labels.datname }} on {{ $labels.host }}
+            may have missed notifications, and its reader has not resynchronized.
+
+      - alert: FastnotifyBacklogDiscarded
+        expr: >-
+          increase(sql_fastnotify{
+            col=~"queue_full_disconnects|subscriptions_expired|groups_abandoned|discarded"}[5m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Backlog on {{ $labels.host }} was discarded ({{ $labels.col }}); the server log says whose.
+
+      - alert: FastnotifyUndeliverable
+        expr: increase(sql_fastnotify{col="undeliverable"}[5m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Notifications on {{ $labels.host }} could not be delivered; the server log says why.
+
+      # Switching acceleration off is a choice, and raises no alert.
+      - alert: FastnotifyBypassed
+        expr: increase(sql_fastnotify_bypasses{col="without_extension"}[5m]) > 0
+        labels:
+          severity: info
+        annotations:
+          summary: Database {{ $labels.datname }} on {{ $labels.host }} notifies without the extension.

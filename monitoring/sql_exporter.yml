@@ -46,17 +46,48 @@ jobs:
                  coalesce(sum(pending_bytes), 0)::float8 AS pending_bytes,
                  coalesce(extract(epoch FROM max(lag)), 0)::float8 AS lag_seconds
           FROM pg_database
-          CROSS JOIN unnest(ARRAY['listener', 'subscription', 'group']) AS kind
+          CROSS JOIN unnest(ARRAY['listener', 'subscription', 'durable', 'group']) AS kind
           LEFT JOIN (SELECT 'listener' AS kind, datid, datname, pending, pending_bytes, lag
                      FROM pg_stat_fastnotify_listeners
                      UNION ALL
-                     SELECT 'subscription', datid, datname, pending, pending_bytes, lag
+                     SELECT CASE WHEN durable THEN 'durable' ELSE 'subscription' END,
+                            datid, datname, pending, pending_bytes, lag
                      FROM pg_stat_fastnotify_subscriptions
                      UNION ALL
                      SELECT 'group', datid, datname, pending, pending_bytes, lag
                      FROM pg_stat_fastnotify_groups) AS readers USING (kind, datname)
           WHERE NOT datistemplate
           GROUP BY kind, datname
+
+      - name: fastnotify_durable
+        help: How close durable subscriptions are to stopping senders, and how many have a gap
+        labels: [datname]
+        values: [backlog_usage, gaps, taken]
+        query: |
+          SELECT d.datname::text, coalesce(max(backlog_usage), 0) AS backlog_usage,
+                 count(*) FILTER (WHERE gap) AS gaps, coalesce(sum(taken), 0)::float8 AS taken
+          FROM pg_database d
+          LEFT JOIN pg_stat_fastnotify_subscriptions ON datid = d.oid AND durable
+          WHERE NOT datistemplate
+          GROUP BY d.datname
+
+      - name: fastnotify_bypasses
+        help: What was sent past the fast path
+        labels: [datname]
+        values: [without_extension, not_accelerated, outside_plan]
+        query: |
+          SELECT d.datname::text, coalesce(without_extension, 0) AS without_extension,
+                 coalesce(not_accelerated, 0) AS not_accelerated,
+                 coalesce(outside_plan, 0) AS outside_plan
+          FROM pg_database d LEFT JOIN pg_stat_fastnotify_bypasses ON datid = d.oid
+          WHERE NOT datistemplate
+
+      - name: fastnotify_couriers
+        help: The couriers that are running, and the listeners that they write for
+        values: [running, listeners]
+        query: |
+          SELECT (SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'fastnotify courier') AS running,
+                 (SELECT count(courier_pid) FROM pg_stat_fastnotify_listeners) AS listeners
 
       - name: fastnotify_latency
         help: Deliveries within so many seconds of their commit

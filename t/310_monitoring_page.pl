@@ -25,6 +25,7 @@ send_each($admin, 'late', 'x' x 1000);
 $admin->query('SET fastnotify.accelerate = off; NOTIFY plain');
 $healthy->wait_notifications(1);
 wait_for_idle($admin, $healthy);
+wait_for_query($admin, 'SELECT count(courier_pid) > 0 FROM pg_stat_fastnotify_listeners');
 
 my ($stuck_pid, $worker_pid, $plain_pid, $hoarder_pid) = map { $_->pid } $stuck, $worker, $plain,
   $hoarder;
@@ -42,7 +43,8 @@ my @expected = (
 	[ 'A subscription is behind' => qr/\Alate\|\w+\|2\|.*\ncurrent\|/ ],
 	[ 'Jobs wait' => qr/\Acrew\|1\|.*\|$worker_pid\|in a transaction\z/ ],
 	[ 'Listening fails' => qr/\A\w+\|$hoarder_pid\|5\n/ ],
-	[ 'It is no faster' => qr/\A8\|1\|\d+\|0\z/ ],
+	[ 'It is no faster' => qr/\Apostgres\|0\|1\|0\|.*\z/ ],
+	[ 'A channel with many' => qr/\A5\|[1-5]\z/ ],
 	[ 'Notifications are sent' => qr/\A1\|postgres\|nobody\z/ ],
 	[ 'Delivery is slow' => qr/\A\Q$bound\E\z/ ]);
 
@@ -59,7 +61,8 @@ my %in_a_table =
   map { $_ => 1 } map { /`(\w+)`/g } slurp_file('docs/monitoring.md') =~ /^\|(.*?)\|/mg;
 my @columns = split /\n/,
   $admin->query(
-	"SELECT DISTINCT column_name FROM information_schema.columns WHERE table_name ~ 'fastnotify'");
+	"SELECT DISTINCT column_name FROM information_schema.columns WHERE table_name ~ '^pg_stat_fastnotify'"
+  );
 cmp_ok(scalar @columns, '>', 40, 'the views have columns');
 is_deeply([ grep { !$in_a_table{$_} } @columns ], [], 'and the page explains each');
 

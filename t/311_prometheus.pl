@@ -18,9 +18,11 @@ my $directory = PostgreSQL::Test::Utils::tempdir();
 my $node = new_node('main', tcp => 1, conf => <<~'CONF');
 	fastnotify.max_queue_size = 4MB
 	fastnotify.max_registry_memory = 256kB
+	fastnotify.max_durable_backlog = 1MB
 	CONF
 my $admin = connect_to($node);
 $admin->query('CREATE ROLE prometheus LOGIN IN ROLE pg_monitor');
+$admin->query('CREATE DATABASE bare');
 
 my $config = slurp_file('monitoring/sql_exporter.yml');
 $config =~ s/127\.0\.0\.1:5432/127.0.0.1:${\ $node->port}/ or die 'no connection to replace';
@@ -48,7 +50,7 @@ sub scrape ()
 
 sub value ($scrape, $metric, %labels)
 {
-	my @series = grep { /^sql_$metric\{/ } keys %$scrape;
+	my @series = grep { /^sql_$metric\{/ && ($labels{datname} || !/datname="bare"/) } keys %$scrape;
 	for my $label (keys %labels)
 	{
 		@series = grep { /[{,]$label="\Q$labels{$label}\E"/ } @series;
@@ -95,6 +97,7 @@ scrape_when(3, 'fastnotify_latency', le => '+Inf');
 my $healthy = scrape_when(3, 'fastnotify', col => 'delivered');
 is(value($healthy, 'fastnotify', col => 'queue_limit'), 4 << 20, 'the server\'s row');
 is(value($healthy, 'fastnotify_latency', le => '1073.741824'), 3, 'buckets are cumulative');
+ok(scrape_when(1, 'fastnotify_couriers', col => $_), "couriers: $_") for qw(running listeners);
 alerts_are($healthy, $healthy, 5, [], 'a healthy server raises no alert');
 
 my ($worker) = workers_on($node, 'secret', 1);
@@ -137,5 +140,73 @@ scrape_when(0, 'fastnotify_backlog', kind => 'subscription', col => 'lag_seconds
 scrape_when(0, 'fastnotify', col => 'registry_bytes');
 my $relieved = scrape_when(1, 'fastnotify', col => 'queue_full_disconnects');
 alerts_are($full, $relieved, 1, ['BacklogDiscarded'], 'a disconnection');
+
+# Brings about one trouble, waits for its metric, and tests that just these alerts fire.
+sub trouble ($name, $code, $metric, $minutes, @alerts)
+{
+	my $before = scrape();
+	$code->();
+	return alerts_are($before, scrape_when(@$metric), $minutes, \@alerts, $name);
+}
+
+trouble(
+	'an abandoned job',
+	sub {
+		my ($member) = workers_on($node, 'jobs', 1);
+		$member->query('BEGIN');
+		send_each($admin, 'jobs', 1);
+		$member->disconnect;
+	},
+	[
+		1 + value($relieved, 'fastnotify', col => 'groups_abandoned'),
+		'fastnotify', col => 'groups_abandoned'
+	],
+	1,
+	'BacklogDiscarded');
+
+trouble(
+	'a database without the extension',
+	sub { connect_to($node, database => 'bare')->query('NOTIFY a') },
+	[ 1, 'fastnotify_bypasses', datname => 'bare', col => 'without_extension' ],
+	1,
+	'Bypassed');
+
+trouble(
+	'an event that is withheld',
+	sub {
+		$admin->query('CREATE TABLE t (id int PRIMARY KEY, tenant text)');
+		$admin->query("SELECT fastnotify_watch('t', '{tenant}'); INSERT INTO t VALUES (1, NULL)");
+	},
+	[ 1, 'fastnotify', col => 'undeliverable' ],
+	1,
+	'Undeliverable');
+
+trouble(
+	'a durable subscription that is not read',
+	sub {
+		$admin->query("SELECT fastnotify_subscribe('secret', '{kept}', durable => true)");
+		$admin->query("SELECT fastnotify_notify('kept', repeat('x', 900000))");
+		scrape_when(1, 'fastnotify_backlog', kind => 'durable', col => 'pending');
+		$admin->query("BEGIN; SELECT id FROM fastnotify_take('secret')");
+	},
+	[ 1, 'fastnotify_durable', col => 'taken' ],
+	5,
+	qw(DurableFilling DurableNearlyFull));
+$admin->query('COMMIT');
+scrape_when(0, 'fastnotify_durable', col => 'backlog_usage');
+
+trouble(
+	'a durable subscription whose server has run without the library',
+	sub {
+		for my $libraries ('', 'fastnotify')
+		{
+			$node->append_conf('postgresql.conf', "shared_preload_libraries = '$libraries'");
+			$node->restart;
+		}
+		connect_to($node)->query('TABLE pg_stat_fastnotify_subscriptions');
+	},
+	[ 1, 'fastnotify_durable', col => 'gaps' ],
+	5,
+	'DurableGap');
 
 done_testing();

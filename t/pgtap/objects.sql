@@ -1,25 +1,30 @@
 -- The extension's objects, with their signatures and properties.
 BEGIN;
 CREATE EXTENSION fastnotify;
-SELECT plan(11);
+SELECT plan(12);
 
 CREATE TEMP VIEW members AS
 SELECT classid, objid
 FROM pg_depend JOIN pg_extension e ON refobjid = e.oid
 WHERE deptype = 'e' AND extname = 'fastnotify';
 
-CREATE TEMP VIEW functions AS SELECT p.* FROM pg_proc p JOIN members ON objid = p.oid;
+-- Without those that only triggers, constraints and the type of grantees call.
+CREATE TEMP VIEW functions AS
+SELECT p.* FROM pg_proc p JOIN members ON objid = p.oid
+WHERE prorettype <> 'trigger'::regtype AND proname !~ '^fastnotify_(grantee|rule)_';
 
 SELECT results_eq(
     $$ SELECT extversion, extrelocatable FROM pg_extension WHERE extname = 'fastnotify' $$,
     $$ VALUES ('1.1' COLLATE "C", false) $$,
     'version 1.1, which stays in its schema');
 
+SELECT tables_are('public', ARRAY[
+    'fastnotify_rule', 'fastnotify_durable_subscriptions', 'fastnotify_durable_channels',
+    'fastnotify_durable_log_0', 'fastnotify_durable_log_1']);
 SELECT set_eq(
-    $$ SELECT DISTINCT (pg_identify_object(classid, objid, 0)).type
-       FROM members WHERE classid <> 'pg_type'::regclass $$,
-    ARRAY['function', 'view'],
-    'it has only functions and views');
+    $$ SELECT unnest(extconfig) FROM pg_extension WHERE extname = 'fastnotify' $$,
+    $$ SELECT c.oid FROM pg_class c JOIN members ON objid = c.oid WHERE relkind = 'r' $$,
+    'a dump has the rows of each table');
 
 SELECT set_eq(
     $$ SELECT format('%s(%s) %s', proname, pg_get_function_arguments(oid), prorettype::regtype)
@@ -34,10 +39,25 @@ SELECT set_eq(
         'fastnotify_listening_channels() text',
         'fastnotify_notify(channel text, payload text DEFAULT ''''::text, '
             'deduplicate boolean DEFAULT true) void',
-        'fastnotify_subscribe(name text, channels text[], resume boolean DEFAULT false) text',
+        'fastnotify_subscribe(name text, channels text[] DEFAULT NULL::text[], '
+            'resume boolean DEFAULT false, durable boolean DEFAULT NULL::boolean, '
+            'prefixes text[] DEFAULT NULL::text[]) text',
+        'fastnotify_subscribe_durable(name text, channels text[]) text',
+        'fastnotify_add_channel(name text, channel text, prefix boolean DEFAULT false) boolean',
+        'fastnotify_remove_channel(name text, channel text, prefix boolean DEFAULT false) boolean',
+        'fastnotify_take(name text, max_count integer DEFAULT 100) record',
         'fastnotify_unsubscribe(name text) boolean',
         'fastnotify_fetch(name text, after text, max_count integer DEFAULT 1000) record',
         'fastnotify_wait(name text, after text, timeout interval) boolean',
+        'fastnotify_protect(channel text, prefix boolean DEFAULT false) void',
+        'fastnotify_unprotect(channel text, prefix boolean DEFAULT false) void',
+        'fastnotify_grant(privilege text, channel text, grantee regrole, '
+            'prefix boolean DEFAULT false) void',
+        'fastnotify_revoke(privilege text, channel text, grantee regrole, '
+            'prefix boolean DEFAULT false) void',
+        'fastnotify_has_privilege(role regrole, channel text, privilege text) boolean',
+        'fastnotify_watch("table" regclass, channel text, columns text[] DEFAULT NULL::text[]) void',
+        'fastnotify_unwatch("table" regclass) boolean',
         'fastnotify_stats_reset() void'],
     'the functions that applications call');
 
@@ -56,21 +76,22 @@ SELECT set_eq(
        WHERE proname IN ('pg_notify', 'pg_listening_channels', 'pg_notification_queue_usage') $$,
     'pg_catalog gets three stand-ins, each declared like its built-in');
 
-SELECT is_empty($$ SELECT proname FROM functions WHERE proisstrict $$,
-    'none is strict, so a NULL is never silently ignored');
+SELECT is_empty($$ SELECT proname FROM functions WHERE proisstrict AND provolatile = 'v' $$,
+    'none that acts is strict, so a NULL is never silently ignored');
 SELECT is_empty($$ SELECT proname FROM functions WHERE proparallel = 's' $$,
     'none runs in a parallel worker');
 SELECT set_eq(
     $$ SELECT proname FROM functions WHERE provolatile <> 'v' $$,
-    ARRAY['fastnotify_listening_channels', 'fastnotify_pg_listening_channels'],
-    'all are volatile, but for the lists of channels');
+    ARRAY['fastnotify_listening_channels', 'fastnotify_pg_listening_channels',
+          'fastnotify_has_privilege'],
+    'all are volatile, but for three inquiries');
 SELECT is_empty($$ SELECT proname FROM functions WHERE prosecdef OR proleakproof $$,
     'none is a security definer or leakproof');
 
 SELECT views_are('public', ARRAY[
     'pg_stat_fastnotify', 'pg_stat_fastnotify_listeners', 'pg_stat_fastnotify_channels',
     'pg_stat_fastnotify_subscriptions', 'pg_stat_fastnotify_groups', 'pg_stat_fastnotify_latency',
-    'pg_stat_fastnotify_standby']);
+    'pg_stat_fastnotify_standby', 'pg_stat_fastnotify_bypasses', 'fastnotify_privileges']);
 
 SELECT * FROM finish();
 ROLLBACK;

@@ -16,19 +16,20 @@ CREATE EXTENSION fastnotify;
 
 PREPARE denied_functions (name) AS
 SELECT proname FROM pg_proc
-WHERE proname ~ '^fastnotify_' AND NOT has_function_privilege($1, oid, 'EXECUTE');
+WHERE proname ~ '^fastnotify_' AND prorettype <> 'trigger'::regtype
+  AND NOT has_function_privilege($1, oid, 'EXECUTE');
 
 PREPARE views_with (text) AS
 SELECT count(*)::int FROM pg_class
 WHERE relname ~ '^pg_stat_fastnotify' AND has_table_privilege('regress_plain', oid, $1);
 
 SELECT set_eq($$ EXECUTE denied_functions('regress_plain') $$,
-    ARRAY['fastnotify_listen_prefix', 'fastnotify_stats_reset'],
-    'a plain role may call all functions but two');
+    ARRAY['fastnotify_listen_prefix', 'fastnotify_stats_reset', 'fastnotify_subscribe_durable'],
+    'a plain role may call all functions but three');
 SELECT set_eq($$ EXECUTE denied_functions('regress_monitor') $$,
-    ARRAY['fastnotify_listen_prefix', 'fastnotify_stats_reset'],
+    ARRAY['fastnotify_listen_prefix', 'fastnotify_stats_reset', 'fastnotify_subscribe_durable'],
     'reading statistics adds nothing to that');
-SELECT results_eq($$ EXECUTE views_with('SELECT') $$, ARRAY[7], 'anyone may read the views');
+SELECT results_eq($$ EXECUTE views_with('SELECT') $$, ARRAY[8], 'anyone may read the views');
 SELECT results_eq($$ EXECUTE views_with('INSERT, UPDATE, DELETE, TRIGGER') $$, ARRAY[0],
     'and do nothing else to them');
 
@@ -52,7 +53,8 @@ SELECT throws_ok($$ SELECT fastnotify_notify('a') $$, '42501', NULL, 'sending ca
 RESET ROLE;
 
 -- Strict default privileges close the functions that applications call, but
--- must not close the views, nor what stands in for core's functions.
+-- must not close the views, what stands in for core's functions, or the rules to
+-- the database's owner.
 DROP EXTENSION fastnotify;
 SELECT is_empty($$ SELECT proname FROM pg_proc WHERE proname ~ '^fastnotify_' $$,
     'dropping the extension leaves no function');
@@ -60,7 +62,8 @@ ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC;
 CREATE EXTENSION fastnotify;
 
 SELECT set_eq($$ EXECUTE denied_functions('regress_plain') $$,
-    $$ SELECT proname FROM pg_proc WHERE proname ~ '^fastnotify_(?!pg_|stat_)' $$,
+    $$ SELECT proname FROM pg_proc WHERE prorettype <> 'trigger'::regtype
+       AND proname ~ '^fastnotify_(?!pg_|stat_|(un)?protect|grant$|revoke|has_privilege|rule_)' $$,
     'default privileges apply to the functions that applications call');
 SET ROLE regress_plain;
 SELECT lives_ok($$ SELECT pg_notify('a', ''), pg_notification_queue_usage() $$,

@@ -3,7 +3,7 @@
 \set ON_ERROR_STOP on
 SET client_min_messages = warning;
 CREATE EXTENSION IF NOT EXISTS fastnotify;
-SELECT plan(36);
+SELECT plan(39);
 
 CREATE TEMP TABLE expected (view name, columns text);
 INSERT INTO expected VALUES
@@ -18,14 +18,18 @@ INSERT INTO expected VALUES
     ('pg_stat_fastnotify_listeners',
      'pid int4, datid oid, datname name, usesysid oid, usename name, state text, channels int8, '
      'also_core bool, pending int8, pending_bytes int8, lag interval, stall_reason text, '
-     'blocked_by int4, delivered int8, last_delivery timestamptz'),
+     'blocked_by int4, delivered int8, last_delivery timestamptz, courier_pid int4'),
     ('pg_stat_fastnotify_channels',
      'datid oid, datname name, channel text, is_prefix bool, listeners int4, listener_pids _int4, '
      'subscriptions int4, worker_groups int4, sent int8, sent_bytes int8, last_send timestamptz'),
     ('pg_stat_fastnotify_subscriptions',
      'datid oid, datname name, usesysid oid, usename name, name text, channels _text, '
      'pending int8, pending_bytes int8, lag interval, blocked_by int4, delivered int8, '
-     'last_delivery timestamptz, last_used timestamptz'),
+     'last_delivery timestamptz, last_used timestamptz, prefixes _text, durable bool, '
+     'taken int8, backlog_limit int8, backlog_usage float8, gap bool'),
+    ('pg_stat_fastnotify_bypasses',
+     'datid oid, datname name, without_extension int8, not_accelerated int8, outside_plan int8, '
+     'last_bypass timestamptz'),
     ('pg_stat_fastnotify_groups',
      'datid oid, datname name, usesysid oid, usename name, worker_group text, channel text, '
      'member_pids _int4, idle_members int4, pending int8, pending_bytes int8, lag interval, '
