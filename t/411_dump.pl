@@ -36,7 +36,7 @@ for my $preload ('fastnotify', '')
 
 		$target->append_conf('postgresql.conf', "shared_preload_libraries = 'fastnotify'");
 		$target->restart;
-		check_application($target);
+		check_application($target, $preload);
 		$target->stop;
 	};
 }

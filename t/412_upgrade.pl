@@ -49,7 +49,7 @@ for my $preload ('fastnotify', '')
 
 		$new->append_conf('postgresql.conf', "shared_preload_libraries = 'fastnotify'");
 		$new->start;
-		check_application($new);
+		check_application($new, $preload);
 		is(connect_to($new)->sqlstate("SELECT events.fastnotify_fetch('s', '$position')"),
 			'FN001', "a subscription's reader learns of the gap");
 		unlike(

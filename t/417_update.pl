@@ -88,6 +88,9 @@ subtest 'a standby with the new library, and a primary with 1.0' => sub {
 	standby_hears('mixed');
 };
 
+my $library = must("$old_programs/pg_config", '--pkglibdir') . '/fastnotify.so';
+must('cp', $library, $directory);
+
 subtest 'the new library, before the update' => sub {
 	install_over($copy);
 	on_primary_host(sub { $primary->restart });
@@ -96,6 +99,17 @@ subtest 'the new library, before the update' => sub {
 	old_application_works($primary);
 	old_manual_holds($primary, $sources);
 	standby_hears('restarted');
+};
+
+subtest 'going back before the update' => sub {
+	must('install', "$directory/fastnotify.so", $library);
+	on_primary_host(sub { $primary->restart });
+	is(connect_to($primary)->query($IS_NEW_LIBRARY), 0, 'the primary has the old library');
+	old_application_works($primary);
+	standby_hears('back');
+
+	install_over($copy);
+	on_primary_host(sub { $primary->restart });
 };
 
 subtest 'the update' => sub {

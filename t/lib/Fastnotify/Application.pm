@@ -23,18 +23,24 @@ sub create_application ($node)
 
 		REVOKE EXECUTE ON FUNCTION events.fastnotify_notify FROM PUBLIC;
 		GRANT EXECUTE ON FUNCTION events.fastnotify_notify, events.fastnotify_listen_prefix TO app;
-		ALTER ROLE app SET fastnotify.accelerate = on;
 
 		CREATE VIEW plain_view AS SELECT pg_notify('a', 'plain')::text;
 		CREATE VIEW native_view AS SELECT events.fastnotify_notify('a', 'native')::text;
 		CREATE FUNCTION plain_function() RETURNS void
 		BEGIN ATOMIC SELECT pg_notify('a', 'function'); END;
 		GRANT SELECT ON plain_view, native_view TO PUBLIC;
+
+		SELECT events.fastnotify_grant('listen', 'rows', 'app');
+		CREATE TABLE watched (id integer PRIMARY KEY);
+		SELECT events.fastnotify_watch('watched', 'rows');
+		SELECT events.fastnotify_subscribe('kept', '{rows}', durable => true);
 		SQL
+	connect_to($node)->query('INSERT INTO watched VALUES (1)');
 	return;
 }
 
-sub check_application ($node)
+# The second argument tells whether the library was preloaded while the database was carried over.
+sub check_application ($node, $preloaded)
 {
 	my ($app, $guest) = map { connect_to($node, user => $_) } qw(app guest);
 	$guest->query("SELECT events.fastnotify_listen('a')");
@@ -53,6 +59,17 @@ sub check_application ($node)
 	is($guest->sqlstate('TABLE plain_view'), '00000', 'anyone may still call pg_notify()');
 
 	my $admin = connect_to($node);
+	is(join(' ', map { $_->sqlstate('LISTEN rows') } $app, $guest), '00000 42501',
+		'a rule is kept');
+	my $take = "SELECT payload::json #>> '{key,id}' FROM events.fastnotify_take('kept')";
+	if (!$preloaded)
+	{
+		is($admin->sqlstate($take), 'FN001', 'a durable subscription reports a gap');
+		$admin->query("SELECT events.fastnotify_subscribe('kept', '{rows}')");
+	}
+	$admin->query('INSERT INTO watched VALUES (2)');
+	is($admin->query($take), "1\n2", 'the durable backlog is kept, and so is the watch');
+
 	$admin->query('BEGIN; DROP EXTENSION fastnotify CASCADE');
 	is($admin->query("SELECT count(*) FROM pg_proc WHERE proname ~ 'fastnotify'"),
 		0, 'all functions belong to the extension, those in pg_catalog too');
