@@ -171,4 +171,14 @@ for_both_kinds 'protected channels' => sub ($kind) {
 	$admin->query("SELECT fastnotify_unprotect('p.', true), fastnotify_unprotect('p.a')");
 };
 
+subtest 'a REVOKE as version 1.0 knew it' => sub {
+	subscribe($app, 's', 'a');
+	$admin->query(
+		'REVOKE ALL ON FUNCTION fastnotify_subscribe(name text, channels text[], resume boolean),'
+		  . ' fastnotify_stat_subscriptions FROM PUBLIC');
+	is($app->sqlstate($_), '42501', "covers: $_")
+	  for "SELECT fastnotify_subscribe('t', '{a}', durable => true)",
+	  "SELECT fastnotify_add_channel('s', 'b')", 'TABLE pg_stat_fastnotify_subscriptions';
+};
+
 done_testing();

@@ -40,7 +40,8 @@ $node->start;
 connect_to($node)->query("NOTIFY orders, '4'");
 invoices_become('{1,2,3,4}', 'it reconnects after a crash');
 
-connect_to($node)->query("INSERT INTO orders VALUES (5); SELECT fastnotify_unsubscribe('invoices')");
+connect_to($node)
+  ->query("INSERT INTO orders VALUES (5); SELECT fastnotify_unsubscribe('invoices')");
 invoices_become('{1,2,3,4,5}', 'and resynchronizes after a gap');
 
 done_testing();

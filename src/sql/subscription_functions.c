@@ -9,12 +9,12 @@
 #include "port/pg_bswap.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 #include "utils/tuplestore.h"
 
 #include "base/compat.h"
 #include "sql/arguments.h"
+#include "sql/subscription_privileges.h"
 #include "subscription/read.h"
 #include "subscription/subscribe.h"
 #include "subscription/wait.h"
@@ -67,17 +67,6 @@ subscription_name(FunctionCallInfo fcinfo, const char *function)
 {
 	require_listening_allowed(function);
 	return name_string(fcinfo->args[0], "subscription name");
-}
-
-/* Tells whether the user may execute another of our functions, which stands for a privilege. */
-static bool
-may_execute(FunctionCallInfo fcinfo, const char *name, const Oid *types, int ntypes)
-{
-	Oid function = GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(name),
-								   PointerGetDatum(buildoidvector(types, ntypes)),
-								   ObjectIdGetDatum(get_func_namespace(fcinfo->flinfo->fn_oid)));
-
-	return OidIsValid(function) && function_aclcheck(function) == ACLCHECK_OK;
 }
 
 static void
@@ -163,9 +152,13 @@ fastnotify_unsubscribe(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(unsubscribe(subscription_name(fcinfo, "fastnotify_unsubscribe()")));
 }
 
+/* Returns the channel to add or remove.  That is for those who could replace them all. */
 static ChannelKey *
 key_argument(FunctionCallInfo fcinfo)
 {
+	static const Oid types[] = {TEXTOID, TEXTARRAYOID, BOOLOID, BOOLOID, TEXTARRAYOID};
+
+	require_execute(fcinfo, "fastnotify_subscribe", types, lengthof(types));
 	require_argument(fcinfo->args[2], "prefix");
 	return make_key(fcinfo->args[1], PG_GETARG_BOOL(2));
 }

@@ -14,6 +14,7 @@
 #include "durable/load.h"
 #include "durable/maintenance.h"
 #include "durable/reading.h"
+#include "sql/subscription_privileges.h"
 #include "sql/view_rows.h"
 #include "store/inbox.h"
 #include "subscription/subscription.h"
@@ -202,6 +203,8 @@ fastnotify_stat_subscriptions(PG_FUNCTION_ARGS)
 {
 	View view;
 
+	/* This also serves as fastnotify_stat_subscriptions_extra(). */
+	require_execute(fcinfo, "fastnotify_stat_subscriptions", NULL, 0);
 	view_begin(&view, fcinfo);
 	subscriptions_expire_abandoned();
 	for (int slot = 0; slot < fastnotify_settings.max_subscriptions; slot++)

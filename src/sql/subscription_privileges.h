@@ -1,0 +1,14 @@
+/*
+ * subscription_privileges.h
+ *	  Lets the EXECUTE privilege of one of our functions guard another.
+ */
+#ifndef FASTNOTIFY_SUBSCRIPTION_PRIVILEGES_H
+#define FASTNOTIFY_SUBSCRIPTION_PRIVILEGES_H
+
+#include "fmgr.h"
+
+extern bool may_execute(FunctionCallInfo fcinfo, const char *name, const Oid *types, int ntypes);
+extern void require_execute(FunctionCallInfo fcinfo, const char *name, const Oid *types,
+							int ntypes);
+
+#endif
