@@ -106,7 +106,8 @@ affect_rights(const SharedInvalidationMessage *messages, int count)
 void
 rights_before_commit_prepared(void)
 {
-	if (in_bracket)
+	/* Inside a block the statement fails, and the bracket could stay open for long. */
+	if (in_bracket || IsTransactionBlock() || IsSubTransaction())
 		return;
 	AcceptInvalidationMessages();
 	version_before_prepared = version;
@@ -122,8 +123,12 @@ pre_commit(void)
 
 	if (in_bracket)
 		AcceptInvalidationMessages();
-	else if (affect_rights(messages, count))
-		open_bracket();
+	if (affect_rights(messages, count))
+	{
+		version_before_prepared = 0;
+		if (!in_bracket)
+			open_bracket();
+	}
 }
 
 static void

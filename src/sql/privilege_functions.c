@@ -208,6 +208,7 @@ fastnotify_has_privilege(PG_FUNCTION_ARGS)
 Datum
 fastnotify_rule_written(PG_FUNCTION_ARGS)
 {
+	PreventCommandIfReadOnly("fastnotify_rule_written()");
 	require_manager();
 	rule_table_invalidate();
 	PG_RETURN_BOOL(true);

@@ -146,18 +146,20 @@ column_contains(HeapTuple function, AttrNumber column, const char *wanted)
 }
 
 /*
- * Tells whether this is an SQL function whose body mentions pg_notify().  Outside a plan it
- * must not be inlined.  A mere mention costs no more than the inlining.
+ * Tells whether this is a volatile SQL function whose body mentions pg_notify().  Outside a
+ * plan it must not be inlined.  The server inlines no other function that has such a call.
  */
 bool
 sql_function_may_notify(Oid funcid)
 {
 	HeapTuple function = SearchSysCache1(PROCOID, ObjectIdGetDatum(funcid));
+	Form_pg_proc form;
 	bool may_notify = false;
 
 	if (!HeapTupleIsValid(function))
 		return false;
-	if (((Form_pg_proc) GETSTRUCT(function))->prolang == SQLlanguageId)
+	form = (Form_pg_proc) GETSTRUCT(function);
+	if (form->prolang == SQLlanguageId && form->provolatile == PROVOLATILE_VOLATILE)
 	{
 		char parsed_call[32];
 
