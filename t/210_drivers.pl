@@ -3,44 +3,24 @@
 
 use v5.36;
 
-use IPC::Run;
 use Test::More;
 
+use Fastnotify::Driver;
+use Fastnotify::Couriers;
 use Fastnotify::Routes;
 use Fastnotify::Test;
 
-my $tools = "$ENV{FASTNOTIFY_TOOLS}/drivers";
-local $ENV{NODE_PATH} = "$tools/node_modules";
-local $ENV{PYTHONUTF8} = 1;
-
-# Each program holds one connection, and answers each line of tab-separated words with a line:
-#
-#	listen CHANNEL     uses the driver's way to LISTEN
-#	run SQL VALUE...   runs a statement, with a value for each "?"
-#	wait               sends nothing, and answers with the next notification
-my %programs = (
-	psycopg => [ "$tools/bin/python", 't/drivers/with_psycopg.py' ],
-	asyncpg => [ "$tools/bin/python", 't/drivers/with_asyncpg.py' ],
-	'node-postgres' => [qw(node t/drivers/with_node_postgres.js)],
-	pgjdbc => [qw(java -cp /usr/share/java/postgresql.jar t/drivers/WithPgjdbc.java)],);
-
 my $node = new_node('main', tcp => 1);
-my $url = sprintf 'postgresql://127.0.0.1:%d/postgres?user=%s', $node->port, scalar getpwuid $>;
 
 my $CHANNEL = '12+"34:#.';
 my $QUOTED = '"12+""34:#."';
 my $TEXT = "gr\xc3\xbc\xc3\x9fe";
 my $LARGE = substr join(',', 1 .. 200_000), 0, 1024 * 1024;
 
-my ($process, $input, $output);
+my $program;
 my $peer = connect_to($node);
 
-sub ask (@words)
-{
-	($input, $output) = (join("\t", @words) . "\n", '');
-	$process->pump until substr($output, -1) eq "\n";
-	return $output =~ s/\n\z//r;
-}
+sub ask (@words) { return $program->ask(@words); }
 
 sub hears_every_sender ($how)
 {
@@ -60,7 +40,23 @@ sub hears_every_sender ($how)
 	}
 	$peer->execute('SELECT fastnotify_notify($1, $2)', $CHANNEL, $LARGE);
 	ok(ask('wait') eq join("\t", $peer->pid, $CHANNEL, $LARGE), "$how: 1 MB");
+	hears_by_courier($how);
 	return;
+}
+
+# A listener that has just had a large payload sends the next notification itself.
+sub hears_by_courier ($how)
+{
+	my $before = by_courier($peer);
+	my $intact = 1;
+	wait_until(
+		'a courier has delivered',
+		sub {
+			$peer->query("SELECT fastnotify_notify('$CHANNEL', '$TEXT')");
+			$intact = 0 if ask('wait') ne join("\t", $peer->pid, $CHANNEL, $TEXT);
+			return by_courier($peer) >= $before + 3;
+		});
+	return ok($intact, "$how: on a lent socket");
 }
 
 # Sends often enough for the drivers to prepare the statement on the server.
@@ -82,12 +78,10 @@ sub sends ($setting, $route, $payload, @statement)
 	return;
 }
 
-for my $driver (sort keys %programs)
+for my $driver (Fastnotify::Driver::names())
 {
 	subtest $driver => sub {
-		$input = '';
-		$process = IPC::Run::start([ @{ $programs{$driver} }, $url ],
-			\$input, \$output, IPC::Run::timeout(Fastnotify::Client::default_timeout()));
+		$program = Fastnotify::Driver->new($driver, $node);
 
 		ask('listen', $CHANNEL);
 		hears_every_sender('LISTEN');
@@ -109,7 +103,7 @@ for my $driver (sort keys %programs)
 
 		ask('run', 'SELECT fastnotify_notify(?, ?)', $CHANNEL, $LARGE);
 		ok((split /\t/, ask('wait'))[2] eq $LARGE, 'it sends 1 MB, and hears itself');
-		ok($process->finish, 'it ends without an error');
+		ok($program->finish, 'it ends without an error');
 	};
 }
 
