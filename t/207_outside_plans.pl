@@ -55,6 +55,20 @@ sub reports ($what)
 is(reports('INSERT INTO bare_check VALUES (1)'), '0 warned, 0 counted', 'nobody misses a call');
 is(texts($plain->drain), 'ch:x', 'if all listen by LISTEN');
 
+for my $case (
+	[ "SELECT fastnotify_subscribe('s', '{a}')", "SELECT fastnotify_unsubscribe('s')" ],
+	[ "SELECT fastnotify_subscribe_durable('s', '{a}')", "SELECT fastnotify_unsubscribe('s')" ],
+	[ "SELECT fastnotify_listen('a', 'group')", 'UNLISTEN *' ],
+	[ "SELECT fastnotify_listen_prefix('a')", 'UNLISTEN *' ])
+{
+	my $other = connect_to($node);
+	$other->query($case->[0]);
+	is(reports('SELECT 1::bare_domain'), '1 warned, 1 counted', "after $case->[0]");
+	$other->query($case->[1]);
+	is(reports('SELECT 1::bare_domain'), '0 warned, 0 counted', 'and no longer');
+}
+$plain->drain;
+
 my $native = listener_on($node, 'ch');
 
 sub heard ()

@@ -21,6 +21,7 @@
 #include "base/counters.h"
 #include "base/installed.h"
 #include "base/shared.h"
+#include "durable/routes.h"
 #include "privilege/privilege.h"
 #include "sql/bypass.h"
 #include "sql/view_rows.h"
@@ -84,7 +85,8 @@ fast_listeners_exist(void)
 static bool
 report_if_missed(void)
 {
-	if (!extension_is_installed() || !(replicate_is_on() || fast_listeners_exist()))
+	if (!extension_is_installed() ||
+		!(replicate_is_on() || routes_refresh() || fast_listeners_exist()))
 		return false;
 	counter_add(COUNTER_UNDELIVERABLE, 1);
 	if (!current.has_warned)
@@ -116,7 +118,9 @@ bypass_note_builtin(void)
 
 	current.has_builtin = true;
 	bypass_count(extension_is_installed() ? BYPASS_OUTSIDE_PLAN : BYPASS_WITHOUT_EXTENSION);
-	if (!report_if_missed() && current.unreported == InvalidSubTransactionId)
+
+	/* Finding that nobody would miss it takes long, and is done again at the commit. */
+	if (current.unreported == InvalidSubTransactionId && !report_if_missed())
 		current.unreported = GetCurrentSubTransactionId();
 }
 

@@ -86,16 +86,14 @@ privilege_argument(NullableDatum value)
 static RuleRow
 rule_arguments(const char *function, NullableDatum channel, NullableDatum prefix)
 {
-	RuleRow row = {datum_span(channel)};
+	RuleRow row = {0};
 
 	require_preload();
 	PreventCommandIfReadOnly(function);
 	require_manager();
-	require_argument(channel, "channel name");
 	require_argument(prefix, "prefix");
 	row.is_prefix = DatumGetBool(prefix.value);
-	if (!row.is_prefix || row.name.length > 0)
-		row.name = name_span(channel, row.is_prefix ? "prefix" : "channel name");
+	row.name = row.is_prefix ? prefix_span(channel) : name_span(channel, "channel name");
 	return row;
 }
 

@@ -1,0 +1,123 @@
+# Rules hold on standbys, after a restore, and on logical subscribers.
+
+use v5.36;
+
+use PostgreSQL::Test::Utils;
+use Test::More;
+
+use Fastnotify::Standby;
+use Fastnotify::Test;
+
+my $primary = new_primary('primary', 'ch', conf => "wal_level = logical\n");
+my $admin = connect_to($primary);
+$admin->query(<<~'SQL');
+	CREATE ROLE team;
+	CREATE ROLE ann LOGIN IN ROLE team;
+	CREATE ROLE "Odd ""name""";
+	CREATE ROLE gone;
+	CREATE ROLE gone_too
+	SQL
+my $RULES = 'SELECT * FROM fastnotify_privileges ORDER BY 1, 2, 3, grantee::text';
+
+subtest 'on a standby' => sub {
+	my $standby = standby_of($primary, 'standby');
+	my $GRANT = "SELECT fastnotify_grant('listen', 'ch', 'team')";
+	for my $case (
+		[ '', "SELECT fastnotify_protect('ch')" ],
+		[ $GRANT, "SELECT fastnotify_revoke('listen', 'ch', 'team')" ],
+		[ $GRANT, 'REVOKE team FROM ann' ])
+	{
+		my ($before, $loss) = @$case;
+		$admin->query($before);
+		catch_up($primary, $standby);
+		my ($idle, $busy) = map { connect_to($standby, user => 'ann') } 1, 2;
+		$_->query('LISTEN ch') for $idle, $busy;
+		$admin->query("NOTIFY ch, 'before'");
+		is(texts($_->wait_notifications(1)), 'ch:before', 'a listener hears') for $idle, $busy;
+		$busy->query('BEGIN');
+
+		$admin->query($loss);
+		is($idle->finish->{error}{sqlstate}, '42501', "an idle one is ended by: $loss");
+		$admin->query("NOTIFY ch, 'after'");
+		catch_up($primary, $standby);
+		is($busy->sqlstate('COMMIT') . texts($busy->take_notifications), '42501', 'a busy one too');
+		is(connect_to($standby, user => 'ann')->sqlstate('LISTEN ch'), '42501',
+			'a new one refused');
+	}
+	is(connect_to($standby)->sqlstate("SELECT fastnotify_protect('a')"), '25006', 'is read-only');
+	$standby->stop;
+};
+
+$admin->query(<<~'SQL');
+	SELECT fastnotify_protect(E'tab\t', true), fastnotify_grant('notify', 'ch', 'ann'),
+		fastnotify_grant('listen', 'ch', '-'), fastnotify_grant('notify', 'ch', '"Odd ""name"""'),
+		fastnotify_grant('notify', 'theirs', 'gone'), fastnotify_grant('notify', 'theirs', 'gone_too')
+	SQL
+
+# The roles have other OIDs here, and three are missing.
+my $target = new_node('target', extension => 0);
+my $restorer = connect_to($target);
+$restorer->query('CREATE ROLE "Odd ""name"""; CREATE ROLE ann LOGIN; CREATE ROLE boss LOGIN');
+my $expected = $admin->query($RULES) =~ s/\n[^\n]*\|(team|gone\w*)//gr;
+
+sub holds_in ($database, $ann = connect_to($target, database => $database, user => 'ann'))
+{
+	is($ann->query($RULES), $expected, 'the rules are there');
+	is(join(' ', map { $ann->sqlstate("NOTIFY $_") } qw(ch theirs)), '00000 42501', 'and hold');
+	return;
+}
+
+my $dump = $primary->basedir . '/dump';
+$admin->query('ALTER DATABASE postgres OWNER TO ann');
+system_or_bail('pg_dump', '-U', 'ann', '-Fc', '-f', $dump, $primary->connstr('postgres'));
+
+sub restore ($database, @options)
+{
+	my (undef, $errors) =
+	  run_command([ 'pg_restore', @options, '-d', $target->connstr($database), $dump ]);
+	unlike($errors, qr/error/i, 'the restore succeeds');
+	return;
+}
+
+subtest "a restore of the owner's dump" => sub {
+	$restorer->query('CREATE DATABASE restored');
+	restore('restored', '--single-transaction');
+	like(slurp_file($target->logfile), qr/WARNING:  role "gone" does not exist/, 'and warns');
+	holds_in('restored');
+
+	$restorer->query('CREATE ROLE gone LOGIN');
+	is(connect_to($target, database => 'restored', user => 'gone')->sqlstate('NOTIFY theirs'),
+		'42501', 'a later role of that name gets nothing');
+	$restorer->query('DROP ROLE gone');
+};
+
+for my $options (['--disable-triggers'], [ '-U', 'boss' ])
+{
+	subtest "a restore of the data alone, with @$options" => sub {
+		$restorer->query($_)
+		  for 'DROP DATABASE IF EXISTS live WITH (FORCE)', 'CREATE DATABASE live OWNER boss';
+		my $listener = connect_to($target, database => 'live', user => 'ann');
+		$listener->query('LISTEN theirs');
+		connect_to($target, database => 'live')->query('CREATE EXTENSION fastnotify');
+		restore('live', '--data-only', '--table=fastnotify_rule', @$options);
+		holds_in('live');
+		is($listener->finish->{error}{sqlstate}, '42501', 'a listener from before is ended');
+	};
+}
+
+subtest 'on a logical subscriber' => sub {
+	$admin->query('CREATE PUBLICATION p FOR TABLE fastnotify_rule');
+	$restorer->query('CREATE EXTENSION fastnotify');
+	$restorer->query('CREATE SUBSCRIPTION s CONNECTION $$'
+		  . $primary->connstr('postgres')
+		  . '$$ PUBLICATION p WITH (binary = true)');
+	wait_for_query($target, $RULES, $expected);
+	my $ann = connect_to($target, user => 'ann');
+	holds_in('postgres', $ann);
+
+	$admin->query("SELECT fastnotify_revoke('notify', 'ch', 'ann')");
+	wait_for_query($target, "SELECT NOT fastnotify_has_privilege('ann', 'ch', 'notify')");
+	is($ann->sqlstate('NOTIFY ch'), '42501', 'and so does a revoke');
+};
+
+done_testing();
