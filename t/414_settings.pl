@@ -81,6 +81,21 @@ for my $short (sort keys %SETTINGS)
 	};
 }
 
+subtest 'the shared memory that the reference states' => sub {
+	my $plain_node = new_node('plain', start => 0);
+	my @sizes = map {
+		(
+			run_command(
+				[
+					qw(postgres -C shared_memory_size -D), $plain_node->data_dir,
+					'-c', "shared_preload_libraries=$_"
+				]))[0]
+	} 'fastnotify', '';
+	my ($stated) = $reference =~ /reserves about (\d+) MB/;
+	cmp_ok(abs($sizes[0] - $sizes[1] - $stated), '<=', 10,
+		"@sizes MB with and without the library");
+};
+
 subtest 'the reloaded limits act' => sub {
 	wait_for_query($plain, 'SHOW fastnotify.subscription_idle_timeout', '5min');
 	is(

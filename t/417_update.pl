@@ -144,6 +144,11 @@ subtest 'after the update' => sub {
 	old_application_works($primary);
 	old_manual_holds($primary, $sources);
 	standby_hears('updated');
+
+	my $guest = connect_to($primary, database => 'shop', user => 'guest');
+	is($guest->sqlstate(qq{SELECT "Events".fastnotify_$_}), '42501', "the old revocation covers $_")
+	  for "subscribe('s', prefixes => '{p}')", "subscribe('s', '{a}', durable => true)",
+	  "add_channel('s', 'a')";
 	dump_shop($primary, 'after');
 };
 

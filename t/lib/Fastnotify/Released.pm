@@ -154,6 +154,12 @@ sub old_application_works ($node)
 	}
 
 	my $admin = _connect($node);
+	$admin->query(
+		'BEGIN; GRANT SELECT ON pg_stat_fastnotify_subscriptions TO guest; SET ROLE guest');
+	is($admin->sqlstate('TABLE pg_stat_fastnotify_subscriptions'),
+		'42501', 'a revoked function still closes its view');
+	$admin->query('ROLLBACK');
+
 	my @grants = map { "GRANT EXECUTE ON FUNCTION fastnotify_$_->[0] TO guest" } @CALLS;
 	is($admin->sqlstate(join '; ', 'BEGIN', @grants, 'ROLLBACK'),
 		'00000', 'a GRANT needs no arguments');
