@@ -30,9 +30,9 @@ sub numbers ($name, $after)
 
 for my $ending ('reads', 'leaves')
 {
-	my $rare = stuck_listener($node, 'c0');
-	my $busy = stuck_listener($node, map { "c$_" } 1 .. 49);
-	send_series($sender, q{'c' || n % 50}, 40_000, batch => 500);
+	my $rare = stuck_listener($node, map { 'c' . 20 * $_ } 0 .. 19);
+	my $busy = stuck_listener($node, map { "c$_" } grep { $_ % 20 } 0 .. 399);
+	send_series($sender, q{'c' || n % 400}, 40_000, batch => 500);
 	if ($ending eq 'reads')
 	{
 		$busy->start('COMMIT')->finish_query;
@@ -42,9 +42,9 @@ for my $ending ('reads', 'leaves')
 		$busy->disconnect;
 		wait_for_exit($busy);
 	}
-	bound_ok(800, 1000, "a listener that shared every file $ending");
+	bound_ok(2000, 1000, "a listener that shared every file $ending");
 	$rare->query('COMMIT');
-	series_ok($rare, 800, '... and the other keeps its own', from => 50, step => 50);
+	series_ok($rare, 2000, '... and the other keeps its own', from => 20, step => 20);
 	baseline_ok($node, $ending, $rare, $busy);
 }
 

@@ -40,17 +40,17 @@ seek(Merge *merge, uint64 position)
 	return inbox->read_at == position && !merge->has_failed;
 }
 
-/* Lets go of what was acknowledged at a position that the inbox did not know. */
-static void
+/* Lets go of what was acknowledged at a position that the inbox did not know.  Returns its size. */
+static uint64
 catch_up(Merge *merge)
 {
 	if (!seek(merge, merge->inbox->status.position))
-		return;
+		return 0;
 	merge_mark(merge->inbox);
 
 	/* This can free registrations, whose windows must not outlast them. */
 	merge_end(merge);
-	registrations_consume_marked(merge->inbox);
+	return registrations_consume_marked(merge->inbox);
 }
 
 /* Adds a message to the batch.  If memory runs out, the inbox is in a good state for the abort. */
@@ -72,14 +72,11 @@ add_to_batch(Batch *batch, const Message *message, const Frame *frame)
 }
 
 static PeekResult
-fill_batch(Merge *merge, const Peek *peek, Batch *batch)
+fill_batch(Merge *merge, const Peek *peek, uint64 last_read_at, Batch *batch)
 {
 	Inbox *inbox = merge->inbox;
-	uint64 last_read_at = inbox->read_at;
 	const Message *message;
 
-	if (inbox->consumed_at < inbox->status.position)
-		catch_up(merge);
 	if (peek->position > inbox->consumed_at + pg_atomic_read_u64(&inbox->intake.pending) ||
 		!seek(merge, peek->position))
 		return peek->position > inbox->reached ? PEEK_BEYOND : PEEK_OK;
@@ -108,6 +105,7 @@ inbox_peek(InboxRef ref, const Peek *peek, Batch *batch)
 	Inbox *inbox = inbox_at(ref.number);
 	uint64 count = Min(peek->max_count, PG_INT32_MAX);
 	PeekResult result = PEEK_GONE;
+	uint64 freed = 0;
 	Merge merge;
 
 	file_io_get_ready();
@@ -121,12 +119,18 @@ inbox_peek(InboxRef ref, const Peek *peek, Batch *batch)
 				Min(Min(peek->max_bytes, count * USUAL_MESSAGE_SIZE), inbox_size(ref.number)));
 	if (inbox_is_current(inbox, ref.generation) && peek->position >= inbox->status.position)
 	{
-		result = fill_batch(&merge, peek, batch);
+		uint64 last_read_at = inbox->read_at;
+
+		if (inbox->consumed_at < inbox->status.position)
+			freed = catch_up(&merge);
+		result = fill_batch(&merge, peek, last_read_at, batch);
 		batch->pending = pg_atomic_read_u64(&inbox->intake.pending);
 	}
 	merge_end(&merge);
 	LWLockRelease(&inbox->lock);
 
+	if (freed > 0)
+		spill_tidy_after(freed);
 	if (merge.has_failed && batch->count == 0)
 		file_report(ERROR, &merge.problem);
 	return result;
@@ -142,6 +146,7 @@ inbox_consume(InboxRef ref, const Consumed *consumed)
 	Inbox *inbox = inbox_at(ref.number);
 	TimestampTz now = GetCurrentTimestamp();
 	uint64 count = 0;
+	uint64 freed = 0;
 
 	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);
 	if (inbox_is_current(inbox, ref.generation) && inbox->status.position < consumed->position)
@@ -156,9 +161,9 @@ inbox_consume(InboxRef ref, const Consumed *consumed)
 		if (inbox->read_at <= consumed->position)
 			merge_mark(inbox);
 		if (inbox->marked_at <= consumed->position)
-			registrations_consume_marked(inbox);
+			freed = registrations_consume_marked(inbox);
 	}
 	LWLockRelease(&inbox->lock);
-	spill_tidy_files(BRIEF_CHORES);
+	spill_tidy_after(freed);
 	return count;
 }

@@ -320,11 +320,15 @@ inbox_close(InboxRef ref)
 	return was_open;
 }
 
-/* Lets go of all before the marked places.  The caller has the inbox's exclusive lock. */
-void
+/*
+ * Lets go of all before the marked places, and returns its size.  The caller has the
+ * inbox's exclusive lock.
+ */
+uint64
 registrations_consume_marked(Inbox *inbox)
 {
 	Registration **link = &inbox->ahead;
+	uint64 size = 0;
 	Registration *registration;
 
 	Assert(LWLockHeldByMeInMode(&inbox->lock, LW_EXCLUSIVE));
@@ -340,6 +344,7 @@ registrations_consume_marked(Inbox *inbox)
 		registration->read.bytes -= tally.bytes;
 		marked->count = marked->bytes = 0;
 		registration->consumed.offset = marked->offset;
+		size += marked->address - registration->consumed.address;
 		is_spent = marked->address == registration->end;
 		release_and_unlock(registration, marked->address, tally);
 
@@ -353,4 +358,5 @@ registrations_consume_marked(Inbox *inbox)
 		if (is_spent)
 			destroy(inbox, registration);
 	}
+	return size;
 }

@@ -28,6 +28,6 @@ extern const ChannelKey *registration_key(const Registration *registration);
 extern bool inbox_close(InboxRef ref);
 
 /* For reading.c. */
-extern void registrations_consume_marked(Inbox *inbox);
+extern uint64 registrations_consume_marked(Inbox *inbox);
 
 #endif

@@ -27,6 +27,9 @@
 /* However full the queue is, a move may have this size and the files this much dead space. */
 #define MIN_SLACK (64 * 1024)
 
+/* Even a slow disk can remove or compact so many bytes in a millisecond. */
+#define TIDIED_PER_MS (16 * 1024)
+
 /* How many runs of sparse files are looked at for one move. */
 #define MAX_CANDIDATES 256
 
@@ -261,6 +264,13 @@ spill_tidy_files(int milliseconds)
 		}
 	}
 	RESUME_INTERRUPTS();
+}
+
+/* Tidies for a time that follows the size of the backlog that the caller has let go of. */
+void
+spill_tidy_after(uint64 freed)
+{
+	spill_tidy_files(Min(BRIEF_CHORES + freed / TIDIED_PER_MS, LONG_CHORES));
 }
 
 /* While this is on, all tidying together is brief, even that after an eviction. */

@@ -13,6 +13,7 @@
 
 extern void spill_before_send(const StreamAppend *appends, int count, uint64 size);
 extern void spill_tidy_files(int milliseconds);
+extern void spill_tidy_after(uint64 freed);
 extern void spill_set_hurried(bool hurried);
 
 #endif
