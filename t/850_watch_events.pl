@@ -162,6 +162,12 @@ is($writer->sqlstate("SELECT fastnotify_watch($_)"), $refusals{$_}, "refused: $_
   for sort keys %refusals;
 is($writer->sqlstate("SET TRANSACTION READ ONLY; SELECT fastnotify_watch('orders', 't')"),
 	'25006', 'refused in a read-only transaction');
+is(
+	$writer->sqlstate(
+			'ALTER TABLE orders ADD v int GENERATED ALWAYS AS (id) VIRTUAL; '
+		  . "SELECT fastnotify_watch('orders', 't', '{v}')"),
+	'0A000',
+	'a virtual column is refused') if $writer->query('SHOW server_version_num') >= 180000;
 is($writer->sqlstate('SELECT fastnotify_watch_trigger()'), '39P01', 'the trigger is no function');
 
 is($writer->query("SELECT fastnotify_unwatch('orders'), fastnotify_unwatch('orders')"),

@@ -101,7 +101,9 @@ subtest 'columns' => sub {
 		"ALTER TABLE p DROP tenant; ALTER TABLE p ADD tenant text DEFAULT 'secret'; $touch" =>
 		  't.b UPDATE k=30',
 		"ALTER TABLE p DROP CONSTRAINT p_pkey; $touch; $touch" => 't.b TRUNCATE reload',
-		"ALTER TABLE p ADD PRIMARY KEY (k, tenant); $touch" => 't.b UPDATE k=30 tenant=secret');
+		"ALTER TABLE p ADD PRIMARY KEY (k, tenant); $touch" =>
+		  't.b TRUNCATE reload; t.b UPDATE k=30 tenant=secret',
+		'ALTER TABLE p DROP CONSTRAINT p_pkey, ADD PRIMARY KEY (k, tenant)' => '');
 
 	is($writer->run('ALTER TABLE p DROP "}"')->{notices}[0]{sqlstate},
 		'42703', "dropping the template's column warns");

@@ -11,7 +11,7 @@
  *	  the names of the columns for "row".
  *
  * Columns go by name, because their numbers differ between partitions and change in a dump.
- * ddl.c keeps the names up to date.
+ * watch.c keeps the names up to date.
  */
 #include "postgres.h"
 
@@ -28,6 +28,7 @@
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/inval.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 #include "base/compat.h"
@@ -329,6 +330,15 @@ find_watched_tables(int limit)
 	systable_endscan(scan);
 	table_close(catalog, AccessShareLock);
 	return tables;
+}
+
+/* Tells whether a relation exists and is a table. */
+bool
+can_be_watched(Oid relation)
+{
+	char kind = get_rel_relkind(relation);
+
+	return kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE;
 }
 
 bool

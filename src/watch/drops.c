@@ -25,14 +25,13 @@ static bool
 may_drop(Oid table)
 {
 	HeapTuple schema = SearchSysCache1(NAMESPACEOID, ObjectIdGetDatum(get_rel_namespace(table)));
-	char kind = get_rel_relkind(table);
 	Oid schema_owner;
 
 	if (!HeapTupleIsValid(schema))
 		return false;
 	schema_owner = ((Form_pg_namespace) GETSTRUCT(schema))->nspowner;
 	ReleaseSysCache(schema);
-	return (kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE) &&
+	return can_be_watched(table) &&
 		   (owns_table(table) || has_privs_of_role(GetUserId(), schema_owner));
 }
 

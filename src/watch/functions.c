@@ -35,7 +35,6 @@ static Oid
 lock_own_table(FunctionCallInfo fcinfo, const char *function, LOCKMODE lockmode)
 {
 	Oid table = PG_GETARG_OID(0);
-	char kind;
 
 	PreventCommandIfReadOnly(function);
 	require_not_null(PG_ARGISNULL(0), "table");
@@ -43,11 +42,10 @@ lock_own_table(FunctionCallInfo fcinfo, const char *function, LOCKMODE lockmode)
 	LockRelationOid(table, lockmode);
 	require_table_owner(table);
 
-	kind = get_rel_relkind(table);
-	if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
+	if (!can_be_watched(table))
 		ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
 						errmsg("cannot watch relation \"%s\"", get_rel_name(table)),
-						errdetail_relkind_not_supported(kind)));
+						errdetail_relkind_not_supported(get_rel_relkind(table))));
 	return table;
 }
 

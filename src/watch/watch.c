@@ -4,34 +4,24 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_inherits.h"
-#include "commands/tablecmds.h"
 #include "parser/parse_func.h"
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
 
 #include "watch/bulk.h"
 #include "watch/drops.h"
 #include "watch/install.h"
+#include "watch/rewrite.h"
 #include "watch/watch.h"
-
-/* A watched table of which a statement changes the type of a column that its events depend on. */
-typedef struct Retyping
-{
-	Definition *definition;
-	bool affects_channel;
-	List *files; /* of its leaves, before the statement */
-} Retyping;
 
 struct WatchedCommand
 {
 	Node *statement;
-	List *retypings;
+	List *rewrites;
 };
 
 static object_access_hook_type next_object_access_hook;
@@ -41,9 +31,8 @@ static Oid
 table_named(const RangeVar *name)
 {
 	Oid table = RangeVarGetRelid(name, NoLock, true);
-	char kind = get_rel_relkind(table);
 
-	return kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE ? table : InvalidOid;
+	return can_be_watched(table) ? table : InvalidOid;
 }
 
 static Definition *
@@ -52,103 +41,6 @@ definition_of_named(const RangeVar *name)
 	Oid table = table_named(name);
 
 	return OidIsValid(table) ? definition_of_table(table) : NULL;
-}
-
-/* Returns what tells whether a table has been rewritten. */
-static List *
-files_of(Oid table)
-{
-	List *files = NIL;
-	ListCell *cell;
-
-	foreach(cell, leaf_tables(table))
-	{
-		Relation leaf = table_open(lfirst_oid(cell), NoLock);
-
-		files = lappend_oid(files, leaf->rd_rel->relfilenode);
-		table_close(leaf, NoLock);
-	}
-	return files;
-}
-
-static bool
-is_key_column(const Definition *definition, const char *name)
-{
-	Relation table = table_open(definition->root, NoLock);
-	Source *source = source_open(definition, table);
-	AttrNumber number = get_attnum(definition->root, name);
-	bool found = false;
-
-	for (int i = 0; i < source->key_count; i++)
-		found |= source->key[i].number == number;
-	table_close(table, NoLock);
-	return found;
-}
-
-/* Returns NULL unless a watch depends on one of the named columns. */
-static Retyping *
-plan_retyping(Definition *definition, const List *names)
-{
-	Retyping *retyping = palloc0(sizeof(Retyping));
-	bool is_affected = false;
-	ListCell *cell;
-
-	foreach(cell, names)
-	{
-		int position = definition_position(definition, lfirst(cell));
-
-		is_affected |= position >= 0 || is_key_column(definition, lfirst(cell));
-		retyping->affects_channel |= position >= 0 && position < placeholder_count(definition);
-	}
-	if (!is_affected)
-		return NULL;
-	retyping->definition = definition;
-	retyping->files = files_of(definition->root);
-	return retyping;
-}
-
-/*
- * Prepares for a change of columns' types, which can change any of their values.  If the
- * channels can change too, the old ones must be told now.
- */
-static List *
-before_alter_table(AlterTableStmt *statement)
-{
-	List *names = NIL;
-	List *retypings = NIL;
-	ListCell *cell;
-
-	foreach(cell, statement->cmds)
-		if (lfirst_node(AlterTableCmd, cell)->subtype == AT_AlterColumnType)
-			names = lappend(names, lfirst_node(AlterTableCmd, cell)->name);
-	if (names == NIL || statement->objtype != OBJECT_TABLE || !any_table_is_watched())
-		return NIL;
-
-	/* This checks the user's rights and takes the lock, as the statement is about to. */
-	if (!OidIsValid(AlterTableLookupRelation(statement, AccessExclusiveLock)) ||
-		!OidIsValid(table_named(statement->relation)))
-		return NIL;
-	foreach(cell, definitions_under(table_named(statement->relation), AccessExclusiveLock))
-	{
-		Retyping *retyping = plan_retyping(lfirst(cell), names);
-
-		if (retyping == NULL)
-			continue;
-		if (retyping->affects_channel)
-			bulk_reset(retyping->definition, retyping->definition->root, RESET_RELOAD);
-		retypings = lappend(retypings, retyping);
-	}
-	return retypings;
-}
-
-static void
-after_retyping(const Retyping *retyping)
-{
-	Oid table = retyping->definition->root;
-	Definition *definition = definition_of_table(table);
-
-	if (definition != NULL && !equal(retyping->files, files_of(table)))
-		bulk_reset(definition, table, RESET_RELOAD);
 }
 
 /* Follows a command that attaches, detaches or otherwise rearranges partitions. */
@@ -174,16 +66,14 @@ after_partition_command(const RangeVar *parent, AlterTableType type, const Parti
 }
 
 static void
-after_alter_table(const AlterTableStmt *statement, const List *retypings)
+after_alter_table(const AlterTableStmt *statement, const List *rewrites)
 {
 	const AlterTableCmd *first = linitial_node(AlterTableCmd, statement->cmds);
-	ListCell *cell;
 
 	/* A command about partitions is alone in its statement. */
 	if (first->def != NULL && IsA(first->def, PartitionCmd))
 		after_partition_command(statement->relation, first->subtype, (PartitionCmd *) first->def);
-	foreach(cell, retypings)
-		after_retyping(lfirst(cell));
+	rewrites_after(rewrites);
 }
 
 static void
@@ -262,7 +152,7 @@ watch_before_utility(Node *statement)
 	command = palloc0(sizeof(WatchedCommand));
 	command->statement = statement;
 	if (IsA(statement, AlterTableStmt))
-		command->retypings = before_alter_table((AlterTableStmt *) statement);
+		command->rewrites = rewrites_before((AlterTableStmt *) statement);
 	return command;
 }
 
@@ -276,7 +166,7 @@ watch_after_utility(const WatchedCommand *command)
 	statement = command->statement;
 	CommandCounterIncrement();
 	if (IsA(statement, AlterTableStmt))
-		after_alter_table((AlterTableStmt *) statement, command->retypings);
+		after_alter_table((AlterTableStmt *) statement, command->rewrites);
 	else if (IsA(statement, CreateStmt))
 		after_create_partition((CreateStmt *) statement);
 	else if (IsA(statement, RenameStmt))
@@ -316,14 +206,10 @@ before_drop_column(Oid table, AttrNumber number)
 static void
 on_object_access(ObjectAccessType access, Oid classid, Oid objectid, int subid, void *arg)
 {
-	char kind;
-
 	if (next_object_access_hook != NULL)
 		next_object_access_hook(access, classid, objectid, subid, arg);
-	if (access != OAT_DROP || classid != RelationRelationId || subid <= 0)
-		return;
-	kind = get_rel_relkind(objectid);
-	if (kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE)
+	if (access == OAT_DROP && classid == RelationRelationId && subid > 0 &&
+		can_be_watched(objectid))
 		before_drop_column(objectid, subid);
 }
 

@@ -9,7 +9,7 @@
  * source.c			a row's channel and key; column.c writes the values
  * event.c			sends an event, with the rights of the table's owner
  * bulk.c			announces rows that come or go without a row trigger
- * watch.c			follows the commands that change a watched table; drops.c those that drop it
+ * watch.c			follows the commands that change a watched table, with drops.c and rewrite.c
  */
 #ifndef FASTNOTIFY_WATCH_H
 #define FASTNOTIFY_WATCH_H
