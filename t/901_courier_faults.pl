@@ -167,6 +167,17 @@ for my $step (qw(loan-offered loan-prepared))
 	baseline_ok($node, $step, $listener, $bystander);
 }
 
+subtest 'a command after half a transaction' => sub {
+	my ($courier, $listener) = prepare('courier-written', 1);
+	send_series($admin, 'a', 100, batch => 100);
+	wait_paused($node, $courier);
+	$listener->start('BEGIN');
+	wait_for_event($admin, $listener, 'Extension');
+	resume($node, paused($courier));
+	is($listener->finish->{types}, 'A' x 100 . 'CZ', 'waits for the other half');
+	baseline_ok($node, 'then', $listener);
+};
+
 subtest 'a short write' => sub {
 	my ($courier, $listener) = stop_in_mid_message();
 	terminate($admin, $courier);

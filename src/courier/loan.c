@@ -208,6 +208,7 @@ loan_begin(const LoanTerms *terms)
 		return false;
 
 	loan->terms = *terms;
+	loan->in_transaction = false;
 	loan->rest_length = 0;
 	test_step("loan-prepared");
 	socket_state = SOCKET_LENT;
@@ -247,12 +248,14 @@ send_rest(void)
 }
 
 /*
- * Takes the socket back, and returns the inbox's position.  If the courier is writing to it,
- * this waits, without interrupts as if for a lightweight lock: a courier never waits for a
- * client.
+ * Takes the socket back, and gives the inbox's position.  Returns false if that may be in the
+ * middle of a transaction's notifications.
+ *
+ * If the courier is writing, this waits without interrupts, as if for a lightweight lock: a
+ * courier never waits for a client.
  */
-uint64
-loan_end(void)
+bool
+loan_end(uint64 *position)
 {
 	Assert(socket_state == SOCKET_LENT);
 	while (!wakeup_recall())
@@ -275,7 +278,9 @@ loan_end(void)
 		wakeup_finish();
 	}
 	socket_state = SOCKET_OURS;
-	return loan->terms.position;
+	*position = loan->terms.position;
+	Assert(!loan->in_transaction || wakeup_pending());
+	return !loan->in_transaction;
 }
 
 /*

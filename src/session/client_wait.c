@@ -125,8 +125,9 @@ sleep_until_woken(bool may_lend)
 	bool lent = may_lend && delivery_lend();
 	uint32 events = wait_for_socket(WL_SOCKET_READABLE, -1, WAIT_EVENT_CLIENT_READ);
 
-	if (lent)
-		delivery_take_back();
+	/* A transaction's notifications stay together, so the client's input may have to wait. */
+	if (lent && !delivery_take_back())
+		return false;
 	return (events & WL_SOCKET_READABLE) != 0;
 }
 

@@ -295,8 +295,9 @@ delivery_lend(void)
 								   .rights_epoch = listens_checked_epoch()});
 }
 
-void
+/* Ends the loan.  Returns false if a round must come before the next command. */
+bool
 delivery_take_back(void)
 {
-	inbox_position = loan_end();
+	return loan_end(&inbox_position);
 }

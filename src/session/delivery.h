@@ -13,6 +13,6 @@ extern bool delivery_run_idle(void);
 extern bool delivery_is_running(void);
 
 extern bool delivery_lend(void);
-extern void delivery_take_back(void);
+extern bool delivery_take_back(void);
 
 #endif
