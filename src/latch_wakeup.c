@@ -20,15 +20,14 @@
  */
 #include "postgres.h"
 
-#include "port/pg_bitutils.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
 #include "storage/shmem.h"
 
 #include "base/compat.h"
 #include "base/counters.h"
-#include "base/settings.h"
 #include "latch_wakeup.h"
+#include "store/doorbell.h"
 
 #define SIGNALLED 0x1  /* set by anyone, cleared by whoever begins a round */
 #define PROCESSING 0x2 /* changed by the listener only */
@@ -39,8 +38,6 @@
 #define LENT 0xff00
 #define LENT_TO(office) ((uint32) ((office) + 1) << 8)
 #define OFFICE_IN(state) ((int) (((state) &LENT) >> 8) - 1)
-
-StaticAssertDecl(MAX_COURIERS <= 32, "a set of offices must fit in a word");
 
 /*
  * The listener writes pid and latch before it can be found in the registry.  A
@@ -57,41 +54,17 @@ typedef union Sleeper
 	char pad[PG_CACHE_LINE_SIZE];
 } Sleeper;
 
-/*
- * One for each office.  Its courier writes "latch" before it takes loans, and clears marks;
- * anyone sets them.  A late ring may wake some other process, which does no harm.
- */
-typedef struct Doorbell
-{
-	Latch *volatile latch;
-	pg_atomic_uint64 marks[FLEXIBLE_ARRAY_MEMBER]; /* a bit for each backend */
-} Doorbell;
-
-#define MARK_WORDS ((MaxBackends + 63) / 64)
-#define DOORBELL_SIZE                                                                              \
-	CACHELINEALIGN(offsetof(Doorbell, marks) + MARK_WORDS * sizeof(pg_atomic_uint64))
-
 static Sleeper *sleepers;
-static char *doorbells;
 
 static Sleeper *me;
 static uint32 my_mode; /* BY_SIGNAL or zero */
 static int my_office = NO_OFFICE;
 
-static bool deferring;
-static uint32 offices_to_wake;
-
-static Doorbell *
-doorbell_of(int office)
-{
-	return (Doorbell *) (doorbells + office * DOORBELL_SIZE);
-}
-
 static void
 wakeup_shmem_request(void)
 {
 	RequestAddinShmemSpace(mul_size(MaxBackends, sizeof(Sleeper)));
-	RequestAddinShmemSpace(mul_size(MAX_COURIERS, DOORBELL_SIZE));
+	doorbells_shmem_request();
 }
 
 static void
@@ -99,8 +72,8 @@ wakeup_shmem_init(void)
 {
 	bool found;
 
+	doorbells_shmem_init();
 	sleepers = ShmemInitStruct("fastnotify states", MaxBackends * sizeof(Sleeper), &found);
-	doorbells = ShmemInitStruct("fastnotify doorbells", MAX_COURIERS * DOORBELL_SIZE, &found);
 	if (found)
 		return;
 	for (int i = 0; i < MaxBackends; i++)
@@ -108,33 +81,6 @@ wakeup_shmem_init(void)
 		pg_atomic_init_u32(&sleepers[i].state, 0);
 		sleepers[i].pid = 0;
 	}
-	for (int office = 0; office < MAX_COURIERS; office++)
-	{
-		doorbell_of(office)->latch = NULL;
-		for (int word = 0; word < MARK_WORDS; word++)
-			pg_atomic_init_u64(&doorbell_of(office)->marks[word], 0);
-	}
-}
-
-static void
-wake_courier(int office)
-{
-	Latch *latch = doorbell_of(office)->latch;
-
-	if (latch != NULL)
-		SetLatch(latch);
-}
-
-/* Makes an office's courier, if there is one, visit a backend. */
-void
-wakeup_ring(int office, int backend)
-{
-	pg_atomic_fetch_or_u64(&doorbell_of(office)->marks[backend / 64], UINT64CONST(1)
-																		  << backend % 64);
-	if (deferring)
-		offices_to_wake |= (uint32) 1 << office;
-	else
-		wake_courier(office);
 }
 
 /*
@@ -144,15 +90,13 @@ wakeup_ring(int office, int backend)
 void
 wakeup_defer(void)
 {
-	deferring = true;
+	doorbells_defer(true);
 }
 
 void
 wakeup_flush(void)
 {
-	deferring = false;
-	for (; offices_to_wake != 0; offices_to_wake &= offices_to_wake - 1)
-		wake_courier(pg_rightmost_one_pos32(offices_to_wake));
+	doorbells_defer(false);
 }
 
 static void
@@ -188,7 +132,7 @@ wakeup_send(int backend)
 	if (before & BY_SIGNAL)
 		counter_add(COUNTER_WAKEUPS_BY_SIGNAL, 1);
 	if (before & LENT)
-		wakeup_ring(OFFICE_IN(before), backend);
+		doorbell_ring(OFFICE_IN(before), backend);
 	else
 		wake_listener(backend, before);
 }
@@ -330,32 +274,7 @@ void
 wakeup_attach_courier(int office)
 {
 	my_office = office;
-	doorbell_of(office)->latch = &MyProc->procLatch;
-}
-
-int
-wakeup_count_marks(void)
-{
-	int count = 0;
-
-	for (int word = 0; word < MARK_WORDS; word++)
-		count += pg_popcount64(pg_atomic_read_u64(&doorbell_of(my_office)->marks[word]));
-	return count;
-}
-
-/* Clears the marks, and visits each backend that had one. */
-void
-wakeup_visit_marked(void (*visit)(int backend))
-{
-	pg_atomic_uint64 *marks = doorbell_of(my_office)->marks;
-
-	for (int word = 0; word < MARK_WORDS; word++)
-	{
-		if (pg_atomic_read_u64(&marks[word]) == 0)
-			continue;
-		for (uint64 rest = pg_atomic_exchange_u64(&marks[word], 0); rest != 0; rest &= rest - 1)
-			visit(word * 64 + pg_rightmost_one_pos64(rest));
-	}
+	doorbell_attach(office);
 }
 
 /* Begins a round for a listener, if it is SIGNALLED and lent to this courier. */
@@ -384,7 +303,7 @@ wakeup_release(int backend, Release how)
 	if (!(state & LENT))
 		SetLatch(sleeper->latch);
 	else if ((state & SIGNALLED) && how != RELEASE_PAUSED)
-		wakeup_ring(my_office, backend);
+		doorbell_ring(my_office, backend);
 }
 
 /* Ends a listener's loan if it is to this courier, which has no claim on it. */

@@ -25,7 +25,7 @@
  *	  for (;;)
  *	  {
  *		  ResetLatch(MyLatch);
- *		  for each backend of wakeup_visit_marked()
+ *		  for each backend of doorbell_visit_marked()
  *			  if (wakeup_claim(backend))
  *			  {
  *				  deliver for it;
@@ -58,7 +58,6 @@ extern void wakeup_defer(void);
 extern void wakeup_flush(void);
 extern void wakeup_all(void);
 extern void wakeup_nudge(int backend);
-extern void wakeup_ring(int office, int backend);
 extern const char *wakeup_state_name(int backend);
 extern int wakeup_lent_to(int backend);
 
@@ -76,8 +75,6 @@ extern bool wakeup_recall(void);
 
 /* For a courier. */
 extern void wakeup_attach_courier(int office);
-extern int wakeup_count_marks(void);
-extern void wakeup_visit_marked(void (*visit)(int backend));
 extern bool wakeup_claim(int backend);
 extern void wakeup_release(int backend, Release how);
 extern void wakeup_revoke(int backend);

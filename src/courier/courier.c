@@ -30,6 +30,7 @@
 #include "courier/courier.h"
 #include "courier/offer.h"
 #include "latch_wakeup.h"
+#include "store/doorbell.h"
 
 /* In milliseconds: how long a courier stays with nobody listening, in case someone returns. */
 #define LINGER 2000
@@ -259,7 +260,7 @@ mark_ended_pauses(void)
 
 		if (!pause_is_over(&client->pause))
 			return &client->pause;
-		wakeup_ring(office_number, client - clients);
+		doorbell_ring(office_number, client - clients);
 	}
 	return NULL;
 }
@@ -348,8 +349,8 @@ fastnotify_courier_main(Datum arg)
 		}
 
 		visits = 0;
-		is_fan_out = wakeup_count_marks() >= WIDE_FAN_OUT;
-		wakeup_visit_marked(visit);
+		is_fan_out = doorbell_count_marks(office_number) >= WIDE_FAN_OUT;
+		doorbell_visit_marked(office_number, visit);
 		if ((pause = mark_ended_pauses()) != NULL)
 			pause_start_timer(pause);
 

@@ -26,6 +26,7 @@
 #include "courier/office.h"
 #include "courier/round.h"
 #include "latch_wakeup.h"
+#include "store/doorbell.h"
 
 /* Who may write to the socket.  A signal handler reads this. */
 typedef enum SocketState
@@ -71,7 +72,7 @@ courier_of(int backend)
 static void
 ring(void)
 {
-	wakeup_ring(office_number, my_backend_number());
+	doorbell_ring(office_number, my_backend_number());
 }
 
 /* Makes the courier close our descriptor, if it has one. */

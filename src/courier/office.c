@@ -13,6 +13,7 @@
 #include "base/settings.h"
 #include "courier/office.h"
 #include "latch_wakeup.h"
+#include "store/doorbell.h"
 
 /* How long a courier has for its start before another is asked for, in milliseconds. */
 #define START_INTERVAL 1000
@@ -91,7 +92,7 @@ office_note_count(int value)
 		return;
 	before = pg_atomic_exchange_u32(offices_in_use, value);
 	for (int number = 0; number < before && value != before; number++)
-		wakeup_ring(number, 0);
+		doorbell_ring(number, 0);
 }
 
 Office *
