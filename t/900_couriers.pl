@@ -128,6 +128,9 @@ subtest 'a transaction block' => sub {
 
 subtest 'a channel that was given up' => sub {
 	my $listener = lent_listener($node, $admin, 'a', 'b');
+
+	# Beside a prefix, what was sent on it stays in the inbox.
+	$listener->query("SELECT fastnotify_listen_prefix('other')");
 	$node->append_conf('postgresql.conf', holding_conf());
 	reconfigure($node, couriers => 1);
 	my $held = hold_commit($node, notify(b => 'late') . ';' . notify(a => 'wanted'));

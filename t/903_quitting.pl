@@ -33,6 +33,8 @@ like($admin->query('SELECT query FROM pg_stat_activity WHERE pid = ' . $listener
 kill QUIT => $listener->pid;
 ok(wait_for_exit($listener), 'and exits on SIGQUIT');
 
+ok($node->wait_for_log(qr/exited with exit code 2/), 'as the handler means to');
+
 wait_until('the server has stopped', sub { !-e $node->data_dir . '/postmaster.pid' });
 $node->stop('immediate', fail_ok => 1);
 

@@ -102,23 +102,27 @@ sub _check_buffered_input ($sender, $connect)
 	return;
 }
 
-# For each notification that the client reads, another is sent, so the backend is never done.
+# Whenever the client has read a notification, more are sent, so the backend is never done.
+# The backlog must be more than the socket takes at once.
 sub _check_flood ($sender, $connect)
 {
 	my $send = sub { $sender->query("SELECT fastnotify_notify('a', repeat('x', 300000))") };
 	my $blocked =
-	  "SELECT stall_reason IS NOT NULL AND pending > 1 FROM pg_stat_fastnotify_listeners";
+	  "SELECT stall_reason IS NOT NULL AND pending > 12 FROM pg_stat_fastnotify_listeners";
 	for my $case ([ 'a Parse', '' ], [ 'a Close and a Parse', $CLOSE ])
 	{
 		my $listener = $connect->();
 		$listener->query($LISTEN);
-		$send->() until $sender->query("$blocked WHERE pid = " . $listener->pid) eq 't';
+		my $flood = sub {
+			$send->() until $sender->query("$blocked WHERE pid = " . $listener->pid) eq 't';
+		};
+		$flood->();
 		$listener->send_bytes($case->[1], statement_messages('SELECT 1'), sync_message());
 
 		my $types = '';
 		while ($types !~ /Z/ && length $types < 200)
 		{
-			$send->() if $types !~ /[^A]/;
+			$flood->() if $types !~ /[^A3]/;
 			$types .= ($listener->next_message)[0];
 		}
 		like($types, qr/^[A3]+12DCA*Z$/, "$case->[0] is answered");
