@@ -121,4 +121,28 @@ subtest 'a run without the library' => sub {
 	is($client->sqlstate(fetch_sql('fetched', $after)), 'FN001', 'and the old one stays a gap');
 };
 
+subtest 'a standby of a primary that has run without the library' => sub {
+	my ($before, $during, $later) = map { standby_of($node, $_) } qw(before during later);
+	my $promoted = sub ($standby) {
+		$standby->restart;
+		$standby->promote;
+		my $sqlstate = connect_to($standby)->sqlstate(take_sql('taken'));
+		$standby->stop;
+		return $sqlstate;
+	};
+	restart($_)->query("NOTIFY a, 'heard'") for qw(fast immediate);
+	wait_for_replay($node, $before);
+	$node->stop;
+	is($promoted->($before), '00000', 'restarts with the library are no gap');
+
+	$node->start;
+	restart('fast', '')->query("NOTIFY a, 'missed'");
+	wait_for_replay($node, $during);
+	is($promoted->($during), 'FN001', 'a failover during that run is one');
+
+	subscribe(restart(), 'taken', 'a');
+	wait_for_replay($node, $later);
+	is($promoted->($later), '00000', 'and once it is mended, it is none');
+};
+
 done_testing();

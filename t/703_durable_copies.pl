@@ -1,6 +1,7 @@
 # Durable subscriptions in dumps, template databases and logical replication.
 
 use v5.36;
+use IPC::Run;
 use Test::More;
 
 use Fastnotify::Install;
@@ -19,6 +20,10 @@ $client->query(<<~'SQL');
 	GRANT EXECUTE ON FUNCTION fastnotify_subscribe_durable TO app;
 	SQL
 connect_to($target)->query('CREATE ROLE boss LOGIN; CREATE ROLE app LOGIN');
+
+connect_to($source)->query('CREATE ROLE backup LOGIN');
+ok((attempt('pg_dump', '-U', 'backup', '-d', $source->connstr('postgres')))[0],
+	'until there is one, any role can dump');
 
 my $app = connect_to($source, user => 'app');
 my $after = subscribe_as(durable => $app, 'fetched', 'a');
@@ -87,10 +92,56 @@ subtest "a dump by the database's owner" => sub {
 	like($output, qr/has had some of its own/, 'and cannot be mixed with others');
 };
 
+subtest 'data only, without triggers, beside a connected sender' => sub {
+	connect_to($target)->query('CREATE DATABASE live');
+	my $live = connect_to($target, database => 'live');
+	$live->query('CREATE EXTENSION fastnotify');
+	$live->query('NOTIFY a');
+	must(
+		qw(pg_restore --data-only --disable-triggers -d),
+		$target->connstr('live'),
+		"$directory/whole");
+	check_copy($live);
+	like(
+		must('pg_dump', '-d', $target->connstr('live')),
+		qr/^COPY \S+durable_log_1/m,
+		'and can be dumped in turn');
+};
+
 subtest 'in another encoding' => sub { check_copy(restore('inserts', 'latin', 'LATIN1', '-1')) };
+
+subtest 'a dump under load' => sub {
+	my $blocker = connect_to($source);
+	$blocker->query('CREATE TABLE obstacle ()');
+	$blocker->query('BEGIN; LOCK obstacle');
+	my $dump = IPC::Run::start(
+		[ 'pg_dump', '-d', $source->connstr('postgres'), '-Fc', '-f', "$directory/loaded" ]);
+	wait_for_query($client,
+		"SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event = 'relation'");
+
+	subscribe_as(durable => $client, 'busy', 'busy');
+	send_range($client, 'busy', 1, 12_000, 1000);
+	take($client, 'busy', 12_000);
+	wait_until(
+		'the log is truncated, or that is put off',
+		sub {
+			log_bytes($client) < 1_000_000
+			  || $client->query(
+				"SELECT count(*) FROM pg_stat_activity WHERE backend_type ~ 'durable log' AND wait_event_type = 'Extension'"
+			  );
+		});
+	$blocker->query('COMMIT');
+	ok($dump->finish, 'succeeds');
+	$blocker->query('DROP TABLE obstacle');
+	is(
+		take(restore('loaded', 'loaded', 'UTF8'), 'taken'),
+		"2 \xc3\xa9 after the dump",
+		'and is whole');
+};
 
 subtest 'a dump whose log was truncated after its snapshot' => sub {
 	my $holder = connect_to($source);
+	wait_until('the log is truncated', sub { log_bytes($client) < 1_000_000 });
 	my $snapshot =
 	  $holder->query('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_export_snapshot()');
 	subscribe_as(durable => $client, 'busy', 'busy');

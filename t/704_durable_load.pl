@@ -65,6 +65,7 @@ sub under_load ($server, $entrance, $code)
 {
 	my $client = connect_to($server);
 	my $enough = 1000 + $client->query('SELECT count(*) FROM done');
+	local $ENV{PGAPPNAME} = 'pgbench';
 	my $pgbench = IPC::Run::start(
 		[
 			qw(pgbench -n -c 8 -T 600 --random-seed=1 -h), $entrance->host,
@@ -109,7 +110,7 @@ sub check_exactly_once ($server, $title)
 	under_load(
 		$node, $pooler,
 		sub ($client) {
-			$client->query(<<~'SQL');
+			like($client->query(<<~'SQL'), qr/^t/m, 'backends are terminated');
 				SELECT pg_terminate_backend(pid), pg_sleep(0.1) FROM pg_stat_activity
 				WHERE application_name = 'pgbench' OR backend_type ~ 'durable log' LIMIT 3
 				SQL

@@ -1,12 +1,13 @@
 -- Durable subscriptions.  docs/durable-storage.md describes the tables.  Only the
--- library changes them, except that a restore inserts rows.
+-- library changes them, except that a restore inserts rows.  It includes them in dumps
+-- from the first subscription on: until then, pg_dump needs no right to read them.
 
 CREATE TABLE fastnotify_durable_subscriptions (
     id bigint NOT NULL,
     token bigint NOT NULL,
     start bigint NOT NULL,
     bit_number integer NOT NULL,
-    owner regrole NOT NULL,
+    owner fastnotify_grantee NOT NULL,
     name text COLLATE pg_catalog."C" PRIMARY KEY
 ) USING heap;
 
@@ -43,6 +44,9 @@ CREATE INDEX fastnotify_durable_log_1_key ON fastnotify_durable_log_1 (kind, sub
 
 CREATE FUNCTION fastnotify_durable_guard() RETURNS trigger AS 'MODULE_PATHNAME' LANGUAGE C;
 
+-- A restore may disable triggers, so new rows also pass this function as a constraint.
+CREATE FUNCTION fastnotify_durable_restored() RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
+
 -- Without a replica identity, logical replication has no deletions to publish.  The
 -- library hides its insertions from it.
 DO $$
@@ -58,9 +62,9 @@ BEGIN
             CREATE TRIGGER guard BEFORE UPDATE OR DELETE OR TRUNCATE ON %1$I
                 FOR EACH STATEMENT EXECUTE FUNCTION fastnotify_durable_guard();
             ALTER TABLE %1$I ENABLE ALWAYS TRIGGER guard_rows, ENABLE ALWAYS TRIGGER guard,
+                ADD CONSTRAINT restored CHECK (fastnotify_durable_restored()),
                 REPLICA IDENTITY NOTHING
             $sql$, name);
-        PERFORM pg_extension_config_dump(name::regclass, '');
     END LOOP;
 END $$;
 
@@ -91,6 +95,8 @@ BEGIN
         EXECUTE command;
     END LOOP;
 END $$;
+
+GRANT EXECUTE ON FUNCTION fastnotify_durable_restored TO PUBLIC;
 
 GRANT SELECT, INSERT ON
     fastnotify_durable_subscriptions, fastnotify_durable_channels,

@@ -6,137 +6,20 @@
  */
 #include "postgres.h"
 
-#include "storage/ipc.h"
-#include "storage/shmem.h"
 #include "utils/timestamp.h"
 
-#include "base/settings.h"
-#include "base/shared.h"
 #include "consumer/ledger.h"
 
 /* A ledger keeps room for so many ranges once it has had one. */
 #define MIN_RANGES 8
 
-/* A range stands for a run of rows that one subtransaction holds, or that failed. */
-#define MAX_RANGES 65536
-
-/* For a subscription of each kind, and for two ledgers that have MAX_RANGES. */
-#define MEMORY_PER_SUBSCRIPTION 2048
-#define MEMORY_FOR_RANGES (2 * MAX_RANGES * sizeof(Range))
-
-typedef struct LedgerMemory
-{
-	pg_atomic_uint64 small;
-	pg_atomic_uint64 large; /* arrays of more than MIN_RANGES */
-} LedgerMemory;
-
-static LWLockPadded *locks;
-static LedgerMemory *used;
-static dsa_area *area;
-
-static Size
-small_limit(void)
-{
-	return (Size) (fastnotify_settings.max_subscriptions + 512) * MEMORY_PER_SUBSCRIPTION;
-}
-
-/* The allocator rounds sizes up, by less than half. */
-static Size
-area_size(void)
-{
-	return (small_limit() + MEMORY_FOR_RANGES) / 2 * 3;
-}
-
-static void
-ledger_shmem_request(void)
-{
-	RequestAddinShmemSpace(sizeof(LedgerMemory));
-	shmem_area_request(area_size());
-	named_locks_request("FastnotifyLedger", NUM_LEDGER_LOCKS);
-}
-
-static void
-ledger_shmem_init(void)
-{
-	bool found;
-
-	locks = named_locks("FastnotifyLedger");
-	area = shmem_area_init("fastnotify ledgers", area_size(), locks->lock.tranche);
-	used = ShmemInitStruct("fastnotify ledger memory", sizeof(LedgerMemory), &found);
-	if (found)
-		return;
-	pg_atomic_init_u64(&used->small, 0);
-	pg_atomic_init_u64(&used->large, 0);
-}
-
-const Module ledger_module = {.shmem_request = ledger_shmem_request,
-							  .shmem_init = ledger_shmem_init};
-
-LWLock *
-ledger_lock(uint32 partition)
-{
-	return &locks[partition % NUM_LEDGER_LOCKS].lock;
-}
-
-/* Each object is preceded by the allocator's name for it. */
-typedef union Allocation
-{
-	dsa_pointer pointer;
-	uint64 alignment;
-} Allocation;
-
-/* Returns zeroed shared memory, or NULL if that would exceed the limit of its kind. */
-static void *
-allocate(Size size, pg_atomic_uint64 *usage, Size limit)
-{
-	dsa_pointer pointer = InvalidDsaPointer;
-	Allocation *allocation;
-
-	if (pg_atomic_add_fetch_u64(usage, size) <= limit)
-		pointer = dsa_allocate_extended(area, sizeof(Allocation) + size,
-										DSA_ALLOC_NO_OOM | DSA_ALLOC_ZERO);
-	if (!DsaPointerIsValid(pointer))
-	{
-		pg_atomic_sub_fetch_u64(usage, size);
-		return NULL;
-	}
-	allocation = dsa_get_address(area, pointer);
-	allocation->pointer = pointer;
-	return allocation + 1;
-}
-
-static void
-deallocate(void *object, Size size, pg_atomic_uint64 *usage)
-{
-	dsa_free(area, ((Allocation *) object - 1)->pointer);
-	pg_atomic_sub_fetch_u64(usage, size);
-}
-
-/* Returns zeroed shared memory, for what grows with the number of subscriptions. */
-void *
-ledger_memory_alloc(Size size)
-{
-	void *object = allocate(size, &used->small, small_limit());
-
-	if (object == NULL)
-		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED), errmsg("too many subscriptions"),
-						errhint("Increase \"%s\".", "fastnotify.max_subscriptions")));
-	return object;
-}
-
-void
-ledger_memory_free(void *object, Size size)
-{
-	if (object != NULL)
-		deallocate(object, size, &used->small);
-}
-
 static void
 free_ranges(Ledger *ledger)
 {
-	if (ledger->ranges != NULL)
-		deallocate(ledger->ranges, ledger->capacity * sizeof(Range),
-				   ledger->capacity > MIN_RANGES ? &used->large : &used->small);
+	if (ledger->capacity > MIN_RANGES)
+		ledger_large_free(ledger->ranges, ledger->capacity * sizeof(Range));
+	else
+		ledger_memory_free(ledger->ranges, ledger->capacity * sizeof(Range));
 	ledger->ranges = NULL;
 	ledger->capacity = 0;
 }
@@ -153,7 +36,7 @@ reserve_ranges(Ledger *ledger)
 	if (capacity == MIN_RANGES)
 		ranges = ledger_memory_alloc(capacity * sizeof(Range));
 	else if (capacity <= MAX_RANGES)
-		ranges = allocate(capacity * sizeof(Range), &used->large, MEMORY_FOR_RANGES);
+		ranges = ledger_large_try_alloc(capacity * sizeof(Range));
 	if (ranges == NULL)
 		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 						errmsg("too many separate runs of notifications are taken"),
@@ -240,7 +123,8 @@ range_or_rest(const Ledger *ledger, int index)
 {
 	if (index < ledger->count)
 		return ledger->ranges[index];
-	return (Range){index == 0 ? ledger->floor : ledger->ranges[index - 1].end, NO_END, RANGE_FREE};
+	return (Range){index == 0 ? ledger->floor : ledger->ranges[index - 1].end, LAST_POSITION,
+				   RANGE_FREE};
 }
 
 /* Returns the part of a range from this position on, or the first if it is below the floor. */
@@ -372,6 +256,7 @@ ledger_settle(Ledger *ledger, uint64 start, uint64 end, bool committed)
 			ledger->free_from = Min(ledger->free_from, range->start);
 		}
 	}
+	amount_add(&ledger->finished, done);
 	return done;
 }
 
@@ -411,12 +296,13 @@ ledger_tidy(Ledger *ledger)
  * unless they begin at the floor and there are no ranges.
  */
 bool
-ledger_skip(Ledger *ledger, uint64 from, uint64 to)
+ledger_skip(Ledger *ledger, uint64 from, uint64 to, Amount amount)
 {
 	Assert(LWLockHeldByMeInMode(ledger->lock, LW_EXCLUSIVE));
 	if (ledger->count > 0 || ledger->floor != from || to <= from)
 		return false;
 	ledger->floor = to;
+	amount_add(&ledger->finished, amount);
 	return true;
 }
 

@@ -23,7 +23,7 @@
 #include "base/module.h"
 
 /* The end of the free range that follows all others. */
-#define NO_END PG_UINT64_MAX
+#define LAST_POSITION PG_UINT64_MAX
 
 /* A waiter that is told of a row has so long to take it, before the next one is told. */
 #define TAKE_PATIENCE_MS 250
@@ -70,7 +70,9 @@ typedef struct Ledger
 	bool closed;				  /* the subscription has ended */
 	uint64 acknowledged;		  /* the position of the last id that was acknowledged */
 	uint64 floor;
+	Amount finished;  /* acknowledged or skipped; the source may count it, and reset it */
 	uint64 free_from; /* no range before this position is free */
+	Range last_fetch; /* the next fetch will probably acknowledge it, and need not read it again */
 	int count;
 	int capacity;
 	Range *ranges;
@@ -83,13 +85,19 @@ typedef struct LedgerSummary
 	Amount done; /* above the floor */
 } LedgerSummary;
 
+/* A range stands for a run of rows that one subtransaction holds, or that failed. */
+#define MAX_RANGES 65536
+
 #define NUM_LEDGER_LOCKS 16
 
 extern const Module ledger_module;
 
+/* In ledger_memory.c. */
 extern LWLock *ledger_lock(uint32 partition);
 extern void *ledger_memory_alloc(Size size);
 extern void ledger_memory_free(void *object, Size size);
+extern void *ledger_large_try_alloc(Size size);
+extern void ledger_large_free(void *object, Size size);
 
 extern Ledger *ledger_create(Size size, LWLock *lock, uint64 start);
 extern void ledger_retain(Ledger *ledger);
@@ -104,7 +112,7 @@ extern LedgerSummary ledger_summary(const Ledger *ledger);
 extern bool ledger_hold(Ledger *ledger, const Range *seen, const Range *wanted, bool extends);
 extern Amount ledger_settle(Ledger *ledger, uint64 start, uint64 end, bool committed);
 extern void ledger_tidy(Ledger *ledger);
-extern bool ledger_skip(Ledger *ledger, uint64 from, uint64 to);
+extern bool ledger_skip(Ledger *ledger, uint64 from, uint64 to, Amount amount);
 extern void ledger_restore(Ledger *ledger, uint64 start, uint64 end);
 
 static inline void

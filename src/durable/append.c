@@ -215,7 +215,7 @@ draw_positions(DurableDatabase *database, TimestampTz now)
 
 		/* Its reader need not look through what others have been sent since its last. */
 		if (ledger->floor >= subscription->last_end)
-			ledger_skip(ledger, ledger->floor, draft->position);
+			ledger_skip(ledger, ledger->floor, draft->position, (Amount){0});
 		subscription->last_end = database->next_position;
 		if (subscription->pending.count == 0)
 			subscription->oldest = now;

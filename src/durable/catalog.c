@@ -134,10 +134,12 @@ void
 definition_delete(const Definition *definition)
 {
 	Relation table = durable_table_open(TABLE_SUBSCRIPTIONS, RowExclusiveLock);
-	ItemPointerData tid = definition->tid;
+	Definition current;
 
+	/* The row may have moved while the table was not locked. */
 	CommandCounterIncrement();
-	simple_heap_delete(table, &tid);
+	if (definition_find(NameStr(definition->name), &current))
+		simple_heap_delete(table, &current.tid);
 	table_close(table, NoLock);
 }
 

@@ -170,7 +170,8 @@ durable_remove_channels(const Definition *definition, const List *keys)
 	int count = 0;
 	ListCell *cell;
 
-	durable_require_primary(NameStr(definition->name));
+	/* The table of subscriptions is always locked first. */
+	durable_table_lock(TABLE_SUBSCRIPTIONS, AccessShareLock);
 	foreach(cell, keys)
 	{
 		CHECK_FOR_INTERRUPTS();

@@ -11,6 +11,10 @@
  * Such a break is recorded as the first transaction id after it, in a file that lasts and is
  * copied.  It concerns the subscriptions whose rows are older, and not those that have been
  * restored or subscribed again since.
+ *
+ * A standby must know of its primary's breaks, in case it is promoted first.  So each run
+ * with the library vouches for itself with a WAL record, before its first commit.  A commit
+ * that is replayed between the end of one run and such a record is from a run without it.
  */
 #include "postgres.h"
 
@@ -18,8 +22,13 @@
 #include <unistd.h>
 
 #include "access/transam.h"
+#include "access/xact.h"
 #include "access/xlog.h"
-#include "libpq/auth.h"
+#include "access/xlog_internal.h"
+#include "access/xloginsert.h"
+#include "access/xlogrecovery.h"
+#include "catalog/pg_control.h"
+#include "replication/walsender.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 
@@ -30,20 +39,39 @@
 #define WITNESS_DIRECTORY "base/" PG_TEMP_FILES_DIR
 #define WITNESS_FILE WITNESS_DIRECTORY "/" PG_TEMP_FILE_PREFIX "_fastnotify_loaded"
 #define BREAK_FILE "fastnotify.break"
-#define BREAK_FORMAT "1 %llu\n"
+#define BREAK_FORMAT "1 %llu %llu\n"
 
 /* Stands for a break whose transaction id is not known until recovery has ended. */
 #define BREAK_IS_NOW PG_UINT64_MAX
 
+/* The data of a record of kind XLOG_NOOP, which the server ignores. */
+typedef struct Voucher
+{
+	char tag[16];
+	uint64 break_xid;
+} Voucher;
+
+static const char voucher_tag[16] = "fastnotify 1";
+
+/* What the file holds. */
+typedef struct History
+{
+	uint64 break_xid;		   /* zero if there was no break */
+	XLogRecPtr unvouched_from; /* in recovery: the end of the last run, until the next vouches */
+} History;
+
+/* The history is protected by the lock, but the startup process may read it without. */
 typedef struct Continuity
 {
-	uint64 break_xid;		   /* zero if there was none; protected by the lock */
-	pg_atomic_uint32 is_ready; /* has a process of this run seen to both files? */
+	History history;
+	pg_atomic_uint32 has_witness;
+	pg_atomic_uint32 has_vouched;
 } Continuity;
 
 static Continuity *shared;
 static LWLock *lock;
-static ClientAuthentication_hook_type next_authentication_hook;
+static void (*inner_xlog_redo)(XLogReaderState *record);
+static void (*inner_xact_redo)(XLogReaderState *record);
 
 static bool
 file_exists(const char *path)
@@ -73,27 +101,50 @@ write_durably(const char *path, const char *contents)
 }
 
 static bool
-write_break(uint64 xid)
+write_history(History history)
 {
-	char line[32];
+	char line[64];
 
-	snprintf(line, sizeof(line), BREAK_FORMAT, (unsigned long long) xid);
+	snprintf(line, sizeof(line), BREAK_FORMAT, (unsigned long long) history.break_xid,
+			 (unsigned long long) history.unvouched_from);
 	return write_durably(BREAK_FILE, line);
 }
 
-/* Returns the recorded break.  A file that cannot be read counts as a new one. */
-static uint64
-read_break(void)
+/* Returns what the file holds.  One that cannot be read counts as a new break. */
+static History
+read_history(void)
 {
 	FILE *file = AllocateFile(BREAK_FILE, PG_BINARY_R);
-	unsigned long long xid = BREAK_IS_NOW;
+	History history = {file == NULL && errno == ENOENT ? 0 : BREAK_IS_NOW};
+	unsigned long long xid;
+	unsigned long long position;
 
 	if (file == NULL)
-		return errno == ENOENT ? 0 : BREAK_IS_NOW;
-	if (fscanf(file, BREAK_FORMAT, &xid) != 1)
-		xid = BREAK_IS_NOW;
+		return history;
+	if (fscanf(file, BREAK_FORMAT, &xid, &position) == 2)
+		history = (History){xid, position};
 	FreeFile(file);
-	return xid;
+	return history;
+}
+
+static void
+set_history(History history)
+{
+	Assert(LWLockHeldByMeInMode(lock, LW_EXCLUSIVE));
+	if (memcmp(&history, &shared->history, sizeof(History)) != 0)
+		write_history(history);
+	shared->history = history;
+}
+
+/* Notes that a run with the library begins, and knows of a break.  Dates one that is new. */
+static void
+begin_run(uint64 known_break)
+{
+	uint64 xid = shared->history.break_xid;
+
+	if (xid == BREAK_IS_NOW)
+		xid = U64FromFullTransactionId(ReadNextFullTransactionId());
+	set_history((History){Max(xid, known_break)});
 }
 
 static void
@@ -106,37 +157,94 @@ place_witness(void)
 	write_durably(WITNESS_FILE, "");
 }
 
-/* Covers a run in which no client connected, and a restart after a crash. */
+/* Covers a run in which no transaction has committed. */
 static void
 place_witness_at_exit(int code, Datum arg)
 {
 	place_witness();
 }
 
-/* Puts the witness back, and dates a new break.  No subscription is made before this. */
 static void
-make_ready(void)
+vouch(void)
 {
-	if (pg_atomic_read_u32(&shared->is_ready))
+	Voucher voucher;
+
+	begin_run(0);
+	memcpy(voucher.tag, voucher_tag, sizeof(voucher.tag));
+	voucher.break_xid = shared->history.break_xid;
+	XLogBeginInsert();
+	XLogRegisterData((char *) &voucher, sizeof(voucher));
+	XLogInsert(RM_XLOG_ID, XLOG_NOOP);
+	pg_atomic_write_u32(&shared->has_vouched, true);
+}
+
+/*
+ * Puts the witness back and vouches for this run, if that is still to do.  Every process
+ * commits a transaction as it starts, so this precedes any subscription.
+ */
+void
+continuity_before_commit(void)
+{
+	bool may_write_wal;
+
+	if (likely(pg_atomic_read_u32(&shared->has_vouched)))
 		return;
+
+	/* A WAL sender can outlive the shutdown checkpoint, which no record may follow. */
+	may_write_wal = !RecoveryInProgress() &&
+					(!am_walsender || TransactionIdIsValid(GetTopTransactionIdIfAny()));
+	if (!may_write_wal && pg_atomic_read_u32(&shared->has_witness))
+		return;
+
 	LWLockAcquire(lock, LW_EXCLUSIVE);
 	place_witness();
-	if (shared->break_xid == BREAK_IS_NOW && !RecoveryInProgress())
-	{
-		shared->break_xid = U64FromFullTransactionId(ReadNextFullTransactionId());
-		write_break(shared->break_xid);
-	}
-	pg_atomic_write_u32(&shared->is_ready, shared->break_xid != BREAK_IS_NOW);
+	pg_atomic_write_u32(&shared->has_witness, true);
+	if (may_write_wal && !pg_atomic_read_u32(&shared->has_vouched))
+		vouch();
 	LWLockRelease(lock);
 }
 
+/* Follows the ends and beginnings of runs.  After a restart, records can be replayed again. */
 static void
-on_authentication(Port *port, int status)
+watch_xlog_redo(XLogReaderState *record)
 {
-	if (next_authentication_hook != NULL)
-		next_authentication_hook(port, status);
-	if (status == STATUS_OK)
-		make_ready();
+	uint8 kind = XLogRecGetInfo(record) & ~XLR_INFO_MASK;
+	XLogRecPtr from = shared->history.unvouched_from;
+	Voucher voucher;
+
+	inner_xlog_redo(record);
+	if (!ArchiveRecoveryRequested)
+		return;
+	if ((kind == XLOG_CHECKPOINT_SHUTDOWN || kind == XLOG_END_OF_RECOVERY) && from == 0)
+	{
+		LWLockAcquire(lock, LW_EXCLUSIVE);
+		set_history((History){shared->history.break_xid, record->ReadRecPtr});
+		LWLockRelease(lock);
+	}
+	else if (kind == XLOG_NOOP && record->ReadRecPtr > from &&
+			 XLogRecGetDataLen(record) == sizeof(voucher) &&
+			 memcmp(XLogRecGetData(record), voucher_tag, sizeof(voucher_tag)) == 0)
+	{
+		memcpy(&voucher, XLogRecGetData(record), sizeof(voucher));
+		LWLockAcquire(lock, LW_EXCLUSIVE);
+		begin_run(voucher.break_xid);
+		LWLockRelease(lock);
+	}
+}
+
+static void
+watch_xact_redo(XLogReaderState *record)
+{
+	XLogRecPtr from = shared->history.unvouched_from;
+
+	if (unlikely(from != 0) && ArchiveRecoveryRequested && record->ReadRecPtr > from &&
+		(XLogRecGetInfo(record) & XLOG_XACT_OPMASK) == XLOG_XACT_COMMIT)
+	{
+		LWLockAcquire(lock, LW_EXCLUSIVE);
+		set_history((History){BREAK_IS_NOW, from});
+		LWLockRelease(lock);
+	}
+	inner_xact_redo(record);
 }
 
 /* Tells whether the server has run without the library since a transaction wrote a row. */
@@ -146,9 +254,9 @@ continuity_broke_after(TransactionId xid)
 	uint64 next = U64FromFullTransactionId(ReadNextFullTransactionId());
 	uint64 break_xid;
 
-	make_ready();
+	continuity_before_commit();
 	LWLockAcquire(lock, LW_SHARED);
-	break_xid = shared->break_xid;
+	break_xid = shared->history.break_xid;
 	LWLockRelease(lock);
 
 	/* The row is taken to be as young as its 32 bits allow. */
@@ -159,8 +267,10 @@ continuity_broke_after(TransactionId xid)
 static void
 continuity_install(void)
 {
-	next_authentication_hook = ClientAuthentication_hook;
-	ClientAuthentication_hook = on_authentication;
+	inner_xlog_redo = RmgrTable[RM_XLOG_ID].rm_redo;
+	RmgrTable[RM_XLOG_ID].rm_redo = watch_xlog_redo;
+	inner_xact_redo = RmgrTable[RM_XACT_ID].rm_redo;
+	RmgrTable[RM_XACT_ID].rm_redo = watch_xact_redo;
 }
 
 static void
@@ -187,13 +297,19 @@ continuity_shmem_init(void)
 	shared = ShmemInitStruct("fastnotify continuity", sizeof(Continuity), &found);
 	if (found)
 		return;
-	pg_atomic_init_u32(&shared->is_ready, 0);
+	pg_atomic_init_u32(&shared->has_witness, false);
+	pg_atomic_init_u32(&shared->has_vouched, false);
+	shared->history = read_history();
 
-	if (!has_started && !file_exists(WITNESS_FILE) && !starts_as_a_copy() &&
-		!write_break(BREAK_IS_NOW))
-		ereport(FATAL, (errcode(ERRCODE_IO_ERROR),
-						errmsg("could not record that the server has run without fastnotify")));
-	shared->break_xid = read_break();
+	/* A standby that has run without us may have replayed a voucher unseen. */
+	if (!has_started && !file_exists(WITNESS_FILE))
+	{
+		shared->history = (History){starts_as_a_copy() ? shared->history.break_xid : BREAK_IS_NOW};
+		if (!write_history(shared->history))
+			ereport(FATAL,
+					(errcode(ERRCODE_IO_ERROR),
+					 errmsg("could not record that the server may have run without fastnotify")));
+	}
 	if (has_started)
 		place_witness();
 	else

@@ -9,6 +9,7 @@
 
 extern const Module continuity_module;
 
+extern void continuity_before_commit(void);
 extern bool continuity_broke_after(TransactionId xid);
 
 #endif

@@ -22,7 +22,8 @@
 #include "send/outbox.h"
 #include "send/publish.h"
 
-static const Module *const parts[] = {&durable_state_module, &routes_module, &continuity_module};
+static const Module *const parts[] = {&durable_state_module, &routes_module, &continuity_module,
+									  &guard_module};
 
 #define CALL_PARTS(callback)                                                                       \
 	for (int i = 0; i < lengthof(parts); i++)                                                      \
@@ -63,6 +64,7 @@ pre_commit(void)
 {
 	Mailing mailing;
 
+	continuity_before_commit();
 	durable_changes_record();
 	if (outbox_get(&mailing) && !RecoveryInProgress() && append_mailing(&mailing))
 	{

@@ -2,15 +2,16 @@
  * guard.c
  *	  Keeps SQL from changing the tables, except for a restore.
  *
- * Privileges alone would not do, since pg_write_all_data has them all.  The trigger also
- * works in a server that does not preload the library.
+ * Privileges alone would not do, since pg_write_all_data has them all.  The trigger and the
+ * constraint also work in a server that does not preload the library.
  */
 #include "postgres.h"
 
+#include "access/table.h"
+#include "access/xact.h"
 #include "catalog/pg_authid.h"
 #include "commands/trigger.h"
 #include "replication/logicalworker.h"
-#include "storage/lmgr.h"
 
 #include "base/compat.h"
 #include "durable/guard.h"
@@ -18,20 +19,57 @@
 #include "durable/owners.h"
 
 SQL_FUNCTION(fastnotify_durable_guard);
+SQL_FUNCTION(fastnotify_durable_restored);
 
-static bool saw_restore;
+/* The last subtransaction that has inserted rows with SQL, if any has. */
+static SubTransactionId restored_in;
+static bool is_preloaded;
+
+static void
+guard_install(void)
+{
+	is_preloaded = true;
+}
+
+const Module guard_module = {.install = guard_install};
 
 /* Tells whether this transaction has inserted rows with SQL. */
 bool
 guard_saw_restore(void)
 {
-	return saw_restore;
+	return restored_in != InvalidSubTransactionId;
 }
 
 void
 guard_forget_restore(void)
 {
-	saw_restore = false;
+	restored_in = InvalidSubTransactionId;
+}
+
+static void
+refuse(void)
+{
+	ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+					errmsg("permission denied to change the tables of durable subscriptions"),
+					errdetail("Only the extension's functions change them, and a restore by the "
+							  "database's owner.")));
+}
+
+/* Has shared memory built again from the tables, once this transaction has ended. */
+static void
+note_restore(void)
+{
+	if (!has_privs_of_role(GetUserId(), ROLE_PG_DATABASE_OWNER))
+		refuse();
+	if (restored_in == GetCurrentSubTransactionId())
+		return;
+	PreventCommandIfReadOnly("fastnotify_durable_restored()");
+	table_close(durable_table_open(TABLE_SUBSCRIPTIONS, AccessExclusiveLock), NoLock);
+
+	/* Without preloading, nothing would forget this at the end of the transaction. */
+	if (is_preloaded)
+		restored_in = GetCurrentSubTransactionId();
+	durable_tables_include_in_dumps();
 }
 
 /* Checks a row that is being restored, and does what goes with it. */
@@ -84,17 +122,16 @@ fastnotify_durable_guard(PG_FUNCTION_ARGS)
 	if (IsLogicalWorker())
 		return PointerGetDatum(NULL);
 
-	if (!TRIGGER_FIRED_BY_INSERT(trigger->tg_event) || !TRIGGER_FIRED_FOR_ROW(trigger->tg_event) ||
-		!has_privs_of_role(GetUserId(), ROLE_PG_DATABASE_OWNER))
-		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-						errmsg("permission denied for table %s",
-							   RelationGetRelationName(trigger->tg_relation)),
-						errdetail("Only the extension's functions change it, and a restore by the "
-								  "database's owner.")));
-
-	/* Shared memory is built again from the tables, once this transaction has ended. */
-	LockRelationOid(durable_relation_oid(TABLE_SUBSCRIPTIONS), AccessExclusiveLock);
-	saw_restore = true;
+	if (!TRIGGER_FIRED_BY_INSERT(trigger->tg_event) || !TRIGGER_FIRED_FOR_ROW(trigger->tg_event))
+		refuse();
+	note_restore();
 	accept_row(trigger->tg_relation, trigger->tg_trigtuple);
 	return PointerGetDatum(trigger->tg_trigtuple);
+}
+
+Datum
+fastnotify_durable_restored(PG_FUNCTION_ARGS)
+{
+	note_restore();
+	PG_RETURN_BOOL(true);
 }

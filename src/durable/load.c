@@ -276,15 +276,12 @@ find_loaded(Oid table)
 DurableDatabase *
 durable_database(void)
 {
-	Relation table = durable_table_try_open(TABLE_SUBSCRIPTIONS, AccessShareLock);
+	Oid relid = durable_table_lock(TABLE_SUBSCRIPTIONS, AccessShareLock);
 	DurableDatabase *database;
-	Oid relid;
 
 	Assert(!RecoveryInProgress());
-	if (table == NULL)
+	if (!OidIsValid(relid))
 		return NULL;
-	relid = RelationGetRelid(table);
-	table_close(table, NoLock);
 	if ((database = find_loaded(relid)) != NULL)
 		return database;
 
@@ -324,6 +321,7 @@ durable_repair_log(const DurableDatabase *database, bool records_gaps)
 			if (!log_has_header(table))
 			{
 				log_insert(table, &(LogRow){ROW_HEADER, .since = LOG_FORMAT_VERSION});
+				durable_tables_include_in_dumps();
 				records_gaps = true;
 			}
 		}

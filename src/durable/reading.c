@@ -207,8 +207,10 @@ discard(const Source *source, Amount amount, bool delivered, TimestampTz time)
 	if (!ledger->closed)
 	{
 		/* A rollback can leave the count of tentative notifications too high, until now. */
-		durable_subtract_pending(
-			subscription, ledger->floor >= subscription->last_end ? subscription->pending : amount);
+		durable_subtract_pending(subscription, ledger->floor >= subscription->last_end
+												   ? subscription->pending
+												   : ledger->finished);
+		ledger->finished = (Amount){0};
 		if (time != 0 && ledger->count == 0)
 			subscription->oldest = Max(subscription->oldest, time);
 		if (delivered)
@@ -285,8 +287,8 @@ durable_find_oldest(uint64 id, TimestampTz *time)
 
 	/* Unlike a reference, a copy needs no cleanup after an error. */
 	if (subscription != NULL)
-		scan_subscription(&copy,
-						  &(SourceScan){copy.ledger.floor, NO_END, 1, NULL, note_time, time});
+		scan_subscription(
+			&copy, &(SourceScan){copy.ledger.floor, LAST_POSITION, 1, NULL, note_time, time});
 	durable_database_unlock();
 }
 

@@ -181,7 +181,7 @@ empty_log(DurableDatabase *database, Relation old, Relation current, uint64 limi
 	if (may_sleep && needed > MIN_RECLAIM_SIZE)
 	{
 		UnlockRelationOid(RelationGetRelid(old), AccessExclusiveLock);
-		sift(census, old, current, NO_END);
+		sift(census, old, current, LAST_POSITION);
 		while (!try_to_lock_for_truncation(database, old))
 		{
 			CHECK_FOR_INTERRUPTS();
@@ -189,7 +189,7 @@ empty_log(DurableDatabase *database, Relation old, Relation current, uint64 limi
 		}
 	}
 	else if (needed > 0)
-		sift(census, old, current, NO_END);
+		sift(census, old, current, LAST_POSITION);
 
 	census_write(census, current);
 	test_step("durable-moved");

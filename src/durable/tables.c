@@ -9,12 +9,17 @@
 #include "postgres.h"
 
 #include "access/heapam.h"
+#include "access/heaptoast.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/dependency.h"
+#include "catalog/indexing.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_extension.h"
+#include "catalog/pg_type.h"
 #include "storage/lmgr.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
@@ -52,27 +57,34 @@ on_relation_change(Datum arg, Oid relid)
 	invalidations += matters;
 }
 
-/* Returns the extension's OID, or an invalid one, and sets its schema. */
-static Oid
-find_extension(Oid *schema)
+/* Returns a copy of the extension's row in pg_extension, or NULL. */
+static HeapTuple
+copy_extension_row(Relation catalog, Snapshot snapshot)
 {
-	Relation catalog = table_open(ExtensionRelationId, AccessShareLock);
-	Oid extension = InvalidOid;
 	ScanKeyData key;
 	SysScanDesc scan;
 	HeapTuple tuple;
 
 	ScanKeyInit(&key, Anum_pg_extension_extname, BTEqualStrategyNumber, F_NAMEEQ,
 				CStringGetDatum("fastnotify"));
-	scan = systable_beginscan(catalog, ExtensionNameIndexId, true, NULL, 1, &key);
-	if ((tuple = systable_getnext(scan)) != NULL)
-	{
-		extension = ((Form_pg_extension) GETSTRUCT(tuple))->oid;
-		*schema = ((Form_pg_extension) GETSTRUCT(tuple))->extnamespace;
-	}
+	scan = systable_beginscan(catalog, ExtensionNameIndexId, true, snapshot, 1, &key);
+	tuple = heap_copytuple(systable_getnext(scan));
 	systable_endscan(scan);
+	return tuple;
+}
+
+/* Returns the extension's OID, or an invalid one, and sets its schema. */
+static Oid
+find_extension(Oid *schema)
+{
+	Relation catalog = table_open(ExtensionRelationId, AccessShareLock);
+	HeapTuple tuple = copy_extension_row(catalog, NULL);
+
 	table_close(catalog, AccessShareLock);
-	return extension;
+	if (tuple == NULL)
+		return InvalidOid;
+	*schema = ((Form_pg_extension) GETSTRUCT(tuple))->extnamespace;
+	return ((Form_pg_extension) GETSTRUCT(tuple))->oid;
 }
 
 static void
@@ -114,9 +126,9 @@ durable_relation_oid(DurableRelation which)
 	return relation_oids[which];
 }
 
-/* Opens a table, or returns NULL if the database lacks it. */
-Relation
-durable_table_try_open(DurableRelation which, LOCKMODE mode)
+/* Locks a table and returns its OID, which is invalid if the database lacks it. */
+Oid
+durable_table_lock(DurableRelation which, LOCKMODE mode)
 {
 	Oid relid;
 
@@ -124,10 +136,19 @@ durable_table_try_open(DurableRelation which, LOCKMODE mode)
 	{
 		LockRelationOid(relid, mode);
 		if (relid == durable_relation_oid(which))
-			return table_open(relid, NoLock);
+			break;
 		UnlockRelationOid(relid, mode);
 	}
-	return NULL;
+	return relid;
+}
+
+/* Opens a table, or returns NULL if the database lacks it. */
+Relation
+durable_table_try_open(DurableRelation which, LOCKMODE mode)
+{
+	Oid relid = durable_table_lock(which, mode);
+
+	return OidIsValid(relid) ? table_open(relid, NoLock) : NULL;
 }
 
 Relation
@@ -140,6 +161,69 @@ durable_table_open(DurableRelation which, LOCKMODE mode)
 						errmsg("extension \"%s\" has no table \"%s\" in this database",
 							   "fastnotify", relation_names[which])));
 	return table;
+}
+
+static bool
+has_oid(Datum array, Oid oid)
+{
+	ArrayIterator iterator = array_create_iterator(DatumGetArrayTypeP(array), 0, NULL);
+	NullableDatum element;
+
+	while (array_iterate(iterator, &element.value, &element.isnull))
+		if (!element.isnull && DatumGetObjectId(element.value) == oid)
+			return true;
+	return false;
+}
+
+/* Appends to an array, which may be null. */
+static Datum
+with_element(Datum array, bool is_null, Datum element, Oid type)
+{
+	ArrayBuildState *state = initArrayResult(type, CurrentMemoryContext, false);
+	NullableDatum old;
+
+	if (!is_null)
+	{
+		ArrayIterator iterator = array_create_iterator(DatumGetArrayTypeP(array), 0, NULL);
+
+		while (array_iterate(iterator, &old.value, &old.isnull))
+			accumArrayResult(state, old.value, old.isnull, type, CurrentMemoryContext);
+	}
+	accumArrayResult(state, element, false, type, CurrentMemoryContext);
+	return makeMdArrayResult(state, 1, &state->nelems, &(int){1}, CurrentMemoryContext, false);
+}
+
+/*
+ * Makes pg_dump copy the tables, as pg_extension_config_dump() does for a script, unless it
+ * does already.  The caller keeps others from doing this at the same time.
+ */
+void
+durable_tables_include_in_dumps(void)
+{
+	const int tables = Anum_pg_extension_extconfig - 1;
+	const int filters = Anum_pg_extension_extcondition - 1;
+	Relation catalog = table_open(ExtensionRelationId, RowExclusiveLock);
+	HeapTuple tuple = copy_extension_row(catalog, SnapshotSelf);
+	Datum values[Natts_pg_extension];
+	bool nulls[Natts_pg_extension];
+
+	heap_deform_tuple(tuple, RelationGetDescr(catalog), values, nulls);
+	if (nulls[tables] || !has_oid(values[tables], durable_relation_oid(TABLE_LOG_0)))
+	{
+		for (int i = 0; i < NUM_TABLES; i++)
+		{
+			values[tables] = with_element(values[tables], nulls[tables],
+										  ObjectIdGetDatum(durable_relation_oid(i)), OIDOID);
+			values[filters] =
+				with_element(values[filters], nulls[filters], CStringGetTextDatum(""), TEXTOID);
+			nulls[tables] = nulls[filters] = false;
+		}
+		PushActiveSnapshot(GetCatalogSnapshot(ExtensionRelationId));
+		CatalogTupleUpdate(catalog, &tuple->t_self,
+						   heap_form_tuple(RelationGetDescr(catalog), values, nulls));
+		PopActiveSnapshot();
+	}
+	table_close(catalog, RowExclusiveLock);
 }
 
 static void
@@ -166,17 +250,27 @@ insert_into_index(Relation table, Oid index_oid, HeapTuple tuple, Datum *values,
 	index_close(index, RowExclusiveLock);
 }
 
+/* Storing a long value needs a snapshot.  The server's assertions ask for one for any row. */
+static bool
+may_need_snapshot(HeapTuple tuple)
+{
+#ifdef USE_ASSERT_CHECKING
+	return true;
+#else
+	return tuple->t_len > TOAST_TUPLE_THRESHOLD || HeapTupleHasExternal(tuple);
+#endif
+}
+
 /*
  * Inserts a row, which logical decoding does not see.  The caller keeps unique keys unique.
- * The server wants a snapshot for any table that can have long values, and none is active
- * during a commit.
+ * No snapshot is active during a commit.
  */
 void
 durable_table_insert(Relation table, Datum *values, bool *nulls)
 {
 	HeapTuple tuple = heap_form_tuple(RelationGetDescr(table), values, nulls);
 	List *indexes = RelationGetIndexList(table);
-	bool needs_snapshot = !ActiveSnapshotSet();
+	bool needs_snapshot = !ActiveSnapshotSet() && may_need_snapshot(tuple);
 	ListCell *cell;
 
 	if (needs_snapshot)

@@ -33,8 +33,10 @@ typedef struct TableScan
 } TableScan;
 
 extern Oid durable_relation_oid(DurableRelation which);
+extern Oid durable_table_lock(DurableRelation which, LOCKMODE mode);
 extern Relation durable_table_try_open(DurableRelation which, LOCKMODE mode);
 extern Relation durable_table_open(DurableRelation which, LOCKMODE mode);
+extern void durable_tables_include_in_dumps(void);
 extern void durable_table_insert(Relation table, Datum *values, bool *nulls);
 
 extern TableScan table_scan_begin(Relation table, DurableRelation index, Snapshot snapshot,

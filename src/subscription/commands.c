@@ -1,6 +1,6 @@
 /*
  * commands.c
- *	  Makes the server's commands on roles and privileges cover subscriptions.
+ *	  Makes the server's commands cover subscriptions.
  *
  * DROP OWNED drops a role's durable subscriptions in this database, and REASSIGN OWNED hands
  * them over.  That is done before the command, whose failure rolls it back.
@@ -11,9 +11,11 @@
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_func.h"
+#include "storage/lmgr.h"
 #include "tcop/utility.h"
 
 #include "base/compat.h"
+#include "base/installed.h"
 #include "consumer/source.h"
 #include "durable/changes.h"
 #include "durable/owners.h"
@@ -47,6 +49,25 @@ dispose_of_subscriptions(const List *roles, const RoleSpec *heir)
 		else
 			durable_drop(definition);
 	}
+}
+
+/*
+ * Takes the locks of a DROP EXTENSION in the order in which senders, readers and the worker
+ * do.  The command's own order would deadlock with them.
+ */
+static void
+lock_before_dropping(const DropStmt *statement)
+{
+	static const DurableRelation order[] = {TABLE_SUBSCRIPTIONS, TABLE_CHANNELS, TABLE_LOG_0,
+											TABLE_LOG_1};
+
+	if (statement->removeType != OBJECT_EXTENSION ||
+		!list_member(statement->objects, makeString("fastnotify")) || !superuser() ||
+		!extension_is_installed())
+		return;
+	LockDatabaseObject(ProcedureRelationId, stand_in_oid(STAND_IN_NOTIFY), 0, AccessExclusiveLock);
+	for (int i = 0; i < lengthof(order); i++)
+		durable_table_lock(order[i], AccessExclusiveLock);
 }
 
 /* Adds the arguments that fastnotify_subscribe() has gained, if only that names a function. */
@@ -100,6 +121,8 @@ on_utility(PlannedStmt *plan, const char *query, bool read_only_tree, ProcessUti
 									 ((const ReassignOwnedStmt *) statement)->newrole);
 		else if (IsA(statement, DropRoleStmt))
 			owners_repair();
+		else if (IsA(statement, DropStmt))
+			lock_before_dropping((const DropStmt *) statement);
 		else if (IsA(statement, GrantStmt))
 			plan = accept_old_signature(plan);
 	}

@@ -1,6 +1,6 @@
 /*
  * commands.h
- *	  Makes the server's commands on roles and privileges cover subscriptions.
+ *	  Makes the server's commands cover subscriptions.
  */
 #ifndef FASTNOTIFY_COMMANDS_H
 #define FASTNOTIFY_COMMANDS_H

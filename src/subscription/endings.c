@@ -104,12 +104,17 @@ ending_log(Oid dbid, const char *name, Ending ending, uint64 discarded)
 			 errdetail("%s", causes[ending]), errhidestmt(true), errhidecontext(true)));
 }
 
-/* Raises FN001 for the subscription with this token, or else for the last one of this name. */
+/*
+ * Raises FN001 for the subscription with this token, or else for the last one of this name.
+ * "exists" says that there is another of this name now.
+ */
 void
-report_ending(const char *name, const uint64 *token)
+report_ending(const char *name, const uint64 *token, bool exists)
 {
 	uint64 capacity = fastnotify_settings.max_subscriptions;
-	const char *cause = "The server has restarted, or there is no such subscription.";
+	const char *cause =
+		exists ? "The id is from an earlier subscription of this name, or from before a gap."
+			   : "The server has restarted, the subscription was dropped, or it never existed.";
 
 	LWLockAcquire(lock, LW_SHARED);
 	for (uint64 age = 1; age <= Min(endings->count, capacity); age++)

@@ -23,6 +23,6 @@ extern const Module endings_module;
 
 extern void ending_note(Oid dbid, const char *name, uint64 token, Ending ending);
 extern void ending_log(Oid dbid, const char *name, Ending ending, uint64 discarded);
-extern void report_ending(const char *name, const uint64 *token);
+extern void report_ending(const char *name, const uint64 *token, bool exists);
 
 #endif

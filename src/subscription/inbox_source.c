@@ -28,7 +28,7 @@ inbox_of(const Source *source)
 static void
 report_closed(const Source *source)
 {
-	report_ending(NameStr(source->name), &source->token);
+	report_ending(NameStr(source->name), &source->token, false);
 }
 
 static void
@@ -141,6 +141,6 @@ inbox_source(const SubscriptionRef *ref, Source *source)
 	InboxLedger *ledger = subscription_retain_ledger(ref->inbox);
 
 	if (ledger == NULL)
-		report_ending(NameStr(ref->name), &ref->token);
+		report_ending(NameStr(ref->name), &ref->token, false);
 	*source = (Source){&inbox_methods, &ledger->ledger, ref->token, ref->owner, ref->name};
 }

@@ -40,13 +40,6 @@ typedef struct Portion
 	uint64 reached; /* where the scan stopped */
 } Portion;
 
-/* The rows that this process last fetched, which its next call will probably acknowledge. */
-static struct
-{
-	uint64 token;
-	Range range;
-} last_fetch;
-
 /* Raises an error unless the owner may listen on all channels that the subscription names. */
 static void
 check_rights(const Source *source)
@@ -137,7 +130,7 @@ read_portion(const Source *source, const Range *range, uint64 wanted, bool keeps
 		bool skipped;
 
 		LWLockAcquire(ledger->lock, LW_EXCLUSIVE);
-		skipped = ledger_skip(ledger, range->start, portion.reached);
+		skipped = ledger_skip(ledger, range->start, portion.reached, portion.visited);
 		LWLockRelease(ledger->lock);
 		if (skipped)
 			source->methods->discard(source, portion.visited, false, 0);
@@ -184,6 +177,17 @@ acknowledged_position(const Source *source)
 	return position;
 }
 
+static Range
+last_fetch(const Source *source)
+{
+	Range range;
+
+	LWLockAcquire(source->ledger->lock, LW_SHARED);
+	range = source->ledger->last_fetch;
+	LWLockRelease(source->ledger->lock);
+	return range;
+}
+
 static bool
 note_position(const SourceItem *item, void *arg)
 {
@@ -201,7 +205,7 @@ read_check_position(const Reader *reader, uint64 after)
 
 	if (after > acknowledged)
 	{
-		if (last_fetch.token == source->token && last_fetch.range.end == after)
+		if (last_fetch(source).end == after)
 			return;
 		source->methods->scan(source,
 							  &(SourceScan){after - 1, after, 1, NULL, note_position, &found});
@@ -237,11 +241,11 @@ count_item(const SourceItem *item, void *arg)
 static Amount
 amount_between(const Source *source, uint64 start, uint64 end)
 {
+	Range fetched = last_fetch(source);
 	Amount amount = {0};
 
-	if (last_fetch.token == source->token && last_fetch.range.start == start &&
-		last_fetch.range.end == end)
-		return last_fetch.range.amount;
+	if (fetched.start == start && fetched.end == end)
+		return fetched.amount;
 	source->methods->scan(source,
 						  &(SourceScan){start, end, end - start, NULL, count_item, &amount});
 	return amount;
@@ -294,16 +298,17 @@ put_rows(const Portion *portion, int attempts, const RowSink *sink)
 static void
 remember_fetch(const Source *source, const Range *range, bool goes_on)
 {
-	if (goes_on && last_fetch.range.end == range->start)
+	Range *last = &source->ledger->last_fetch;
+
+	LWLockAcquire(source->ledger->lock, LW_EXCLUSIVE);
+	if (goes_on && last->end == range->start)
 	{
-		last_fetch.range.end = range->end;
-		amount_add(&last_fetch.range.amount, range->amount);
+		last->end = range->end;
+		amount_add(&last->amount, range->amount);
 	}
 	else
-	{
-		last_fetch.token = source->token;
-		last_fetch.range = *range;
-	}
+		*last = *range;
+	LWLockRelease(source->ledger->lock);
 }
 
 static MemoryContext

@@ -38,7 +38,7 @@ find(const char *name, bool to_change, Found *found)
 {
 	if (to_change)
 		lock_subscription_name(name);
-	found->is_durable = !subscription_by_name(name, &found->ref);
+	found->is_durable = !subscription_find(name, &found->ref);
 	if (!found->is_durable)
 		return !to_change || change_begin(&found->ref);
 	if (!definition_find(name, &found->definition))
@@ -54,7 +54,7 @@ find_own(const char *name, bool to_change, const uint64 *token)
 	Found found;
 
 	if (!find(name, to_change, &found))
-		report_ending(name, token);
+		report_ending(name, token, false);
 	require_ownership(name, owner_of(&found));
 	return found;
 }
@@ -88,7 +88,7 @@ subscription_reader(const char *name, const uint64 *token)
 	if (has_gap(&found, reader))
 		durable_report_gap(name);
 	if (token != NULL && *token != reader->source.token)
-		report_ending(name, token);
+		report_ending(name, token, true);
 	return reader;
 }
 
@@ -148,7 +148,7 @@ static void
 create(const SubscribeRequest *request, Found *found)
 {
 	if (request->resume)
-		report_ending(request->name, NULL);
+		report_ending(request->name, NULL, false);
 	found->is_durable = request->durability == DURABILITY_ON;
 	if (!found->is_durable)
 		change_create(request->name, &found->ref);

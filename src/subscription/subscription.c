@@ -7,14 +7,10 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/table.h"
 #include "catalog/pg_authid.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
-#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
@@ -152,6 +148,13 @@ subscription_wake(int inbox)
 	ledger_release(&ledger->ledger);
 }
 
+/* Returns when a subscription was last used, or zero unless it is live and committed. */
+TimestampTz
+subscription_last_used(int inbox)
+{
+	return pg_atomic_read_u64(&slot_of(inbox)->last_used);
+}
+
 /* Notes a use.  If the one attempt fails, someone else has just used or ended it. */
 void
 subscription_touch(int inbox)
@@ -163,24 +166,9 @@ subscription_touch(int inbox)
 		pg_atomic_compare_exchange_u64(last_used, &before, GetCurrentTimestamp());
 }
 
-/* Tells whether a subscription is due to expire, and why. */
-static bool
-is_abandoned(int inbox, Ending *ending)
-{
-	TimestampTz last_used = pg_atomic_read_u64(&slot_of(inbox)->last_used);
-
-	if (last_used == 0)
-		return false;
-	*ending = GetCurrentTimestamp() - last_used >
-					  fastnotify_settings.subscription_idle_timeout * USECS_PER_SEC
-				  ? ENDING_IDLE
-				  : ENDING_BACKLOG;
-	return *ending == ENDING_IDLE || inbox_size(inbox) > SETTING_BYTES(max_subscription_backlog);
-}
-
 /* Ends the subscription that has this inbox, unless someone else has.  Cannot fail. */
-static void
-end_by_inbox(InboxRef inbox, Ending ending)
+void
+subscription_end_by_inbox(InboxRef inbox, Ending ending)
 {
 	SubscriptionRef ref;
 
@@ -200,91 +188,14 @@ end_by_inbox(InboxRef inbox, Ending ending)
 static void
 evict_subscription(InboxRef inbox, EvictReason reason)
 {
-	end_by_inbox(inbox, reason == EVICT_QUEUE_FULL		 ? ENDING_QUEUE_FULL
-						: reason == EVICT_OBJECT_DROPPED ? ENDING_OBJECT_DROPPED
-														 : ENDING_STANDBY);
+	subscription_end_by_inbox(inbox, reason == EVICT_QUEUE_FULL		  ? ENDING_QUEUE_FULL
+									 : reason == EVICT_OBJECT_DROPPED ? ENDING_OBJECT_DROPPED
+																	  : ENDING_STANDBY);
 }
 
-/* Ends a subscription that has been unused for too long, or holds too much. */
-void
-subscription_expire_if_abandoned(int inbox)
-{
-	InboxRef ref = {inbox};
-	Ending ending;
-
-	if (!is_abandoned(inbox, &ending))
-		return;
-
-	/* Look again, in case the slot has just gone to another subscription. */
-	ref.generation = inbox_status(inbox).generation;
-	if (is_abandoned(inbox, &ending))
-		end_by_inbox(ref, ending);
-}
-
-static Oid sought_role;
-
-static void
-forget_role_if_dropped(const DroppedObject *object)
-{
-	if (object->classid == AuthIdRelationId && object->objectid == sought_role)
-		sought_role = InvalidOid;
-}
-
-/* Tells whether the current transaction has dropped a role. */
-static bool
-drops_role(Oid role)
-{
-	sought_role = role;
-	dropped_objects_visit(forget_role_if_dropped);
-	return !OidIsValid(sought_role);
-}
-
-/* Tells whether a transaction that has committed has dropped a role. */
-static bool
-role_is_gone(Oid role)
-{
-	Relation catalog;
-	ScanKeyData key;
-	SysScanDesc scan;
-	bool is_gone;
-
-	if (SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(role)))
-		return false;
-
-	/* The cache may not know of a new role yet, and hides one that we are dropping ourselves. */
-	catalog = table_open(AuthIdRelationId, AccessShareLock);
-	ScanKeyInit(&key, Anum_pg_authid_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(role));
-	scan = systable_beginscan(catalog, AuthIdOidIndexId, true, SnapshotSelf, 1, &key);
-	is_gone = systable_getnext(scan) == NULL;
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return is_gone && !drops_role(role);
-}
-
-/* Ends a subscription whose owner was dropped unseen, as by a prepared transaction. */
-static void
-end_if_orphaned(int inbox)
-{
-	SubscriptionRef ref;
-	TimestampTz last_used;
-
-	if (subscription_info(inbox, &ref, &last_used) && role_is_gone(ref.owner))
-		end_by_inbox(ref.inbox, ENDING_OBJECT_DROPPED);
-}
-
-/* Ends all subscriptions that are due to.  It must be called in a transaction. */
-void
-subscriptions_expire_abandoned(void)
-{
-	for (int i = 0; i < slots.capacity; i++)
-	{
-		subscription_expire_if_abandoned(table->slots[i].ref.inbox.number);
-		end_if_orphaned(table->slots[i].ref.inbox.number);
-	}
-}
-
-static bool
-find_by_name(const char *name, SubscriptionRef *ref)
+/* Finds a subscription as this transaction sees it. */
+bool
+subscription_by_name(const char *name, SubscriptionRef *ref)
 {
 	uint32 hash = channel_hash(MyDatabaseId, cstring_span(name));
 	bool found = false;
@@ -304,18 +215,6 @@ find_by_name(const char *name, SubscriptionRef *ref)
 	}
 	LWLockRelease(slots.lock);
 	return found;
-}
-
-/* Finds a subscription as this transaction sees it.  One that is due to end does so first. */
-bool
-subscription_by_name(const char *name, SubscriptionRef *ref)
-{
-	if (!find_by_name(name, ref))
-		return false;
-	subscription_expire_if_abandoned(ref->inbox.number);
-	if (ref->owner != GetUserId())
-		end_if_orphaned(ref->inbox.number);
-	return find_by_name(name, ref);
 }
 
 /* Copies a slot's subscription.  Returns false unless it has a committed one. */

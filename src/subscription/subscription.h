@@ -32,9 +32,14 @@ extern const Module subscriptions_module;
 
 /* For senders and the views.  A subscription goes by the number of its inbox. */
 extern const Consumer subscription_consumer;
+extern TimestampTz subscription_last_used(int inbox);
+extern void subscription_end_by_inbox(InboxRef inbox, Ending ending);
+extern bool subscription_info(int inbox, SubscriptionRef *ref, TimestampTz *last_used);
+
+/* In expiry.c. */
 extern void subscription_expire_if_abandoned(int inbox);
 extern void subscriptions_expire_abandoned(void);
-extern bool subscription_info(int inbox, SubscriptionRef *ref, TimestampTz *last_used);
+extern bool subscription_find(const char *name, SubscriptionRef *ref);
 
 /* For readers. */
 extern bool subscription_by_name(const char *name, SubscriptionRef *ref);

@@ -11,6 +11,7 @@
 #include <math.h>
 
 #include "access/xact.h"
+#include "catalog/pg_class.h"
 #include "executor/execdesc.h"
 #include "storage/proc.h"
 #include "tcop/pquery.h"
@@ -67,7 +68,7 @@ snapshots_are_spent(const Node *call)
 
 /*
  * Stops holding back vacuum and replay.  The statement's snapshot stays on the server's stack,
- * unused.  Whatever reads a catalog later takes a new one, which sets xmin again.
+ * unused. 
  */
 static void
 give_up_xmin(void)
@@ -137,6 +138,10 @@ wait_for_rows(Reader *reader, const uint64 *after, double milliseconds, const No
 			give_up_xmin();
 		timed_out = ConditionVariableTimedSleep(
 			signal, (long) ceil(Min(remaining, TAKE_PATIENCE_MS)), event);
+
+		/* This sets xmin again, which looking at the tables relies on. */
+		if (is_alone)
+			(void) GetCatalogSnapshot(RelationRelationId);
 		source->methods->touch(source);
 	}
 	ConditionVariableCancelSleep();

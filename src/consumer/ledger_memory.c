@@ -1,0 +1,139 @@
+/*
+ * ledger_memory.c
+ *	  The shared memory and the locks of ledgers.
+ *
+ * Long arrays of ranges have a budget of their own, so that takers cannot use up what
+ * subscriptions need to exist.
+ */
+#include "postgres.h"
+
+#include "storage/ipc.h"
+#include "storage/shmem.h"
+
+#include "base/settings.h"
+#include "base/shared.h"
+#include "consumer/ledger.h"
+
+/* For a subscription of each kind, and for two ledgers that have MAX_RANGES. */
+#define MEMORY_PER_SUBSCRIPTION 2048
+#define MEMORY_FOR_RANGES (2 * MAX_RANGES * sizeof(Range))
+
+typedef struct LedgerMemory
+{
+	pg_atomic_uint64 small;
+	pg_atomic_uint64 large; /* long arrays of ranges */
+} LedgerMemory;
+
+static LWLockPadded *locks;
+static LedgerMemory *used;
+static dsa_area *area;
+
+static Size
+small_limit(void)
+{
+	return (Size) (fastnotify_settings.max_subscriptions + 512) * MEMORY_PER_SUBSCRIPTION;
+}
+
+/* The allocator rounds sizes up, by less than half. */
+static Size
+area_size(void)
+{
+	return (small_limit() + MEMORY_FOR_RANGES) / 2 * 3;
+}
+
+static void
+ledger_shmem_request(void)
+{
+	RequestAddinShmemSpace(sizeof(LedgerMemory));
+	shmem_area_request(area_size());
+	named_locks_request("FastnotifyLedger", NUM_LEDGER_LOCKS);
+}
+
+static void
+ledger_shmem_init(void)
+{
+	bool found;
+
+	locks = named_locks("FastnotifyLedger");
+	area = shmem_area_init("fastnotify ledgers", area_size(), locks->lock.tranche);
+	used = ShmemInitStruct("fastnotify ledger memory", sizeof(LedgerMemory), &found);
+	if (found)
+		return;
+	pg_atomic_init_u64(&used->small, 0);
+	pg_atomic_init_u64(&used->large, 0);
+}
+
+const Module ledger_module = {.shmem_request = ledger_shmem_request,
+							  .shmem_init = ledger_shmem_init};
+
+LWLock *
+ledger_lock(uint32 partition)
+{
+	return &locks[partition % NUM_LEDGER_LOCKS].lock;
+}
+
+/* Each object is preceded by the allocator's name for it. */
+typedef union Allocation
+{
+	dsa_pointer pointer;
+	uint64 alignment;
+} Allocation;
+
+/* Returns zeroed shared memory, or NULL if that would exceed the limit of its kind. */
+static void *
+allocate(Size size, pg_atomic_uint64 *usage, Size limit)
+{
+	dsa_pointer pointer = InvalidDsaPointer;
+	Allocation *allocation;
+
+	if (pg_atomic_add_fetch_u64(usage, size) <= limit)
+		pointer = dsa_allocate_extended(area, sizeof(Allocation) + size,
+										DSA_ALLOC_NO_OOM | DSA_ALLOC_ZERO);
+	if (!DsaPointerIsValid(pointer))
+	{
+		pg_atomic_sub_fetch_u64(usage, size);
+		return NULL;
+	}
+	allocation = dsa_get_address(area, pointer);
+	allocation->pointer = pointer;
+	return allocation + 1;
+}
+
+static void
+deallocate(void *object, Size size, pg_atomic_uint64 *usage)
+{
+	dsa_free(area, ((Allocation *) object - 1)->pointer);
+	pg_atomic_sub_fetch_u64(usage, size);
+}
+
+/* Returns zeroed shared memory, for what grows with the number of subscriptions. */
+void *
+ledger_memory_alloc(Size size)
+{
+	void *object = allocate(size, &used->small, small_limit());
+
+	if (object == NULL)
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED), errmsg("too many subscriptions"),
+						errhint("Increase \"%s\".", "fastnotify.max_subscriptions")));
+	return object;
+}
+
+void
+ledger_memory_free(void *object, Size size)
+{
+	if (object != NULL)
+		deallocate(object, size, &used->small);
+}
+
+/* Returns memory for a long array of ranges, or NULL. */
+void *
+ledger_large_try_alloc(Size size)
+{
+	return allocate(size, &used->large, MEMORY_FOR_RANGES);
+}
+
+void
+ledger_large_free(void *object, Size size)
+{
+	deallocate(object, size, &used->large);
+}
