@@ -68,7 +68,6 @@ sub holds_in ($database, $ann = connect_to($target, database => $database, user 
 }
 
 my $dump = $primary->basedir . '/dump';
-$admin->query('ALTER DATABASE postgres OWNER TO ann');
 system_or_bail('pg_dump', '-U', 'ann', '-Fc', '-f', $dump, $primary->connstr('postgres'));
 
 sub restore ($database, @options)
@@ -79,7 +78,7 @@ sub restore ($database, @options)
 	return;
 }
 
-subtest "a restore of the owner's dump" => sub {
+subtest "a restore of an ordinary role's dump" => sub {
 	$restorer->query('CREATE DATABASE restored');
 	restore('restored', '--single-transaction');
 	like(slurp_file($target->logfile), qr/WARNING:  role "gone" does not exist/, 'and warns');

@@ -1,6 +1,6 @@
 /*
  * grantee_type.c
- *	  The type of a rule's grantee: a role's OID, which is read and written as its name.
+ *	  The type of a grantee or an owner: a role's OID, which is read and written as its name.
  *
  * A role that does not exist is "none", and all roles are "public".  The server reserves
  * both names.  This works without preloading, as a dump and a restore must.
@@ -30,8 +30,10 @@ grantee_from_name(const char *name)
 		return NO_GRANTEE;
 	if (strlen(name) < NAMEDATALEN && OidIsValid(role = get_role_oid(name, true)))
 		return role;
-	ereport(WARNING, (errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("role \"%s\" does not exist", name),
-					  errdetail("Its grant is left out, and the channel stays protected.")));
+	ereport(WARNING,
+			(errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("role \"%s\" does not exist", name),
+			 errdetail("It is restored as no role: a channel stays protected, and a durable "
+					   "subscription is left to superusers.")));
 	return NO_GRANTEE;
 }
 
