@@ -56,21 +56,28 @@ sub paused ($courier)
 	return $courier;
 }
 
+# Sends more than a socket takes.  It may fill up between two writes instead of during one, so
+# callers vary how many notifications go ahead.
+sub fill_socket ($ahead)
+{
+	send_series($admin, 'a', $ahead, width => 7001, batch => $ahead);
+	wait_for_query($admin, 'SELECT sum(pending) FROM pg_stat_fastnotify_listeners', 0);
+	send_series($admin, 'a', 400 - $ahead, from => $ahead + 1, width => 7001, batch => 400);
+	return;
+}
+
 # Returns a courier, and its listener paused before the rest of a message that the socket took in part.
 sub stop_in_mid_message ()
 {
 	end_couriers();
 	set_faults();
 
-	# The socket may also fill up between two writes, so vary what it holds at the start.
 	for my $ahead (1 .. 9)
 	{
 		my $listener = connect_to($node);
 		arm($listener, pause => 'loan-rest')->query('LISTEN a');
 		my $courier = wait_lent($admin, $listener);
-		send_series($admin, 'a', $ahead, width => 7001, batch => $ahead);
-		wait_for_query($admin, 'SELECT sum(pending) FROM pg_stat_fastnotify_listeners', 0);
-		send_series($admin, 'a', 400 - $ahead, from => $ahead + 1, width => 7001, batch => 400);
+		fill_socket($ahead);
 
 		my $stopped = wait_until(
 			'the socket is full',
@@ -86,10 +93,11 @@ sub stop_in_mid_message ()
 }
 
 # Reads to the end of the connection, and returns what came, and how the messages were numbered.
-sub last_words ($listener)
+sub last_words ($listener, @early)
 {
 	my $result = $listener->finish;
-	my @numbers = map { $_->{payload} =~ /^(\d+)\.*$/ ? $1 : 'torn' } $listener->take_notifications;
+	my @numbers = map { $_->{payload} =~ /^(\d+)\.*$/ ? $1 : 'torn' } @early,
+	  $listener->take_notifications;
 	my $order = "@numbers" eq join(' ', 1 .. @numbers) ? 'in order' : "@numbers";
 	my $last = $result->{notices}[0] // $result->{error};
 	return ("$order, $last->{sqlstate}", scalar @numbers);
@@ -197,6 +205,26 @@ subtest 'a short write' => sub {
 	terminate($admin, $listener);
 	is($listener->finish->{types} . length $listener->{input},
 		$torn, 'no FATAL goes into its middle');
+	baseline_ok($node, 'then', $listener);
+};
+
+subtest 'a FATAL after a short write' => sub {
+	my ($listener, @early);
+	for my $ahead (1 .. 9)
+	{
+		$listener = lent_listener($node, $admin, 'a');
+		wait_asleep($listener);
+		freeze($listener);
+		fill_socket($ahead);
+		wait_until('the courier has handed it back', sub { !courier_of($admin, $listener) });
+		@early = $listener->poll_notifications;
+		terminate($admin, $listener);
+		thaw($listener);
+		last if length $listener->{input};
+		wait_for_exit($listener);
+	}
+	ok(length $listener->{input}, 'the client has part of a message');
+	is((last_words($listener, @early))[0], 'in order, 57P01', 'and gets the rest first');
 	baseline_ok($node, 'then', $listener);
 };
 
