@@ -33,7 +33,7 @@ my $node = new_node();
 my $reference = slurp_file('docs/reference.md');
 my @functions = split /\n/, connect_to($node)->query(<<~'SQL');
 	SELECT proname FROM pg_proc
-	WHERE proname ~ '^fastnotify_(?!stat_|pg_|grantee_|rule_)' AND prorettype <> 'trigger'::regtype
+	WHERE proname ~ '^fastnotify_(?!stat_|pg_|grantee_|rule_|durable_)' AND prorettype <> 'trigger'::regtype
 	SQL
 cmp_ok(scalar @functions, '>', 20, 'the extension has functions');
 is_deeply([ grep { index($reference, "`$_(") < 0 } @functions ], [], 'the reference has each');

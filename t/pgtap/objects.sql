@@ -1,7 +1,7 @@
 -- The extension's objects, with their signatures and properties.
 BEGIN;
 CREATE EXTENSION fastnotify;
-SELECT plan(12);
+SELECT plan(13);
 
 CREATE TEMP VIEW members AS
 SELECT classid, objid
@@ -11,7 +11,7 @@ WHERE deptype = 'e' AND extname = 'fastnotify';
 -- Without those that only triggers, constraints and the type of grantees call.
 CREATE TEMP VIEW functions AS
 SELECT p.* FROM pg_proc p JOIN members ON objid = p.oid
-WHERE prorettype <> 'trigger'::regtype AND proname !~ '^fastnotify_(grantee|rule)_';
+WHERE prorettype <> 'trigger'::regtype AND proname !~ '^fastnotify_(grantee|rule|durable)_';
 
 SELECT results_eq(
     $$ SELECT extversion, extrelocatable FROM pg_extension WHERE extname = 'fastnotify' $$,
@@ -22,9 +22,14 @@ SELECT tables_are('public', ARRAY[
     'fastnotify_rule', 'fastnotify_durable_subscriptions', 'fastnotify_durable_channels',
     'fastnotify_durable_log_0', 'fastnotify_durable_log_1']);
 SELECT set_eq(
+    $$ SELECT unnest(extconfig)::regclass::text FROM pg_extension WHERE extname = 'fastnotify' $$,
+    ARRAY['fastnotify_rule'],
+    'at first a dump reads only the rules');
+DO $$ BEGIN PERFORM fastnotify_subscribe_durable('s', '{a}'); END $$;
+SELECT set_eq(
     $$ SELECT unnest(extconfig) FROM pg_extension WHERE extname = 'fastnotify' $$,
     $$ SELECT c.oid FROM pg_class c JOIN members ON objid = c.oid WHERE relkind = 'r' $$,
-    'a dump has the rows of each table');
+    'with a durable subscription, it has the rows of each table');
 
 SELECT set_eq(
     $$ SELECT format('%s(%s) %s', proname, pg_get_function_arguments(oid), prorettype::regtype)
