@@ -99,6 +99,14 @@ subtest 'the new library, before the update' => sub {
 	old_application_works($primary);
 	old_manual_holds($primary, $sources);
 	standby_hears('restarted');
+
+	connect_to($primary)->query('CREATE DATABASE leaving TEMPLATE shop');
+	my $client = connect_to($primary, database => 'leaving');
+	$client->query('DROP SCHEMA public CASCADE');
+	must(qw(psql -X -v ON_ERROR_STOP=1 -f fastnotify_backout.sql -d), $primary->connstr('leaving'));
+	$client->query(
+		q{SELECT "Events".fastnotify_listen('a'), "Events".fastnotify_notify('a', 'core')});
+	is(texts($client->wait_notifications), 'a:core', 'the new script backs out of the old version');
 };
 
 subtest 'going back before the update' => sub {
