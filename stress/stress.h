@@ -3,7 +3,7 @@
  *	  A stress checker for fastnotify's guarantees.
  *
  * A run is a series of rounds.  In each, a cast of actors (a thread each, with
- * real connections) sends, listens, fetches and disrupts at random, and
+ * real connections) sends, listens, fetches, takes and disrupts at random, and
  * records what it did and saw.  When the senders have finished, every reader
  * waits, sending nothing, for all that it is owed, so a lost wakeup shows as a
  * timeout.  Then everyone disconnects, the history is checked and forgotten,
