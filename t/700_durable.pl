@@ -170,13 +170,13 @@ subtest 'transactions that create and drop' => sub {
 	is(take($admin, 'u'), 3, 'and all begins anew');
 };
 
-subtest 'DROP EXTENSION beside a sender that is committing' => sub {
-	my $slow = arm(connect_to($node), pause => 'durable-routed')->start(notify(a => 4));
-	wait_paused($node, $slow);
+subtest 'DROP EXTENSION beside a reader that has opened one log' => sub {
+	my $reader = connect_to($node);
+	$reader->query('BEGIN; LOCK fastnotify_durable_log_0 IN ACCESS SHARE MODE');
 	$admin->start('DROP EXTENSION fastnotify');
 	wait_for_event($sender, $admin, 'relation');
-	resume($node, $slow);
-	is($_->finish->{error}, undef, 'is no deadlock') for $slow, $admin;
+	$reader->start('LOCK fastnotify_durable_log_1 IN ACCESS SHARE MODE; COMMIT');
+	is($_->finish->{error}, undef, 'is no deadlock') for $reader, $admin;
 };
 
 done_testing();
