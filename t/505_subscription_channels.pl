@@ -76,6 +76,11 @@ for_both_kinds 'single channels' => sub ($kind) {
 		"SELECT count(fastnotify_add_channel('s', 'c' || n)) FROM generate_series(1, 5000) n");
 	$sender->query("SELECT count(pg_notify('c' || n, n::text)) FROM generate_series(4901, 9000) n");
 	is(take($app, 's', 1000), join(' ', 4901 .. 5000), 'thousands of them');
+
+	change($admin, add => 'p', 'true');
+	$sender->query("SELECT count(pg_notify(CASE n WHEN 3000 THEN 'p1' ELSE 'x' || n END, n::text))"
+		  . ' FROM generate_series(1, 3000) n');
+	is(take($app, 's'), 3000, 'and a prefix among them');
 };
 
 for_both_kinds 'it hears from its statement on' => sub ($kind) {

@@ -8,8 +8,8 @@
  * row, or the subscriber finds the sender and waits for it; see inflight.h.
  *
  * Most channels have no durable subscription.  A process that keeps missing the cache reads
- * all names into it, if they are few compared with its misses, and then needs no table to
- * rule a channel out.
+ * all names into a Bloom filter, once they are few compared with its misses, and then rarely
+ * needs the table to rule a channel out.
  */
 #include "postgres.h"
 
@@ -17,6 +17,7 @@
 #include "miscadmin.h"
 #include "port/atomics.h"
 #include "storage/shmem.h"
+#include "port/pg_bitutils.h"
 #include "storage/ipc.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
@@ -29,13 +30,16 @@
 /* The cache is emptied when it has more than this. */
 #define MAX_CACHE_BYTES (4 * 1024 * 1024)
 
-/* Bounds the names that are read at once, to about that much memory. */
-#define MAX_NAMES 16384
+/* Bounds the names that are read at once.  Their filter takes a megabyte. */
+#define MAX_NAMES (256 * 1024)
+
+/* About one in 250 other channels passes the filter, for its name and for each length of prefix. */
+#define FILTER_BITS_PER_NAME 32
 
 typedef struct CachedRoute
 {
 	Span channel;
-	const Matches *matches; /* NULL if they have to be looked up */
+	const Matches *matches;
 	char status;
 } CachedRoute;
 
@@ -58,11 +62,11 @@ static struct
 	uint64 version; /* zero unless the rest is valid */
 	bool has_rows;
 	bool has_prefixes;
-	bool has_all_names; /* are all channels in "routes", and all prefixes in "prefixes"? */
 	int misses;
 	cache_hash *routes;
-	cache_hash *prefixes;
-	uint64 prefix_lengths; /* a bit for each */
+	uint64 *filter;		   /* of all channels and prefixes, or NULL */
+	uint32 filter_words;   /* a power of two */
+	uint64 prefix_lengths; /* a bit for each, if there is a filter */
 } cached;
 
 static const Matches no_matches = {.is_settled = true};
@@ -137,50 +141,76 @@ routes_refresh(void)
 	return cached.has_rows;
 }
 
-static CachedRoute *
-enter_name(cache_hash *hash, Span name)
+static void
+remember(Span channel, const Matches *matches)
 {
-	CachedRoute *entry = cache_lookup(hash, name);
 	bool found;
 
-	if (entry == NULL)
-	{
-		name.data = memcpy(MemoryContextAlloc(context, name.length), name.data, name.length);
-		entry = cache_insert(hash, name, &found);
-		entry->matches = NULL;
-	}
-	return entry;
+	channel.data =
+		memcpy(MemoryContextAlloc(context, channel.length), channel.data, channel.length);
+	cache_insert(cached.routes, channel, &found)->matches = matches;
 }
 
-/* Reads all names into the cache, unless there are more than so many of either kind. */
+/* Returns the word of the filter in which a name has two bits, and sets those. */
+static uint64 *
+filter_word(Span name, bool is_prefix, uint64 *bits)
+{
+	uint64 hash = hash_bytes_extended((const unsigned char *) name.data, name.length, is_prefix);
+
+	*bits = UINT64CONST(1) << (hash & 63) | UINT64CONST(1) << (hash >> 6 & 63);
+	return &cached.filter[hash >> 32 & (cached.filter_words - 1)];
+}
+
 static void
-try_reading_all_names(Relation table, int max_count)
+add_to_filter(const List *names, bool is_prefix)
+{
+	ListCell *cell;
+
+	foreach(cell, names)
+	{
+		Span name = cstring_span(lfirst(cell));
+		uint64 bits;
+		uint64 *word = filter_word(name, is_prefix, &bits);
+
+		*word |= bits;
+		if (is_prefix)
+			cached.prefix_lengths |= UINT64CONST(1) << Min(name.length, 63);
+	}
+}
+
+/* Makes the filter, unless there are more than so many names. */
+static void
+try_to_make_filter(Relation table, int max_count)
 {
 	List *channels = channel_rows_sample(table, false, max_count + 1);
 	List *prefixes = channel_rows_sample(table, true, max_count + 1);
-	ListCell *cell;
+	int count = list_length(channels) + list_length(prefixes);
 
-	if (list_length(channels) + list_length(prefixes) > max_count)
+	if (count > max_count)
 		return;
-	foreach(cell, channels)
-		enter_name(cached.routes, cstring_span(lfirst(cell)));
-	cached.prefixes = cache_create(context, 16, NULL);
-	foreach(cell, prefixes)
-	{
-		enter_name(cached.prefixes, cstring_span(lfirst(cell)));
-		cached.prefix_lengths |= UINT64CONST(1) << Min(strlen(lfirst(cell)), 63);
-	}
-	cached.has_all_names = true;
+	cached.filter_words = pg_nextpower2_32(Max(count * FILTER_BITS_PER_NAME / 64, 64));
+	cached.filter = MemoryContextAllocZero(context, cached.filter_words * sizeof(uint64));
+	add_to_filter(channels, false);
+	add_to_filter(prefixes, true);
 }
 
 static bool
-has_cached_prefix(Span channel)
+filter_has(Span name, bool is_prefix)
+{
+	uint64 bits;
+	const uint64 *word = filter_word(name, is_prefix, &bits);
+
+	return (*word & bits) == bits;
+}
+
+static bool
+passes_filter(Span channel)
 {
 	for (size_t length = 0; cached.prefix_lengths != 0 && length <= channel.length; length++)
 		if ((cached.prefix_lengths >> Min(length, 63) & 1) &&
-			cache_lookup(cached.prefixes, (Span){channel.data, length}) != NULL)
+			filter_has((Span){channel.data, length}, true))
 			return true;
-	return false;
+	return filter_has(channel, false);
 }
 
 static int
@@ -234,17 +264,17 @@ copy_matches(const Matches *matches, MemoryContext target)
 const Matches *
 routes_find(Span channel)
 {
-	const CachedRoute *entry = cache_lookup(cached.routes, channel);
+	const CachedRoute *entry;
 	const Matches *result;
 	MemoryContext scratch;
 	MemoryContext caller;
 	Relation table;
 	Matches found;
 
-	if (entry != NULL && entry->matches != NULL)
-		return entry->matches;
-	if (entry == NULL && cached.has_all_names && !has_cached_prefix(channel))
+	if (cached.filter != NULL && !passes_filter(channel))
 		return &no_matches;
+	if ((entry = cache_lookup(cached.routes, channel)) != NULL)
+		return entry->matches;
 	if ((table = durable_table_try_open(TABLE_CHANNELS, AccessShareLock)) == NULL)
 		return &no_matches;
 
@@ -257,15 +287,15 @@ routes_find(Span channel)
 	if (found.is_settled && !cache_is_full())
 	{
 		result = copy_matches(&found, context);
-		enter_name(cached.routes, channel)->matches = result;
+		remember(channel, result);
 	}
 	else
 		result = copy_matches(&found, caller);
 
 	/* Each attempt costs about as much as the misses since the last one. */
-	if (!cached.has_all_names && cached.misses < MAX_NAMES / 8 && ++cached.misses >= 16 &&
+	if (cached.filter == NULL && cached.misses < MAX_NAMES / 8 && ++cached.misses >= 16 &&
 		(cached.misses & (cached.misses - 1)) == 0)
-		try_reading_all_names(table, 8 * cached.misses);
+		try_to_make_filter(table, 8 * cached.misses);
 
 	table_close(table, AccessShareLock);
 	MemoryContextSwitchTo(caller);
