@@ -1,3 +1,4 @@
+# long
 # Durable subscriptions across restarts, crashes, promotions, and a server without the library.
 
 use v5.36;

@@ -171,8 +171,13 @@ subtest 'a publication FOR ALL TABLES' => sub {
 		$subscriber->execute(
 			q{SELECT format('CREATE SUBSCRIPTION s CONNECTION %L PUBLICATION p', $1::text)},
 			$source->connstr('postgres')));
-	wait_for_query($subscriber,
-		"SELECT bool_and(srsubstate IN ('s', 'r')) FROM pg_subscription_rel");
+	wait_until(
+		'all tables are ready',
+		sub {
+			# The last step of a table's synchronization needs traffic.
+			$client->query('INSERT INTO t VALUES (0); DELETE FROM t');
+			$subscriber->query("SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel") eq 't';
+		});
 
 	send_each($subscriber, 'a', 'own');
 	is(take($subscriber, 'taken'), 'own', 'copies no subscription');
