@@ -36,6 +36,7 @@
 #include "store/registration.h"
 #include "store/run.h"
 #include "store/stream.h"
+#include "store/tidy.h"
 #include "subscription/subscription.h"
 #include "transaction.h"
 #include "watch/watch.h"
@@ -46,13 +47,16 @@ PGDLLEXPORT void _PG_init(void);
 
 /* Connections are the first consumers, so that a backend's inbox has the backend's number. */
 static const Module *const modules[] = {
-	&connection_module,	  &subscriptions_module, &groups_module,	   &test_step_module,
-	&counters_module,	  &wakeup_module,		 &inflight_module,	   &run_module,
-	&queue_size_module,	  &stream_module,		 &registration_module, &inbox_module,
-	&registry_module,	  &evict_module,		 &admission_module,	   &listener_info_module,
-	&replay_watch_module, &replicate_module,	 &standby_module,	   &replication_worker_module,
-	&privilege_module,	  &durable_module,		 &courier_module,	   &watch_module,
-	&bypass_module,		  &intercept_module,	 &transaction_module,
+	&connection_module,	 &subscriptions_module, &groups_module,
+	&test_step_module,	 &counters_module,		&wakeup_module,
+	&inflight_module,	 &run_module,			&tidy_module,
+	&queue_size_module,	 &stream_module,		&registration_module,
+	&inbox_module,		 &registry_module,		&evict_module,
+	&admission_module,	 &listener_info_module, &replay_watch_module,
+	&replicate_module,	 &standby_module,		&replication_worker_module,
+	&privilege_module,	 &durable_module,		&courier_module,
+	&watch_module,		 &bypass_module,		&intercept_module,
+	&transaction_module,
 };
 
 static shmem_request_hook_type next_shmem_request_hook;

@@ -23,8 +23,12 @@
 #include "shmem_dir.h"
 #include "store/consumer.h"
 
-/* What a unit may take: an entry, and its buckets while the table doubles. */
-#define UNIT_SPACE (LISTEN_SIZE + NAMEDATALEN - 16)
+/*
+ * What a unit may take: an entry, its buckets while the table doubles, and a small object of the
+ * listen's owner.
+ */
+#define UNIT_SPACE (LISTEN_SIZE + NAMEDATALEN - 16 + COVERED_SPACE)
+#define COVERED_SPACE 96
 
 /* With 10,000 prefixes, one probe in 13 leads to a needless lookup. */
 #define PREFIX_FILTER_SIZE (128 * 1024)
@@ -37,7 +41,8 @@ typedef struct Channel
 	Stream stream;
 } Channel;
 
-StaticAssertDecl(sizeof(Channel) + 16 <= UNIT_SPACE - 32, "a unit must pay for an entry");
+StaticAssertDecl(sizeof(Channel) + 16 <= UNIT_SPACE - COVERED_SPACE - 32,
+				 "a unit must pay for an entry");
 
 #define channel_of(member) ((Channel *) ((char *) (member) -offsetof(Channel, stream)))
 
@@ -134,11 +139,15 @@ static bool
 charge(Oid role, int64 units)
 {
 	bool found;
-	RoleUsage *usage =
-		units < 0 ? dshash_find(roles, &role, true) : dshash_find_or_insert(roles, &role, &found);
-	uint64 used = pg_atomic_add_fetch_u64(&shared->units, units);
+	RoleUsage *usage;
+	uint64 used;
 	bool granted = true;
 
+	if (units == 0)
+		return true;
+	usage =
+		units < 0 ? dshash_find(roles, &role, true) : dshash_find_or_insert(roles, &role, &found);
+	used = pg_atomic_add_fetch_u64(&shared->units, units);
 	if (units > 0 && !found)
 		usage->units = 0;
 	if (units > 0 && role_has_its_share(usage->units + units - 1, used - 1,
@@ -206,15 +215,19 @@ registry_refund_listen(Oid role, bool is_reserved)
 		charge(role, -1);
 }
 
-/* Allocates shared memory that counts as the role's use of the registry. */
+/*
+ * Allocates shared memory that counts as the role's use of the registry.  Without a role, it is
+ * a small object that comes with a listen, and which that has paid for.
+ */
 void *
 registry_alloc(Size size, Oid role)
 {
 	Size total = sizeof(Allocation) + size;
-	int64 units = (total + LISTEN_SIZE - 1) / LISTEN_SIZE;
+	int64 units = OidIsValid(role) ? (total + LISTEN_SIZE - 1) / LISTEN_SIZE : 0;
 	dsa_pointer pointer = InvalidDsaPointer;
 	Allocation *allocation;
 
+	Assert(units > 0 || total <= COVERED_SPACE);
 	if (charge_or_expire(role, units))
 	{
 		pointer = dsa_allocate_extended(area, total, DSA_ALLOC_NO_OOM);

@@ -11,7 +11,7 @@
 #include "base/dropped_objects.h"
 #include "base/staged.h"
 #include "durable/durable.h"
-#include "privilege/privilege.h"
+#include "privilege/changes.h"
 #include "send/outbox.h"
 #include "send/publish.h"
 #include "session/client_comm.h"
@@ -20,6 +20,7 @@
 #include "standby/replicate.h"
 #include "standby/standby.h"
 #include "store/evict.h"
+#include "store/tidy.h"
 #include "subscription/changes.h"
 #include "transaction.h"
 
@@ -29,12 +30,19 @@
  * objects comes before those forget their contents.
  */
 static const Participant *const participants[] = {
-	&listens_participant,  &subscription_changes_participant,
-	&evict_participant,	   &privilege_participant,
-	&bypass_participant,   &handover_participant,
-	&announce_participant, &durable_participant,
-	&publish_participant,  &replicate_participant,
-	&outbox_participant,   &dropped_objects_participant,
+	&listens_participant,
+	&subscription_changes_participant,
+	&evict_participant,
+	&privilege_participant,
+	&bypass_participant,
+	&handover_participant,
+	&announce_participant,
+	&durable_participant,
+	&publish_participant,
+	&replicate_participant,
+	&tidy_participant,
+	&outbox_participant,
+	&dropped_objects_participant,
 	&client_participant,
 };
 

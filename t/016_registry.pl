@@ -149,6 +149,8 @@ subtest 'a connection always gets 16 listens' => sub {
 	{
 		my $client = connect_to($node, user => $user);
 		is(scalar(grep { $client->error("LISTEN c$_") } 1 .. 16), 0, "$user, in a full registry");
+		is($client->sqlstate("SELECT fastnotify_listen('jobs', '$user')"),
+			'00000', '... and a group');
 		is($client->sqlstate('LISTEN c17'), '54000', '... and no more');
 		$admin->query('NOTIFY c16');
 		is(texts($client->wait_notifications), 'c16:', '... and they work');

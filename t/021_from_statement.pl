@@ -50,6 +50,24 @@ for my $way (sort keys %LISTENS)
 		}
 	}
 }
+
+{
+	my $client = connect_to($node);
+	for my $step ('BEGIN; LISTEN same', 'COMMIT AND CHAIN')
+	{
+		$client->query($step);
+		$sender->query('NOTIFY same');
+	}
+	$client->query('COMMIT');
+	is(texts($client->drain),
+		'same: same:', 'equal ones from before and after the commit both arrive');
+	$client->query('BEGIN');
+	$sender->query('NOTIFY same');
+	is($sender->query('SELECT max(pending) FROM pg_stat_fastnotify_listeners'),
+		0, '... and then only core serves it');
+	$client->disconnect;
+}
+
 $sender->query('RESET fastnotify.accelerate; COMMIT');
 $sender->query('CREATE DATABASE plain');
 

@@ -1,7 +1,9 @@
 # Files hold no more than twice what is pending, whichever part of the backlog goes.
+# long
 
 use v5.36;
 
+use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 
 use Fastnotify::Backlog;
@@ -14,7 +16,6 @@ my $MB = 1024 * 1024;
 my $node = faulty_node('main', conf => "fastnotify.queue_memory = 1MB\n" . holding_conf());
 my $sender = connect_to($node);
 
-# Looks at the files first: reading a view tidies them.
 sub bound_ok ($count, $width, $name)
 {
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
@@ -109,6 +110,79 @@ for my $step ('spill-collected', 'spill-written')
 	$stuck->query('COMMIT');
 	series_ok($stuck, 600, '... and what was sent behind it is whole');
 	baseline_ok($node, $step, $stuck);
+}
+
+{
+	subscribe($sender, $_, $_) for qw(keep gone);
+	$sender->query(notify('keep') . ';' . notify('gone', 'x' x 900_000)) for 1 .. 12;
+	chmod 0500, spill_directory($node);
+	$sender->query("SELECT fastnotify_unsubscribe('gone')");
+	is((fill_queue($sender, 'keep'))[1]{sqlstate},
+		'42501', 'a spill fails while the files are sparse');
+	is($sender->sqlstate('BEGIN; LISTEN other; NOTIFY keep; COMMIT'),
+		'42501', '... also beside a listen');
+	chmod 0700, spill_directory($node);
+	$sender->query("SELECT fastnotify_unsubscribe('keep')");
+	unlink spill_files($node);
+	baseline_ok($node, 'failed spill');
+}
+
+{
+	my $stuck = stuck_listener($node, 'a');
+	my $aborts = arm(connect_to($node), error => 'send-appended');
+	is($aborts->sqlstate(series_sql('a', 300, batch => 300, width => $MB)),
+		'P0001', 'a large transaction aborts');
+	is(spill_bytes($node), 0, '... and removes its files');
+	$stuck->disconnect;
+
+	reconfigure($node, max_subscription_backlog => '300MB');
+	my $expirer = connect_to($node);
+	subscribe($expirer, 'unread', 'a');
+	send_series($expirer, 'a', 300, batch => 10, width => $MB);
+	ok(wait_until('the files are gone', sub { !spill_files($node) }),
+		'the files of a subscription that a sender has expired go with no further activity');
+}
+
+{
+	my $stuck = stuck_listener($node, map { "c$_" } 0 .. 199);
+	send_series($sender, q{'c' || n % 200}, 60_000, batch => 500);
+	my $written = sub { (slurp_file('/proc/' . $stuck->pid . '/io') =~ /^wchar: (\d+)/m)[0] };
+	my $before = $written->();
+	$stuck->query('UNLISTEN *; COMMIT');
+	cmp_ok($written->() - $before, '<', $MB, 'ending many listens copies none of their backlog');
+	baseline_ok($node, 'unlisten');
+}
+
+{
+	my %seconds;
+	for my $distance (20_000, 400_000)
+	{
+		my ($poisoned, $taker) = map { connect_to($node) } 1, 2;
+		my $take = "SELECT count(*) FROM fastnotify_take('jobs', %d)";
+		subscribe($sender, 'jobs', 'jobs');
+		send_range($sender, 'jobs', 1, $distance + 1000);
+		$poisoned->query(sprintf "BEGIN; $take", 1);
+		$taker->query(sprintf $take, $distance / 2) for 1, 2;
+		my $start = cpu_seconds($taker);
+		for (1 .. 100)
+		{
+			$poisoned->query(sprintf "ROLLBACK; BEGIN; $take", 1);
+			$taker->query(sprintf $take, 1);
+		}
+		$seconds{$distance} = cpu_seconds($taker) - $start;
+		$poisoned->query('ROLLBACK');
+		is(
+			$taker->query(
+				"SELECT payload FROM fastnotify_take('jobs', 1) UNION ALL SELECT payload FROM fastnotify_take('jobs', 1)"
+			),
+			"1\n" . ($distance + 102),
+			"a row is retried $distance behind the others");
+		$sender->query("SELECT fastnotify_unsubscribe('jobs')");
+	}
+	cmp_ok(
+		$seconds{400_000}, '<',
+		5 * $seconds{20_000},
+		'... at a cost that does not follow the distance');
 }
 
 done_testing;

@@ -114,11 +114,12 @@ for my $damage (
 	baseline_ok($node, $name, $stuck);
 }
 
+for my $damage (sub ($file) { change_byte($file, 50_000) }, sub ($file) { truncate $file, 50_000 })
 {
 	my $stuck = stuck_listener($node, 'a');
 	send_series($sender, 'a', 300);
 	my @files = sort { ($a =~ /(\d+)$/)[0] <=> ($b =~ /(\d+)$/)[0] } spill_files($node);
-	change_byte($files[0], 50_000);
+	$damage->($files[0]);
 	is($sender->sqlstate(series_sql('a', 3000, from => 301)), '00000', 'damage fails no sender');
 	is($stuck->error('COMMIT')->{sqlstate}, 'XX001', '... and still ends its listener');
 	my @numbers = map { $_->{payload} =~ /(\d+)/ } $stuck->take_notifications;

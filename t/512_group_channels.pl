@@ -61,6 +61,14 @@ subtest 'an earlier LISTEN gives way' => sub {
 		texts($client->wait_notifications(2), $client->drain),
 		'jobs:0 jobs:1',
 		'so nothing is doubled');
+
+	$client->query("SELECT fastnotify_unlisten('jobs'), fastnotify_unlisten_all()");
+	is($client->query('SELECT pg_listening_channels()'),
+		'jobs', 'the functions leave a LISTEN alone');
+	$client->query('RESET fastnotify.group_channels; LISTEN jobs');
+	$admin->query('NOTIFY jobs');
+	is(texts($client->wait_notifications, $client->drain), 'jobs:',
+		'nor is it the other way round');
 	baseline_ok($node, 'earlier', $client);
 };
 

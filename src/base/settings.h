@@ -47,14 +47,14 @@ extern Settings fastnotify_settings;
 /* What each listen counts for in fastnotify.max_registry_memory. */
 #define LISTEN_SIZE 256
 
-/* Each connection gets so many listens beyond that limit. */
+/* Each connection gets so many listens beyond that limit, and each worker group its one. */
 #define RESERVED_LISTENS 16
 
 static inline uint64
 max_listens(void)
 {
 	return SETTING_BYTES(max_registry_memory) / LISTEN_SIZE +
-		   (uint64) MaxBackends * RESERVED_LISTENS;
+		   (uint64) MaxBackends * RESERVED_LISTENS + fastnotify_settings.max_worker_groups;
 }
 
 extern void settings_define(GucStringAssignHook on_replicate_channels,

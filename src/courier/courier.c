@@ -31,6 +31,7 @@
 #include "courier/offer.h"
 #include "latch_wakeup.h"
 #include "store/doorbell.h"
+#include "store/tidy.h"
 
 /* In milliseconds: how long a courier stays with nobody listening, in case someone returns. */
 #define LINGER 2000
@@ -353,6 +354,7 @@ fastnotify_courier_main(Datum arg)
 		doorbell_visit_marked(office_number, visit);
 		if ((pause = mark_ended_pauses()) != NULL)
 			pause_start_timer(pause);
+		tidy_after_freeing();
 
 		timeout = pg_atomic_read_u32(&office->listeners) == 0 ? WL_TIMEOUT : 0;
 		if (WaitLatch(MyLatch, WL_LATCH_SET | WL_EXIT_ON_PM_DEATH | timeout, LINGER, wait_event) ==

@@ -194,10 +194,12 @@ member_claim(GroupMember *member, Batch *batch)
 	dispatch_and_unlock(group);
 }
 
+/* Makes a member.  A reserved one is charged to no role. */
 GroupMember *
-member_create(void)
+member_create(bool is_reserved)
 {
-	GroupMember *member = registry_alloc(sizeof(GroupMember), GetSessionUserId());
+	GroupMember *member =
+		registry_alloc(sizeof(GroupMember), is_reserved ? InvalidOid : GetSessionUserId());
 
 	*member = (GroupMember){.backend = my_backend_number(), .pid = MyProcPid};
 	pg_atomic_init_u64(&member->credit, 0);
@@ -422,7 +424,8 @@ max_groups(void)
 const Consumer group_consumer = {.capacity = max_groups,
 								 .wake = group_dispatch,
 								 .describe = describe_group,
-								 .evict = evict_group};
+								 .evict = evict_group,
+								 .reserved_listens = 1};
 
 static void
 groups_install(void)

@@ -30,7 +30,7 @@ extern bool group_info(int inbox, uint64 generation, GroupInfo *info);
 /* For a member itself. */
 typedef struct GroupMember GroupMember;
 
-extern GroupMember *member_create(void);
+extern GroupMember *member_create(bool is_reserved);
 extern void member_join(GroupMember *member, const ChannelKey *key, const char *name, Oid role);
 extern void member_destroy(GroupMember *member, bool was_committed);
 

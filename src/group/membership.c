@@ -8,6 +8,7 @@
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
+#include "base/settings.h"
 #include "group/group.h"
 #include "group/membership.h"
 
@@ -17,9 +18,8 @@ typedef struct Membership
 	ChannelKey key;
 	NameData name;
 	Oid role;
-	bool by_statement; /* did LISTEN join it? */
-	bool committed;
-	bool wanted; /* if the transaction commits */
+	uint8 committed; /* the ways in which it was joined */
+	uint8 wanted;	 /* likewise, if the transaction commits */
 	GroupMember *member;
 } Membership;
 
@@ -53,9 +53,15 @@ void
 groups_join(const ChannelKey *key, const char *name, Oid role, bool *is_new)
 {
 	Membership *membership;
+	int count = 0;
+	dlist_iter iter;
 
 	if (find_membership(key, name) != NULL)
 		return;
+	dlist_foreach(iter, &memberships)
+	{
+		count++;
+	}
 	groups_set_idle(false);
 	membership = MemoryContextAlloc(TopMemoryContext, sizeof(Membership));
 	*membership = (Membership){.key = *key, .role = role};
@@ -63,7 +69,7 @@ groups_join(const ChannelKey *key, const char *name, Oid role, bool *is_new)
 	dlist_push_tail(&memberships, &membership->link);
 	*is_new = true;
 
-	membership->member = member_create();
+	membership->member = member_create(count < RESERVED_LISTENS);
 	member_join(membership->member, key, name, role);
 }
 
@@ -83,26 +89,23 @@ groups_undo_join(const ChannelKey *key, const char *name)
 	leave_group(find_membership(key, name));
 }
 
-/* Plans to stay in a group that has been joined. */
+/* Plans to stay in a group that has been joined in this way. */
 void
-groups_plan_join(const ChannelKey *key, const char *name, bool by_statement)
+groups_plan_join(const ChannelKey *key, const char *name, int way)
 {
-	Membership *membership = find_membership(key, name);
-
-	membership->wanted = true;
-	membership->by_statement |= by_statement;
+	find_membership(key, name)->wanted |= way;
 }
 
-/* Plans to leave the groups on a channel, or without a key all groups. */
+/* Plans to undo the joins that were made in these ways: on a channel, or without a key all. */
 void
-groups_plan_leave(const ChannelKey *key)
+groups_plan_leave(const ChannelKey *key, int ways)
 {
 	dlist_iter iter;
 
 	dlist_foreach(iter, &memberships)
 	{
 		if (key == NULL || channel_keys_equal(&membership_at(iter)->key, key))
-			membership_at(iter)->wanted = false;
+			membership_at(iter)->wanted &= ~ways;
 	}
 }
 
@@ -119,7 +122,8 @@ groups_finish(bool committed)
 
 		if (committed ? membership->wanted : membership->committed)
 		{
-			membership->committed = membership->wanted = true;
+			membership->committed = membership->wanted =
+				committed ? membership->wanted : membership->committed;
 			committed_count++;
 		}
 		else
@@ -133,9 +137,9 @@ groups_count(void)
 	return committed_count;
 }
 
-/* Returns the channels, with repeats, of the groups that LISTEN has joined, or else of the others. */
+/* Returns the channels, with repeats, of the groups that were joined in this way. */
 List *
-groups_channels(bool by_statement)
+groups_channels(int way)
 {
 	List *names = NIL;
 	dlist_iter iter;
@@ -144,7 +148,7 @@ groups_channels(bool by_statement)
 	{
 		Membership *membership = membership_at(iter);
 
-		if (membership->committed && membership->by_statement == by_statement)
+		if (membership->committed & way)
 			names = lappend(names, membership->key.name);
 	}
 	return names;

@@ -10,15 +10,19 @@
 #include "base/message.h"
 #include "store/reading.h"
 
+/* The ways of joining a group, which can be combined. */
+#define JOIN_BY_FUNCTION 0x1
+#define JOIN_BY_LISTEN 0x2
+
 /* listens.c joins at a statement, plans before the commit, and finishes after it. */
 extern void groups_join(const ChannelKey *key, const char *name, Oid role, bool *is_new);
 extern void groups_undo_join(const ChannelKey *key, const char *name);
-extern void groups_plan_join(const ChannelKey *key, const char *name, bool by_statement);
-extern void groups_plan_leave(const ChannelKey *key);
+extern void groups_plan_join(const ChannelKey *key, const char *name, int way);
+extern void groups_plan_leave(const ChannelKey *key, int ways);
 extern void groups_finish(bool committed);
 
 extern int groups_count(void);
-extern List *groups_channels(bool by_statement);
+extern List *groups_channels(int way);
 extern void groups_visit(void (*visit)(Oid role, Span channel));
 
 /* This backend as a member. */

@@ -23,6 +23,7 @@
 #include "store/run_writer.h"
 #include "store/spill.h"
 #include "store/stamp.h"
+#include "store/tidy.h"
 
 /* The publication in progress. */
 static struct
@@ -30,6 +31,7 @@ static struct
 	bool active;
 	bool has_runs; /* are the appends ready for appends_resolve()? */
 	Oid dbid;
+	uint64 size; /* of what it stores */
 	FullTransactionId xid;
 	ChannelTest is_heard_elsewhere;
 	Routing routing;
@@ -87,7 +89,7 @@ store(const Mailing *mailing)
 	if (size == 0)
 		return;
 
-	spill_set_hurried(true);
+	current.size = size;
 	spill_before_send(routing->appends, routing->nappends, size);
 	admit(routing, size);
 	write_runs(mailing, size);
@@ -179,8 +181,7 @@ publish_finish(bool committed, FullTransactionId xid)
 	}
 	wake_inboxes(&reached);
 
-	spill_tidy_files(BRIEF_CHORES);
-	spill_set_hurried(false);
+	tidy_as_sender(committed ? 0 : current.size);
 	memset(&current, 0, sizeof(current));
 }
 

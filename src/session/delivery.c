@@ -28,7 +28,9 @@
 #include "session/listen_rights.h"
 #include "session/listen_state.h"
 #include "session/twins.h"
+#include "store/inbox.h"
 #include "store/reading.h"
+#include "store/tidy.h"
 
 static InboxRef inbox;
 static uint64 inbox_position;
@@ -168,6 +170,7 @@ drain_inbox(Round *round)
 		done.last_commit = round->last_commit;
 		test_step("deliver-written");
 		inbox_consume(inbox, &done);
+		tidy_after_freeing();
 		inbox_position = done.position;
 
 		wanted = Min(wanted, batch.pending);
@@ -245,8 +248,11 @@ run(bool may_pause)
 		running = false;
 	}
 	Assert(pause_state.until == 0 || wakeup_pending());
+	tidy_after_freeing();
 	twins_forget_unneeded();
 	listens_forget_ended();
+	if (listen_state.has_bridged && inbox_is_empty(inbox.number) && !twins_are_remembered())
+		listens_end_bridges();
 }
 
 /*

@@ -7,6 +7,7 @@
 #include "base/compat.h"
 #include "session/listen_state.h"
 #include "store/inbox.h"
+#include "store/registration.h"
 
 ListenState listen_state;
 
@@ -53,15 +54,33 @@ listens_channels(int kinds)
 	return names;
 }
 
-/* Forgets what only the messages of earlier changes needed, once there are none. */
+/* Forgets the listens that have ended, once the inbox has nothing for them. */
 void
 listens_forget_ended(void)
 {
-	if ((listen_state.ended.hash == NULL && !listen_state.has_bridged) ||
-		!inbox_is_empty(my_backend_number()))
-		return;
-	listen_table_clear(&listen_state.ended);
+	if (listen_state.ended.hash != NULL && inbox_is_empty(my_backend_number()))
+		listen_table_clear(&listen_state.ended);
+}
+
+/* Leaves what is sent through core to core again, once no notification awaits its twin. */
+void
+listens_end_bridges(void)
+{
+	HASH_SEQ_STATUS scan;
+	Listen *listen;
+
 	listen_state.has_bridged = false;
+	if (listen_state.table.hash == NULL)
+		return;
+	hash_seq_init(&scan, listen_state.table.hash);
+	while ((listen = hash_seq_search(&scan)) != NULL)
+	{
+		if (listen->kinds == LISTEN_CORE && listen->accepts_core)
+		{
+			listen->accepts_core = false;
+			registration_set_takes_core(listen->registration, false);
+		}
+	}
 }
 
 /*

@@ -114,7 +114,7 @@ begun_by(const Listen *listen, const Message *message, uint64 stamp)
 			continue;
 		if (!message->via_core
 				? stamp >= listen->start
-				: stamp >= listen->via_core_start && stamp < listen->via_core_end &&
+				: listen->accepts_core && stamp >= listen->via_core_start &&
 					  ((listen->kinds & LISTEN_FAST) || pg_ntoh32(message->pid) != MyProcPid))
 			break;
 	}

@@ -30,9 +30,12 @@ typedef struct Listen
 	Oid next_role; /* if the transaction commits */
 	uint64 start;  /* the first stamp to accept */
 
-	/* What is sent through core is accepted from the first stamp, and before the second. */
+	/*
+	 * Does it accept what is sent through core, and from which stamp?  A LISTEN that does so is
+	 * "bridged": its inbox has notifications from before core knew of it.
+	 */
+	bool accepts_core;
 	uint64 via_core_start;
-	uint64 via_core_end;
 	Registration *registration;
 
 	/* Only in a table of ended listens. */

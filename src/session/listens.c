@@ -30,6 +30,7 @@
 #include "store/inflight.h"
 #include "store/registration.h"
 #include "store/stamp.h"
+#include "store/tidy.h"
 
 typedef struct ListenAction
 {
@@ -99,15 +100,23 @@ change_all_listens(int remove)
 		change_listen(listen, 0, remove);
 }
 
+static int
+ways_of_joining(int kinds)
+{
+	return ((kinds & LISTEN_NATIVE) ? JOIN_BY_FUNCTION : 0) |
+		   ((kinds & ~LISTEN_NATIVE) ? JOIN_BY_LISTEN : 0);
+}
+
 static void
 unlisten_at_exit(int code, Datum arg)
 {
 	/* An error that ends the process may have come while we were reading. */
 	LWLockReleaseAll();
 	has_changes = true;
-	groups_plan_leave(NULL);
+	groups_plan_leave(NULL, ways_of_joining(LISTEN_ANY));
 	change_all_listens(LISTEN_ANY);
 	settle_listens(true);
+	tidy_after_freeing();
 }
 
 static void
@@ -163,7 +172,7 @@ register_listen(ListenAction *action)
 		registration_set_takes_core(listen->registration, true);
 		action->has_taken_core = true;
 	}
-	if (action->has_taken_core && (listen->via_core_end == 0 || !listen_state.has_bridged))
+	if (action->has_taken_core)
 		listen->via_core_start = now;
 }
 
@@ -215,8 +224,8 @@ listens_group_for(const ChannelKey *key)
 }
 
 /*
- * Stages an unlisten, without a key for all channels and prefixes.  Worker groups
- * count as native.
+ * Stages an unlisten, without a key for all channels and prefixes.  It covers worker
+ * groups too.
  */
 void
 listens_stage_unlisten(const ChannelKey *key, int kinds)
@@ -279,16 +288,18 @@ apply_action(const ListenAction *action)
 	Listen *listen = action->all ? NULL : listen_table_find(&listen_state.table, &action->key);
 
 	if (action->group[0] != '\0')
-		groups_plan_join(&action->key, action->group, action->kinds != LISTEN_NATIVE);
+		groups_plan_join(&action->key, action->group, ways_of_joining(action->kinds));
 	else if (action->add)
 	{
+		/* A LISTEN takes the place of one that has joined a group. */
+		if (action->kinds != LISTEN_NATIVE)
+			groups_plan_leave(&action->key, JOIN_BY_LISTEN);
 		change_listen(listen, action->kinds, 0);
 		listen->next_role = action->role;
 	}
 	else
 	{
-		if (action->kinds & LISTEN_NATIVE)
-			groups_plan_leave(action->all ? NULL : &action->key);
+		groups_plan_leave(action->all ? NULL : &action->key, ways_of_joining(action->kinds));
 		if (action->all)
 			change_all_listens(action->kinds);
 		else if (listen != NULL)
@@ -355,21 +366,22 @@ plan_listens(void)
 	note_endings();
 }
 
-/* Sets up to when a listen that is to have these kinds accepts what is sent through core. */
+/*
+ * Decides whether a listen that is to have these kinds accepts what is sent through core.
+ *
+ * Core knows of a new LISTEN by now.  If the inbox has something from before, it goes on getting all,
+ * until listens_end_bridges(): a later notification that only core had could be taken for its twin.
+ */
 static void
 settle_via_core(Listen *listen, int kinds)
 {
-	if (kinds & LISTEN_FAST)
-		listen->via_core_end = PG_UINT64_MAX;
-	else if (listen->registration->takes_core && !(listen->kinds & LISTEN_CORE))
-	{
-		/* Core has the LISTEN now, and delivers what commits from here on. */
-		listen->via_core_end = stamp_now() + 1;
-		listen_state.has_bridged = true;
-	}
-	else if (listen->kinds & LISTEN_FAST)
-		listen->via_core_end = 0;
-	registration_set_takes_core(listen->registration, (kinds & LISTEN_FAST) != 0);
+	bool is_bridged = !(kinds & LISTEN_FAST) && listen->registration->takes_core &&
+					  (!(listen->kinds & LISTEN_CORE) || listen_state.has_bridged) &&
+					  !registration_is_empty(listen->registration);
+
+	listen_state.has_bridged |= is_bridged;
+	listen->accepts_core = (kinds & LISTEN_FAST) || is_bridged;
+	registration_set_takes_core(listen->registration, listen->accepts_core);
 }
 
 /* Keeps or undoes the changes to one listen. */
@@ -423,6 +435,7 @@ settle_listens(bool committed)
 		inbox_close(inbox);
 	inbox_is_open = false;
 	listens_forget_ended();
+	listen_state.has_bridged = false;
 }
 
 const Participant listens_participant = {.pre_commit = plan_listens,

@@ -175,9 +175,9 @@ twins_forget_unneeded(void)
 		forget_all(&from_core);
 }
 
-/* Tells whether copies from core are remembered, which only deliveries by this backend can expire. */
+/* Tells whether copies are remembered, which only deliveries by this backend can expire. */
 bool
 twins_are_remembered(void)
 {
-	return from_core.context != NULL;
+	return from_core.context != NULL || from_inbox.context != NULL;
 }

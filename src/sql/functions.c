@@ -99,7 +99,7 @@ fastnotify_listening_channels(PG_FUNCTION_ARGS)
 {
 	require_preload();
 	return return_names(fcinfo, names_sort_unique(list_concat(listens_channels(LISTEN_NATIVE),
-															  groups_channels(false))));
+															  groups_channels(JOIN_BY_FUNCTION))));
 }
 
 Datum

@@ -146,7 +146,7 @@ fastnotify_pg_listening_channels(PG_FUNCTION_ARGS)
 	List *joined;
 
 	require_preload();
-	joined = groups_channels(true);
+	joined = groups_channels(JOIN_BY_LISTEN);
 	if (joined != NIL || listens_exist(LISTEN_RECOVERY))
 		return return_names(fcinfo, names_sort_unique(list_concat(
 										joined, listens_channels(LISTEN_CORE | LISTEN_RECOVERY))));

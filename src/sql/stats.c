@@ -34,7 +34,7 @@
 #include "store/inbox.h"
 #include "store/queue_size.h"
 #include "store/run.h"
-#include "store/spill.h"
+#include "store/tidy.h"
 #include "subscription/subscription.h"
 
 SQL_FUNCTION(fastnotify_stat_server);
@@ -55,7 +55,7 @@ fastnotify_stat_server(PG_FUNCTION_ARGS)
 
 	view_begin(&view, fcinfo);
 	subscriptions_expire_abandoned();
-	spill_tidy_files(LONG_CHORES);
+	tidy_after_freeing();
 	reset_time = counters_read(counts);
 	for (int i = 0; i < COUNTER_DELIVERED_BY_COURIER; i++)
 		column(&view, Int64GetDatum(counts[i]));

@@ -34,6 +34,7 @@
 #include "standby/wal_source.h"
 #include "store/consumer.h"
 #include "store/evict.h"
+#include "store/tidy.h"
 
 /* Progress through records that have no effect is reported after this many bytes. */
 #define REPORT_INTERVAL (1024 * 1024)
@@ -200,6 +201,7 @@ read_replayed_wal(void)
 		set_list("");
 	progress.caught_up = GetCurrentTimestamp();
 	report(NULL);
+	tidy_after_freeing();
 }
 
 /*

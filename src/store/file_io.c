@@ -90,8 +90,11 @@ file_write(uint64 number, const char *data, size_t length, FileProblem *problem)
 	return false;
 }
 
-/* Reads a part of a file, or returns false.  Cannot fail. */
-bool
+/*
+ * Reads a part of a file, and returns how much it got.  Less than all is a problem.
+ * Cannot fail.
+ */
+size_t
 file_read(uint64 number, uint32 offset, char *data, size_t length, FileProblem *problem)
 {
 	char path[MAXPGPATH];
@@ -104,7 +107,7 @@ file_read(uint64 number, uint32 offset, char *data, size_t length, FileProblem *
 		done = pg_pread(file, data, length, offset);
 	problem->fault = done < 0 || done == length ? FAULT_READ : FAULT_DAMAGE;
 	problem->number = number;
-	return close_file(file, done, length, problem);
+	return close_file(file, done, length, problem) || problem->fault == FAULT_DAMAGE ? done : 0;
 }
 
 /* Removes a file, or logs why not.  Cannot fail. */

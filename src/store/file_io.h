@@ -24,8 +24,8 @@ typedef struct FileProblem
 
 extern void file_io_get_ready(void);
 extern bool file_write(uint64 number, const char *data, size_t length, FileProblem *problem);
-extern bool file_read(uint64 number, uint32 offset, char *data, size_t length,
-					  FileProblem *problem);
+extern size_t file_read(uint64 number, uint32 offset, char *data, size_t length,
+						FileProblem *problem);
 extern void file_remove(uint64 number);
 extern void files_remove_all(void);
 extern void file_report(int level, const FileProblem *problem);

@@ -113,9 +113,11 @@ bool
 frames_read_disk(const Extent *extent, FrameBuffer *buffer, FileProblem *problem)
 {
 	uint32 length = Min(extent->size, buffer->room - buffer->length);
+	uint32 got =
+		file_read(extent->file, extent->offset, buffer->data + buffer->length, length, problem);
 
-	if (!file_read(extent->file, extent->offset, buffer->data + buffer->length, length, problem))
-		return false;
+	if (accept_frames(buffer, got, extent, true))
+		return got == length;
 	problem->fault = FAULT_DAMAGE;
-	return accept_frames(buffer, length, extent, true);
+	return false;
 }

@@ -17,7 +17,10 @@
 #include "store/run.h"
 
 /* With more streams than this taking turns, frames are loaded again. */
-#define MAX_WINDOWS 64
+#define MAX_WINDOWS 256
+
+/* All windows are dropped when they have grown by this much. */
+#define MAX_WINDOW_MEMORY (8 * 1024 * 1024)
 
 #define MIN_LOAD (2 * FRAME_SIZE)
 #define MAX_LOAD (128 * 1024)
@@ -125,18 +128,22 @@ take_arrivals(Inbox *inbox)
 static inline void
 note_ahead(Inbox *inbox, Registration *registration)
 {
-	if (!registration->is_ahead)
-	{
-		registration->is_ahead = true;
-		registration->next_ahead = inbox->ahead;
-		inbox->ahead = registration;
-	}
-	if (!registration->is_unmarked)
-	{
-		registration->is_unmarked = true;
-		registration->next_unmarked = inbox->unmarked;
-		inbox->unmarked = registration;
-	}
+	if (registration->is_ahead)
+		return;
+	registration->is_ahead = true;
+	registration->next_ahead = inbox->ahead;
+	inbox->ahead = registration;
+}
+
+static inline void
+note_unmarked(Inbox *inbox, Registration *registration)
+{
+	note_ahead(inbox, registration);
+	if (registration->is_unmarked)
+		return;
+	registration->is_unmarked = true;
+	registration->next_unmarked = inbox->unmarked;
+	inbox->unmarked = registration;
 }
 
 void
@@ -144,7 +151,7 @@ merge_begin(Merge *merge, Inbox *inbox, uint64 expected_size)
 {
 	merge->inbox = inbox;
 	merge->load_size = Min(expected_size, MAX_LOAD);
-	merge->nwindows = 0;
+	merge->window_memory = merge->nwindows = 0;
 	merge->has_failed = false;
 }
 
@@ -156,6 +163,8 @@ window_for(Merge *merge, Registration *registration)
 
 	if (registration->window < merge->nwindows && window->registration == registration)
 		return window;
+	if (merge->window_memory > MAX_WINDOW_MEMORY)
+		merge_end(merge);
 	registration->window = merge->nwindows++ % MAX_WINDOWS;
 	window = &windows[registration->window];
 	window->registration = registration;
@@ -168,7 +177,7 @@ window_for(Merge *merge, Registration *registration)
 
 /* Empties a window, and gives it room for its next load.  Returns false if memory is short. */
 static bool
-size_window(Window *window)
+size_window(Merge *merge, Window *window)
 {
 	FrameBuffer *frames = &window->frames;
 	uint32 room = Max(frames->room, MIN_LOAD);
@@ -181,6 +190,7 @@ size_window(Window *window)
 	if (frames->room <= window->capacity)
 		return true;
 
+	merge->window_memory += frames->room - window->capacity;
 	if (frames->data != NULL)
 		pfree(frames->data);
 	frames->data = MemoryContextAllocExtended(TopMemoryContext, frames->room, MCXT_ALLOC_NO_OOM);
@@ -235,7 +245,7 @@ load_window(Merge *merge, Registration *top, Window *window, OrderKey *bound)
 	{
 		Extent extent = {0};
 
-		if (!size_window(window))
+		if (!size_window(merge, window))
 		{
 			merge->problem = (FileProblem){FAULT_MEMORY};
 			return LOAD_FAILED;
@@ -284,7 +294,9 @@ find_lowest(Merge *merge, const OrderKey *at_most)
 		const Message *message;
 		OrderKey key = {0};
 
-		take_arrivals(inbox);
+		/* What arrives after a promise has a higher stamp, though its key may not show that yet. */
+		if (at_most == NULL)
+			take_arrivals(inbox);
 		top = heap_top(inbox);
 		if (top == NULL || (at_most != NULL && compare_keys(top->key, *at_most) > 0))
 			return NULL;
@@ -348,7 +360,7 @@ pass_message(Merge *merge, const Message *message)
 	uint32 offset = top->read.offset + message_size(message);
 	OrderKey key = top->key;
 
-	note_ahead(merge->inbox, top);
+	note_unmarked(merge->inbox, top);
 	top->read.count++;
 	top->read.bytes += message_bytes(message);
 	if (sizeof(Frame) + offset < merge->frame.size)
@@ -401,7 +413,7 @@ merge_end(Merge *merge)
 			windows[i] = (Window){0};
 		}
 	}
-	merge->nwindows = 0;
+	merge->window_memory = merge->nwindows = 0;
 	if (merge->has_failed)
 		merge_rewind(merge->inbox, false);
 }
@@ -431,7 +443,7 @@ rewind_registration(Inbox *inbox, Registration *registration, bool to_mark)
 	LWLockRelease(stream_lock(registration->stream));
 }
 
-/* Goes back to the marked places, or else to the consumed ones.  No merge may be under way. */
+/* Goes to the marked places, or else back to the consumed ones.  No merge may be under way. */
 void
 merge_rewind(Inbox *inbox, bool to_mark)
 {
@@ -452,6 +464,27 @@ merge_rewind(Inbox *inbox, bool to_mark)
 	}
 	inbox->unmarked = NULL;
 	inbox->read_at = inbox->marked_at;
+}
+
+/* Marks the places that have been read to, and then goes back to the consumed ones. */
+void
+merge_rewind_behind_mark(Inbox *inbox)
+{
+	if (inbox->read_at < inbox->marked_at)
+		merge_rewind(inbox, true);
+	merge_mark(inbox);
+	for (Registration *each = inbox->ahead; each != NULL; each = each->next_ahead)
+	{
+		StreamPlace marked = each->marked;
+
+		/* One that has nothing read may lie behind a committing sender, and must be left alone. */
+		if (marked.count == 0)
+			continue;
+		rewind_registration(inbox, each, false);
+		each->marked = marked;
+		note_unmarked(inbox, each);
+	}
+	inbox->read_at = inbox->consumed_at;
 }
 
 /* Marks the places that have been read to. */

@@ -17,6 +17,7 @@ typedef struct Merge
 	Inbox *inbox;
 	uint32 load_size; /* about how much of a stream is wanted */
 	int nwindows;
+	uint64 window_memory;
 	bool has_failed;
 	FileProblem problem;
 
@@ -33,6 +34,7 @@ extern void merge_end(Merge *merge);
 
 /* These cannot fail. */
 extern void merge_rewind(Inbox *inbox, bool to_mark);
+extern void merge_rewind_behind_mark(Inbox *inbox);
 extern void merge_mark(Inbox *inbox);
 extern void merge_forget(Inbox *inbox, Registration *registration);
 

@@ -13,13 +13,17 @@
 #include "shmem_dir.h"
 #include "store/frames.h"
 #include "store/move.h"
+#include "store/queue_size.h"
 
 /* Bounds the time that a move of many small pieces takes. */
 #define MAX_PIECES 256
 
+/* However full the queue is, a move may have this size. */
+#define MIN_MOVE_SIZE (64 * 1024)
+
 /*
- * A piece always takes in an earlier run that is this small, which bounds the index.  Larger
- * ones it takes in only if they no more than double it, so each byte is copied few times.
+ * A piece takes in an earlier run if that no more than triples it, so each byte is copied few times.
+ * Once the index is crowded, it takes in any that is this small, which bounds their number.
  */
 #define SMALL_RUN_SIZE (32 * 1024)
 
@@ -44,12 +48,17 @@ static struct
 	QueueFile *file;
 } move;
 
+/* Starts a move, and ends one that an error has left behind. */
 void
-move_begin(uint32 max_size)
+move_begin(void)
 {
-	Assert(move.npieces == 0 && move.file == NULL);
+	uint64 size = queue_room() / 8;
+
+	move_end();
 	move.size = 0;
-	move.max_size = max_size;
+
+	/* Until the move is done, its copy takes room beside the queue. */
+	move.max_size = Min(Max(size, MIN_MOVE_SIZE), FILE_SIZE);
 }
 
 bool
@@ -120,7 +129,8 @@ move_claim(Stream *stream, Run *run)
 		end += other->size;
 	for (other = stream_run_at(stream, run->link.prev);
 		 is_movable(other) && run_end(other) == start && start > low &&
-		 (other->size < SMALL_RUN_SIZE || other->size <= end - start) &&
+		 (other->size <= 2 * (end - start) ||
+		  (other->size < SMALL_RUN_SIZE && queue_index_is_crowded())) &&
 		 end - other->address <= Min(MAX_MERGED_SIZE, move.max_size) + SMALL_RUN_SIZE;
 		 other = stream_run_at(stream, other->link.prev))
 		start = other->address;
@@ -132,9 +142,12 @@ move_claim(Stream *stream, Run *run)
 	move.size += end - start;
 }
 
-/* Marks the run at a piece's offset as damaged if it is still in this file.  Returns whether it is. */
+/*
+ * Tells whether the run at a piece's offset is still in a file that could not be read.
+ * If so, marks it as damaged, unless the problem may pass.
+ */
 static bool
-blame_file(const Piece *piece, uint32 offset, uint64 file)
+blame_file(const Piece *piece, uint32 offset, const FileProblem *problem)
 {
 	Stream *stream = piece->stream;
 	Run *run;
@@ -142,8 +155,9 @@ blame_file(const Piece *piece, uint32 offset, uint64 file)
 
 	LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
 	run = stream_find_run(stream, stream->move_address + offset, NULL);
-	is_there = run != NULL && run->is_on_disk && queue_file_number(run->file) == file;
-	if (is_there)
+	is_there = run != NULL && run->is_on_disk && queue_file_number(run->file) == problem->number;
+	if (is_there &&
+		(problem->fault == FAULT_DAMAGE || problem->error == ENOENT || problem->error == EIO))
 		run->is_damaged = true;
 	LWLockRelease(stream_lock(stream));
 	return is_there;
@@ -184,7 +198,7 @@ copy_piece(Piece *piece, FrameBuffer *buffer)
 		LWLockRelease(stream_lock(stream));
 
 		if (extent.size > 0 && !frames_read_disk(&extent, buffer, &problem) &&
-			blame_file(piece, offset, extent.file))
+			blame_file(piece, offset, &problem))
 		{
 			piece->start = piece->end;
 			buffer->length = piece->file_offset;

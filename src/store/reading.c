@@ -18,10 +18,22 @@
 #include "store/merge.h"
 #include "store/reading.h"
 #include "store/registration.h"
-#include "store/spill.h"
+
+/* Merging so many messages again takes well under a millisecond. */
+#define FAR_BEHIND 4096
 
 /* A guess, for choosing how much to load. */
 #define USUAL_MESSAGE_SIZE 128
+
+/*
+ * Tells whether a reader is so far behind the mark that the mark should stay for the others.  That is
+ * a taker that retries the oldest message, while others have gone on.
+ */
+static bool
+is_far_behind(const Inbox *inbox, uint64 position)
+{
+	return position + FAR_BEHIND < inbox->marked_at;
+}
 
 /* Moves the inbox's "read" places to a position.  Returns false if they do not get that far. */
 static bool
@@ -30,27 +42,31 @@ seek(Merge *merge, uint64 position)
 	Inbox *inbox = merge->inbox;
 	const Message *message;
 
-	if (position < inbox->read_at)
+	if (position < inbox->read_at ||
+		(inbox->read_at < inbox->marked_at && inbox->marked_at <= position))
 	{
 		merge_end(merge);
-		merge_rewind(inbox, position >= inbox->marked_at);
+		if (is_far_behind(inbox, position))
+			merge_rewind_behind_mark(inbox);
+		else
+			merge_rewind(inbox, position >= inbox->marked_at);
 	}
 	while (inbox->read_at < position && (message = merge_next(merge)) != NULL)
 		merge_advance(merge, message);
 	return inbox->read_at == position && !merge->has_failed;
 }
 
-/* Lets go of what was acknowledged at a position that the inbox did not know.  Returns its size. */
-static uint64
+/* Lets go of what was acknowledged at a position that the inbox did not know. */
+static void
 catch_up(Merge *merge)
 {
 	if (!seek(merge, merge->inbox->status.position))
-		return 0;
+		return;
 	merge_mark(merge->inbox);
 
 	/* This can free registrations, whose windows must not outlast them. */
 	merge_end(merge);
-	return registrations_consume_marked(merge->inbox);
+	registrations_consume_marked(merge->inbox);
 }
 
 /* Adds a message to the batch.  If memory runs out, the inbox is in a good state for the abort. */
@@ -82,7 +98,7 @@ fill_batch(Merge *merge, const Peek *peek, uint64 last_read_at, Batch *batch)
 		return peek->position > inbox->reached ? PEEK_BEYOND : PEEK_OK;
 
 	/* A reader that jumps ahead leaves the mark to the one behind it. */
-	if (!peek->continues && peek->position <= last_read_at)
+	if (!peek->continues && peek->position <= last_read_at && !is_far_behind(inbox, peek->position))
 		merge_mark(inbox);
 
 	while (batch->count < peek->max_count && batch->buffer.len < peek->max_bytes &&
@@ -105,7 +121,6 @@ inbox_peek(InboxRef ref, const Peek *peek, Batch *batch)
 	Inbox *inbox = inbox_at(ref.number);
 	uint64 count = Min(peek->max_count, PG_INT32_MAX);
 	PeekResult result = PEEK_GONE;
-	uint64 freed = 0;
 	Merge merge;
 
 	file_io_get_ready();
@@ -122,15 +137,13 @@ inbox_peek(InboxRef ref, const Peek *peek, Batch *batch)
 		uint64 last_read_at = inbox->read_at;
 
 		if (inbox->consumed_at < inbox->status.position)
-			freed = catch_up(&merge);
+			catch_up(&merge);
 		result = fill_batch(&merge, peek, last_read_at, batch);
 		batch->pending = pg_atomic_read_u64(&inbox->intake.pending);
 	}
 	merge_end(&merge);
 	LWLockRelease(&inbox->lock);
 
-	if (freed > 0)
-		spill_tidy_after(freed);
 	if (merge.has_failed && batch->count == 0)
 		file_report(ERROR, &merge.problem);
 	return result;
@@ -146,7 +159,6 @@ inbox_consume(InboxRef ref, const Consumed *consumed)
 	Inbox *inbox = inbox_at(ref.number);
 	TimestampTz now = GetCurrentTimestamp();
 	uint64 count = 0;
-	uint64 freed = 0;
 
 	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);
 	if (inbox_is_current(inbox, ref.generation) && inbox->status.position < consumed->position)
@@ -158,12 +170,13 @@ inbox_consume(InboxRef ref, const Consumed *consumed)
 		inbox->status.last_delivery = now;
 		inbox->last_commit = consumed->last_commit;
 
+		if (inbox->read_at < inbox->marked_at && inbox->marked_at <= consumed->position)
+			merge_rewind(inbox, true);
 		if (inbox->read_at <= consumed->position)
 			merge_mark(inbox);
 		if (inbox->marked_at <= consumed->position)
-			freed = registrations_consume_marked(inbox);
+			registrations_consume_marked(inbox);
 	}
 	LWLockRelease(&inbox->lock);
-	spill_tidy_after(freed);
 	return count;
 }

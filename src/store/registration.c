@@ -16,7 +16,7 @@
 #include "store/merge.h"
 #include "store/registration.h"
 #include "store/run.h"
-#include "store/spill.h"
+#include "store/tidy.h"
 
 static CellPool *pool;
 
@@ -111,7 +111,7 @@ registration_add(InboxRef ref, const ChannelKey *key, Oid role, bool takes_core)
 	Registration *registration;
 	Stream *stream;
 
-	/* Only an inbox's own backend takes reserved listens, so they stay ours without the lock. */
+	/* One process at a time adds to an inbox that has reserved listens, so this needs no lock. */
 	is_reserved = inbox->reserved_in_use < consumer_of(ref.number)->reserved_listens;
 	stream = charge_and_enter(key, role, is_reserved);
 	registration = (Registration *) pool_take(pool, stream->partition, 1);
@@ -144,6 +144,18 @@ registration_key(const Registration *registration)
 	return registry_key(registration->stream);
 }
 
+/* Tells whether a registration holds nothing, committed or not. */
+bool
+registration_is_empty(Registration *registration)
+{
+	bool is_empty;
+
+	LWLockAcquire(stream_lock(registration->stream), LW_SHARED);
+	is_empty = registration->consumed.address == registration_limit(registration);
+	LWLockRelease(stream_lock(registration->stream));
+	return is_empty;
+}
+
 /* Wakes an inbox's readers if a tentative registration may have held them up. */
 static void
 wake_if_held_up(int inbox, bool was_tentative)
@@ -152,7 +164,7 @@ wake_if_held_up(int inbox, bool was_tentative)
 		consumer_of(inbox)->wake(inbox);
 }
 
-/* Lets readers have a registration's messages.  The caller has no lock of ours. */
+/* Lets readers have a registration's messages.  The caller may hold no lock that a wakeup takes. */
 void
 registration_confirm(Registration *registration)
 {
@@ -207,6 +219,7 @@ release_and_unlock(Registration *registration, uint64 address, Tally tally)
 	LWLockRelease(stream_lock(registration->stream));
 
 	runs_free(&garbage);
+	tidy_note_freed(size);
 	pg_atomic_fetch_sub_u64(&intake->pending, tally.count);
 	pg_atomic_fetch_sub_u64(&intake->pending_bytes, tally.bytes);
 	pg_atomic_fetch_sub_u64(&intake->size, size);
@@ -288,7 +301,6 @@ registration_end(Registration *registration, bool keep_backlog)
 	LWLockRelease(&inbox->lock);
 
 	wake_if_held_up(inbox->intake.inbox, was_tentative);
-	spill_tidy_files(LONG_CHORES);
 	return keep_backlog;
 }
 
@@ -316,35 +328,31 @@ inbox_close(InboxRef ref)
 		}
 	}
 	LWLockRelease(&inbox->lock);
-	spill_tidy_files(LONG_CHORES);
 	return was_open;
 }
 
-/*
- * Lets go of all before the marked places, and returns its size.  The caller has the
- * inbox's exclusive lock.
- */
-uint64
+/* Lets go of all before the marked places.  The caller has the inbox's exclusive lock. */
+void
 registrations_consume_marked(Inbox *inbox)
 {
 	Registration **link = &inbox->ahead;
-	uint64 size = 0;
 	Registration *registration;
 
 	Assert(LWLockHeldByMeInMode(&inbox->lock, LW_EXCLUSIVE));
+	Assert(inbox->marked_at <= inbox->read_at);
 	inbox->consumed_at = inbox->marked_at;
 	while ((registration = *link) != NULL)
 	{
-		Place *marked = &registration->marked;
-		Tally tally = {marked->count, marked->bytes};
+		StreamPlace *marked = &registration->marked;
+		Tally tally;
 		bool is_spent;
 
 		LWLockAcquire(stream_lock(registration->stream), LW_EXCLUSIVE);
+		tally = (Tally){marked->count, marked->bytes};
 		registration->read.count -= tally.count;
 		registration->read.bytes -= tally.bytes;
 		marked->count = marked->bytes = 0;
 		registration->consumed.offset = marked->offset;
-		size += marked->address - registration->consumed.address;
 		is_spent = marked->address == registration->end;
 		release_and_unlock(registration, marked->address, tally);
 
@@ -358,5 +366,4 @@ registrations_consume_marked(Inbox *inbox)
 		if (is_spent)
 			destroy(inbox, registration);
 	}
-	return size;
 }

@@ -17,17 +17,19 @@ extern const Module registration_module;
  * A registration belongs to whoever added it, until registration_end(), even if its inbox is closed
  * meanwhile.  It starts as tentative: it collects what is sent, but readers stop at its first message
  * until it is confirmed or ended.  All but registration_add() cannot fail.
+ * A process that frees backlog outside a transaction then calls tidy_after_freeing().
  */
 extern Registration *registration_add(InboxRef ref, const ChannelKey *key, Oid role,
 									  bool takes_core);
 extern void registration_confirm(Registration *registration);
 extern void registration_set_takes_core(Registration *registration, bool takes_core);
+extern bool registration_is_empty(Registration *registration);
 extern bool registration_end(Registration *registration, bool keep_backlog);
 extern const ChannelKey *registration_key(const Registration *registration);
 
 extern bool inbox_close(InboxRef ref);
 
 /* For reading.c. */
-extern uint64 registrations_consume_marked(Inbox *inbox);
+extern void registrations_consume_marked(Inbox *inbox);
 
 #endif

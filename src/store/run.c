@@ -7,7 +7,7 @@
  * a sender from using the disk.
  *
  * A file holds runs of any streams.  What is left of them is its live part.  Freeing a run
- * only changes that count: spill.c removes empty files and empties sparse ones.
+ * only changes that count: tidy.c removes empty files and empties sparse ones.
  */
 #include "postgres.h"
 
@@ -66,7 +66,7 @@ memory_cells(void)
 
 /*
  * Returns the capacity of the index.  Each listen can cause one small run.  With the default
- * memory, the rest is enough for 8 GB in the smallest runs that spill.c leaves unmerged, and
+ * memory, the rest is enough for 8 GB in the smallest runs that move.c leaves unmerged, and
  * for 500 GB in the usual ones.
  */
 static uint64
@@ -377,4 +377,11 @@ bool
 queue_index_is_cluttered(void)
 {
 	return pg_atomic_read_u64(&files->loose_runs) > index_cells() / 4;
+}
+
+/* Tells whether half of the index is in use. */
+bool
+queue_index_is_crowded(void)
+{
+	return pool_used_at_most(index_pool) > index_cells() / 2;
 }

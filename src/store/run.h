@@ -83,6 +83,7 @@ extern uint64 queue_memory_at_most(void);
 extern uint64 queue_memory_size(void);
 extern uint64 queue_disk_size(void);
 extern uint64 queue_disk_live_size(void);
+extern bool queue_index_is_crowded(void);
 extern bool queue_index_is_cluttered(void);
 
 #endif

@@ -1,64 +1,21 @@
 /*
  * spill.c
- *	  Decides what to move to disk, and which files to compact.
+ *	  Decides what to move to disk.
  *
- * There is no background process for this.  Senders spill before they add their own runs, while
- * an error can still abort them.  Whoever frees backlog, and any sender, removes empty files and
- * compacts sparse ones.  All stop after a few milliseconds unless the work is their own.
+ * Senders spill before they add their own runs, while an error can still abort them.
  */
 #include "postgres.h"
 
 #include "base/compat.h"
 #include "base/settings.h"
 #include "base/test_step.h"
-#include "shmem_dir.h"
 #include "store/cells.h"
 #include "store/file_io.h"
 #include "store/move.h"
-#include "store/queue_size.h"
 #include "store/run.h"
 #include "store/spill.h"
 #include "store/stamp.h"
 #include "store/stream.h"
-
-/* The files may have this much dead space, and half their live size besides. */
-#define DEAD_SPACE_SLACK (4 * 1024 * 1024)
-
-/* However full the queue is, a move may have this size and the files this much dead space. */
-#define MIN_SLACK (64 * 1024)
-
-/* Even a slow disk can remove or compact so many bytes in a millisecond. */
-#define TIDIED_PER_MS (16 * 1024)
-
-/* How many runs of sparse files are looked at for one move. */
-#define MAX_CANDIDATES 256
-
-/* After a compaction that got nowhere, a process leaves it to others for so many milliseconds. */
-#define COMPACTION_PAUSE 1000
-
-/* A run that was in a sparse file.  Its stream is pinned. */
-typedef struct Candidate
-{
-	Stream *stream;
-	Run *run;
-	uint64 file;
-} Candidate;
-
-static Candidate candidates[MAX_CANDIDATES];
-static int ncandidates;
-static uint64 candidates_size;
-
-/* While this process is a sender: the stamp at which its time for tidying is used up. */
-static uint64 sender_deadline;
-
-/* Returns how much to move at once.  Until that is done, the copy takes room beside the queue. */
-static uint32
-move_size(void)
-{
-	uint64 size = queue_room() / 8;
-
-	return Min(Max(size, MIN_SLACK), FILE_SIZE);
-}
 
 /* Writes and replaces what has been claimed.  Returns the loose size that this removes. */
 static uint64
@@ -85,7 +42,7 @@ finish_spill(void)
 static uint64
 spill_stream(Stream *stream)
 {
-	move_begin(move_size());
+	move_begin();
 	LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
 	move_claim(stream, NULL);
 	LWLockRelease(stream_lock(stream));
@@ -99,7 +56,7 @@ spill_oldest(void)
 	static int partition;
 	int fruitless = 0;
 
-	move_begin(move_size());
+	move_begin();
 	while (!move_is_full() && fruitless < 2 * PARTITIONS)
 	{
 		int before = move_pieces();
@@ -169,113 +126,4 @@ spill_before_send(const StreamAppend *appends, int count, uint64 size)
 			return;
 		moved += more;
 	}
-}
-
-/* Tells whether the files have more dead space than they may. */
-static bool
-files_are_sparse(void)
-{
-	uint64 size = queue_disk_size();
-	uint64 live = queue_disk_live_size();
-	uint64 dead = size - Min(size, live);
-
-	return dead > MIN_SLACK &&
-		   (dead > live / 2 + DEAD_SPACE_SLACK ||
-			size + dead + queue_memory_at_most() > SETTING_BYTES(max_queue_size));
-}
-
-/*
- * Notes a run of a sparse file.  The run may just be leaving its stream, but whoever frees it
- * keeps the stream pinned until it has had the files' lock.
- */
-static bool
-note_candidate(Run *run, uint64 file)
-{
-	Stream *stream = ((volatile Run *) run)->cell.owner;
-
-	if (stream != NULL && !run->is_committing && !run->is_damaged)
-	{
-		registry_pin(stream);
-		candidates[ncandidates++] = (Candidate){stream, run, file};
-		candidates_size += run->size;
-	}
-	return ncandidates < MAX_CANDIDATES && candidates_size < FILE_SIZE;
-}
-
-/* Moves runs out of the sparsest files.  Returns false if it could not. */
-static bool
-compact_files(void)
-{
-	FileProblem problem;
-	bool has_moved;
-
-	candidates_size = ncandidates = 0;
-	queue_files_visit_sparse(note_candidate);
-	move_begin(move_size());
-	for (Candidate *candidate = candidates; candidate < candidates + ncandidates; candidate++)
-	{
-		Stream *stream = candidate->stream;
-		Run *run = candidate->run;
-
-		LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
-		if (run->cell.owner == stream && queue_file_number(run->file) == candidate->file)
-			move_claim(stream, run);
-		LWLockRelease(stream_lock(stream));
-		registry_unpin(stream);
-	}
-
-	has_moved = move_pieces() > 0;
-	if (has_moved && !(has_moved = move_write(&problem)))
-		file_report(LOG_SERVER_ONLY, &problem);
-	move_replace();
-	move_end();
-	return has_moved;
-}
-
-/*
- * Removes empty files and compacts sparse ones, for about so long at most.  The caller has no lock
- * of an inbox or a stream.  Cannot fail.
- */
-void
-spill_tidy_files(int milliseconds)
-{
-	static uint64 paused_until;
-	uint64 deadline;
-	uint64 now;
-
-	if (likely(!queue_files_have_empty() && !files_are_sparse()))
-		return;
-	now = stamp_now();
-	deadline = now + milliseconds * STAMPS_PER_MS;
-	if (sender_deadline != 0)
-		deadline = sender_deadline = Min(sender_deadline, now + BRIEF_CHORES * STAMPS_PER_MS);
-
-	HOLD_INTERRUPTS();
-	for (; now < deadline; now = stamp_now())
-	{
-		if (queue_files_remove_one_empty())
-			continue;
-		if (!files_are_sparse() || (now < paused_until && milliseconds == BRIEF_CHORES))
-			break;
-		if (!compact_files())
-		{
-			paused_until = now + COMPACTION_PAUSE * STAMPS_PER_MS;
-			break;
-		}
-	}
-	RESUME_INTERRUPTS();
-}
-
-/* Tidies for a time that follows the size of the backlog that the caller has let go of. */
-void
-spill_tidy_after(uint64 freed)
-{
-	spill_tidy_files(Min(BRIEF_CHORES + freed / TIDIED_PER_MS, LONG_CHORES));
-}
-
-/* While this is on, all tidying together is brief, even that after an eviction. */
-void
-spill_set_hurried(bool hurried)
-{
-	sender_deadline = hurried ? PG_UINT64_MAX : 0;
 }

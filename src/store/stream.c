@@ -6,7 +6,7 @@
  * A registration holds a range of addresses, so a listener that is behind costs no memory
  * however much it is sent.  A run is freed when no range covers its end any more.
  *
- * A range ends at the end of a run, and spill.c merges no runs across such an end.  What is
+ * A range ends at the end of a run, and move.c merges no runs across such an end.  What is
  * still needed of a run is therefore always its tail.
  */
 #include "postgres.h"

@@ -61,7 +61,7 @@ typedef struct Stream
 	pg_atomic_uint32 core_takers; /* those of them with "takes_core" */
 	uint32 closed;				  /* the closed registrations */
 	uint8 partition;
-	bool is_moving; /* spill.c is copying runs, from move_address on */
+	bool is_moving; /* move.c is copying runs, from move_address on */
 	uint64 move_address;
 
 	Tally sent;
@@ -69,13 +69,13 @@ typedef struct Stream
 } Stream;
 
 /* A place in a stream, and the messages between it and a registration's consumed place. */
-typedef struct Place
+typedef struct StreamPlace
 {
 	uint64 address; /* of a frame, or of the end of what has been sent */
 	uint64 bytes;
 	uint64 count : 48;
 	uint64 offset : 16; /* of a message, among those of the frame */
-} Place;
+} StreamPlace;
 
 #define NO_END PG_UINT64_MAX
 
@@ -93,7 +93,7 @@ typedef struct Registration
 	Stream *stream;
 	Intake *intake;
 	dlist_node stream_link;
-	Place consumed;
+	StreamPlace consumed;
 	uint64 end;	   /* NO_END while it is open */
 	Tally pending; /* its committed messages */
 	Oid role;
@@ -107,8 +107,8 @@ typedef struct Registration
 	uint8 window;		  /* a hint for merge.c */
 	int32 tentative_for;  /* the pid of its maker, until that confirms it; may be read unlocked */
 	dlist_node inbox_link;
-	Place marked;
-	Place read;
+	StreamPlace marked;
+	StreamPlace read;
 	OrderKey key; /* no message from "read" on has a lower one */
 	Run *hint;
 	struct Registration *next_ahead;

@@ -62,7 +62,7 @@ channel_set_add(ChannelSet *set, const ChannelKey *key, InboxRef inbox, Oid owne
 
 	if (set->count >= 2 * set->nbuckets)
 		grow(set, owner);
-	member = registry_alloc(sizeof(SetMember), owner);
+	member = registry_alloc(sizeof(SetMember), InvalidOid);
 	PG_TRY();
 	{
 		*member =

@@ -1,0 +1,240 @@
+/*
+ * tidy.c
+ *	  Removes empty files, and compacts sparse ones.
+ *
+ * A process that has freed backlog does this once it holds no lock, for a time that follows how
+ * much it has freed.  A sender spends only a moment on what others have left, even if it has evicted
+ * them.  Whoever runs out of time starts a background worker, the janitor, which exits when it is
+ * done.  If there is no slot for that, later senders and readers finish the work.
+ */
+#include "postgres.h"
+
+#include "postmaster/bgworker.h"
+#include "storage/ipc.h"
+#include "storage/pmsignal.h"
+#include "storage/shmem.h"
+#include "tcop/tcopprot.h"
+
+#include "base/compat.h"
+#include "base/settings.h"
+#include "shmem_dir.h"
+#include "store/file_io.h"
+#include "store/move.h"
+#include "store/run.h"
+#include "store/stamp.h"
+#include "store/stream.h"
+#include "store/tidy.h"
+
+/* No process tidies for longer at a stretch, in milliseconds. */
+#define LONG_CHORES 5000
+
+/* A janitor works in stretches of this many milliseconds, and one is started at most so often. */
+#define JANITOR_INTERVAL 200
+
+/* The files may have this much dead space, and three quarters of their live size besides. */
+#define DEAD_SPACE_SLACK (4 * 1024 * 1024)
+
+/* However full the queue is, the files may have this much dead space. */
+#define MIN_SLACK (64 * 1024)
+
+/* Even a slow disk can remove or compact so many bytes in a millisecond. */
+#define TIDIED_PER_MS (16 * 1024)
+
+/* How many runs of sparse files are looked at for one move. */
+#define MAX_CANDIDATES 256
+
+/* After a compaction that got nowhere, a process leaves it to others for so many milliseconds. */
+#define COMPACTION_PAUSE 1000
+
+/* A run that was in a sparse file.  Its stream is pinned. */
+typedef struct Candidate
+{
+	Stream *stream;
+	Run *run;
+	uint64 file;
+} Candidate;
+
+static Candidate candidates[MAX_CANDIDATES];
+static int ncandidates;
+static uint64 candidates_size;
+
+PGDLLEXPORT void fastnotify_janitor_main(Datum arg);
+
+/* The stamp at which a janitor was last started, or last went to work. */
+static pg_atomic_uint64 *janitor_seen;
+
+/* What this process has freed since it last tidied. */
+static uint64 freed;
+
+static void
+tidy_shmem_request(void)
+{
+	RequestAddinShmemSpace(sizeof(pg_atomic_uint64));
+}
+
+static void
+tidy_shmem_init(void)
+{
+	bool found;
+
+	janitor_seen = ShmemInitStruct("fastnotify janitor", sizeof(pg_atomic_uint64), &found);
+	if (!found)
+		pg_atomic_init_u64(janitor_seen, 0);
+}
+
+const Module tidy_module = {.shmem_request = tidy_shmem_request, .shmem_init = tidy_shmem_init};
+
+/* Tells whether the files have more dead space than they may. */
+static bool
+files_are_sparse(void)
+{
+	uint64 size = queue_disk_size();
+	uint64 live = queue_disk_live_size();
+	uint64 dead = size - Min(size, live);
+
+	return dead > MIN_SLACK &&
+		   (dead > live / 4 * 3 + DEAD_SPACE_SLACK ||
+			size + dead + queue_memory_at_most() > SETTING_BYTES(max_queue_size));
+}
+
+/*
+ * Notes a run of a sparse file.  The run may just be leaving its stream, but whoever frees it
+ * keeps the stream pinned until it has had the files' lock.
+ */
+static bool
+note_candidate(Run *run, uint64 file)
+{
+	Stream *stream = ((volatile Run *) run)->cell.owner;
+
+	if (stream != NULL && !run->is_committing && !run->is_damaged)
+	{
+		registry_pin(stream);
+		candidates[ncandidates++] = (Candidate){stream, run, file};
+		candidates_size += run->size;
+	}
+	return ncandidates < MAX_CANDIDATES && candidates_size < FILE_SIZE;
+}
+
+/* Moves runs out of the sparsest files.  Returns false if it could not. */
+static bool
+compact_files(void)
+{
+	FileProblem problem;
+	bool has_moved;
+
+	candidates_size = ncandidates = 0;
+	queue_files_visit_sparse(note_candidate);
+	move_begin();
+	for (Candidate *candidate = candidates; candidate < candidates + ncandidates; candidate++)
+	{
+		Stream *stream = candidate->stream;
+		Run *run = candidate->run;
+
+		LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
+		if (run->cell.owner == stream && queue_file_number(run->file) == candidate->file)
+			move_claim(stream, run);
+		LWLockRelease(stream_lock(stream));
+		registry_unpin(stream);
+	}
+
+	has_moved = move_pieces() > 0;
+	if (has_moved && !(has_moved = move_write(&problem)))
+		file_report(LOG_SERVER_ONLY, &problem);
+	move_replace();
+	move_end();
+	return has_moved;
+}
+
+/* Tidies for about so long at most.  Returns whether it has run out of time. */
+static bool
+tidy_files(uint64 milliseconds)
+{
+	static uint64 paused_until;
+	uint64 now = stamp_now();
+	uint64 deadline = now + milliseconds * STAMPS_PER_MS;
+
+	HOLD_INTERRUPTS();
+	for (; now < deadline; now = stamp_now())
+	{
+		if (queue_files_remove_one_empty())
+			continue;
+		if (!files_are_sparse() || (now < paused_until && milliseconds == BRIEF_CHORES))
+			break;
+		if (!compact_files())
+		{
+			paused_until = now + COMPACTION_PAUSE * STAMPS_PER_MS;
+			break;
+		}
+	}
+	RESUME_INTERRUPTS();
+	return now >= deadline;
+}
+
+void
+fastnotify_janitor_main(Datum arg)
+{
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	do
+	{
+		CHECK_FOR_INTERRUPTS();
+		pg_atomic_write_u64(janitor_seen, stamp_now());
+	} while (tidy_files(JANITOR_INTERVAL / 2) && PostmasterIsAlive());
+
+	/* Whoever has left work to this janitor since its last look starts no other. */
+	pg_atomic_exchange_u64(janitor_seen, 0);
+	tidy_files(LONG_CHORES);
+}
+
+static void
+start_janitor(void)
+{
+	uint64 seen = pg_atomic_read_u64(janitor_seen);
+	uint64 now = stamp_now();
+
+	if (now > seen + JANITOR_INTERVAL * STAMPS_PER_MS &&
+		pg_atomic_compare_exchange_u64(janitor_seen, &seen, now))
+	{
+		BackgroundWorker janitor = {.bgw_name = "fastnotify janitor",
+									.bgw_type = "fastnotify janitor",
+									.bgw_flags = BGWORKER_SHMEM_ACCESS,
+									.bgw_start_time = BgWorkerStart_ConsistentState,
+									.bgw_restart_time = BGW_NEVER_RESTART,
+									.bgw_library_name = "fastnotify",
+									.bgw_function_name = "fastnotify_janitor_main"};
+
+		(void) RegisterDynamicBackgroundWorker(&janitor, NULL);
+	}
+}
+
+/* Tidies briefly, and for longer as far as this much of the mess is the sender's own. */
+void
+tidy_as_sender(uint64 own_size)
+{
+	freed = 0;
+	if (unlikely(queue_files_have_empty() || files_are_sparse()) &&
+		tidy_files(Min(BRIEF_CHORES + own_size / TIDIED_PER_MS, LONG_CHORES)))
+		start_janitor();
+}
+
+void
+tidy_note_freed(uint64 size)
+{
+	freed += size;
+}
+
+/* Tidies if this process has freed something.  The caller holds no LWLock. */
+void
+tidy_after_freeing(void)
+{
+	if (freed > 0)
+		tidy_as_sender(freed);
+}
+
+static void
+tidy_after_transaction(bool committed)
+{
+	tidy_after_freeing();
+}
+
+const Participant tidy_participant = {.after_locks = tidy_after_transaction};
