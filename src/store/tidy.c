@@ -31,8 +31,11 @@
 /* A janitor works in stretches of this many milliseconds, and one is started at most so often. */
 #define JANITOR_INTERVAL 200
 
-/* The files may have this much dead space, and three quarters of their live size besides. */
-#define DEAD_SPACE_SLACK (4 * 1024 * 1024)
+/*
+ * The files may have dead space of three quarters of their live size, and a sixteenth of
+ * fastnotify.queue_memory besides, up to this.
+ */
+#define MAX_SLACK (4 * 1024 * 1024)
 
 /* However full the queue is, the files may have this much dead space. */
 #define MIN_SLACK (64 * 1024)
@@ -93,7 +96,7 @@ files_are_sparse(void)
 	uint64 dead = size - Min(size, live);
 
 	return dead > MIN_SLACK &&
-		   (dead > live / 4 * 3 + DEAD_SPACE_SLACK ||
+		   (dead > live / 4 * 3 + Min(SETTING_BYTES(queue_memory) / 16, MAX_SLACK) ||
 			size + dead + queue_memory_at_most() > SETTING_BYTES(max_queue_size));
 }
 
