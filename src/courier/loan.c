@@ -17,6 +17,7 @@
 #include "libpq/libpq.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
+#include "utils/timestamp.h"
 
 #include "base/compat.h"
 #include "base/test_step.h"
@@ -39,10 +40,12 @@ typedef enum SocketState
 static volatile sig_atomic_t socket_state = SOCKET_OURS;
 
 /*
- * A client that answers before the courier has let go is held up by the loan, and will be again.
- * Its listener sleeps this many times without lending.
+ * If a notification and the client's answer both come within this many microseconds of a loan's
+ * start, the listener is in a quick exchange.  Its backend hardly sleeps, and a courier only gets
+ * in its way, so it then waits some number of times without lending.
  */
-#define SLEEPS_AFTER_COLLISION 32
+#define QUICK_EXCHANGE 200
+#define SLEEPS_UNLENT 64
 
 static NamedWait recall_wait = {"FastnotifyCourierWrite"};
 
@@ -50,6 +53,7 @@ static Loan *loan;
 static int office_number = NO_OFFICE; /* the one that the loan names, or last named */
 static Office *office;
 static int sleeps_unlent;
+static TimestampTz lent_at;
 static uint64 offered_shift; /* in which the loan's ticket was offered */
 static uint64 failed_shift;	 /* in which offering failed for good */
 
@@ -208,6 +212,7 @@ loan_begin(const LoanTerms *terms)
 	if ((offered_shift != shift || pg_atomic_read_u64(&loan->ticket) == 0) && !offer_socket(shift))
 		return false;
 
+	lent_at = GetCurrentTimestamp();
 	loan->terms = *terms;
 	loan->in_transaction = false;
 	loan->rest_length = 0;
@@ -249,8 +254,8 @@ send_rest(void)
 }
 
 /*
- * Takes the socket back, and gives the inbox's position.  Returns false if that may be in the
- * middle of a transaction's notifications.
+ * Takes the socket back, and advances the inbox's position.  Returns false if that may be in
+ * the middle of a transaction's notifications.
  *
  * If the courier is writing, this waits without interrupts, as if for a lightweight lock: a
  * courier never waits for a client.
@@ -261,7 +266,6 @@ loan_end(uint64 *position)
 	Assert(socket_state == SOCKET_LENT);
 	while (!wakeup_recall())
 	{
-		sleeps_unlent = SLEEPS_AFTER_COLLISION;
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_EXIT_ON_PM_DEATH, -1, recall_wait.event);
 		ResetLatch(MyLatch);
 	}
@@ -279,6 +283,10 @@ loan_end(uint64 *position)
 		wakeup_finish();
 	}
 	socket_state = SOCKET_OURS;
+
+	if (loan->terms.position != *position && !wakeup_pending() &&
+		GetCurrentTimestamp() - lent_at < QUICK_EXCHANGE)
+		sleeps_unlent = SLEEPS_UNLENT;
 	*position = loan->terms.position;
 	Assert(!loan->in_transaction || wakeup_pending());
 	return !loan->in_transaction;
