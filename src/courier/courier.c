@@ -25,6 +25,7 @@
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
+#include "base/shared.h"
 #include "base/test_step.h"
 #include "courier/carry.h"
 #include "courier/courier.h"
@@ -221,6 +222,14 @@ make_way(void)
 		not_before = start + length * YIELD_PENALTY;
 }
 
+static void
+release(Release how)
+{
+	wakeup_release(claimed, how);
+	claimed = NOBODY;
+	single_writer_add(&office->rounds, 1);
+}
+
 /* Attends to a backend that has rung or been rung for, or whose pause is over. */
 static void
 visit(int backend)
@@ -232,12 +241,9 @@ visit(int backend)
 
 	if (wakeup_claim(backend))
 	{
-		Release how;
-
 		claimed = backend;
-		how = serve();
-		claimed = NOBODY;
-		wakeup_release(backend, how);
+		single_writer_add(&office->rounds, 1);
+		release(serve());
 	}
 	else
 	{
@@ -276,7 +282,7 @@ leave_office(int code, Datum arg)
 	if (shift_is_open(pg_atomic_read_u64(&office->shift)))
 		pg_atomic_add_fetch_u64(&office->shift, 1);
 	if (claimed != NOBODY)
-		wakeup_release(claimed, RELEASE_TO_LISTENER);
+		release(RELEASE_TO_LISTENER);
 	for (int backend = 0; backend < MaxBackends; backend++)
 		wakeup_revoke(backend);
 	offers_close();

@@ -18,10 +18,14 @@
 /* How long a courier has for its start before another is asked for, in milliseconds. */
 #define START_INTERVAL 1000
 
+/* The views nap for this many microseconds, and at most so often, to let a courier finish. */
+#define NAP_LENGTH 100
+#define MAX_NAPS 500
+
 typedef union PaddedOffice
 {
 	Office office;
-	char pad[PG_CACHE_LINE_SIZE];
+	char pad[CACHELINEALIGN(sizeof(Office))];
 } PaddedOffice;
 
 typedef union PaddedLoan
@@ -67,6 +71,7 @@ office_shmem_init(void)
 		pg_atomic_init_u32(&office->listeners, 0);
 		pg_atomic_init_u64(&office->shift, 0);
 		pg_atomic_init_u64(&office->next_start, 0);
+		pg_atomic_init_u64(&office->rounds, 0);
 		pg_atomic_init_flag(&office->lacks_slot);
 	}
 	for (int backend = 0; backend < MaxBackends; backend++)
@@ -151,4 +156,24 @@ office_start_courier(int number)
 				 errdetail("Listeners write their own notifications until one is."),
 				 errhint("Increase \"%s\", or decrease \"%s\".", "max_worker_processes",
 						 "fastnotify.couriers")));
+}
+
+/*
+ * Waits for the rounds that couriers are in.  A courier can count only after its write, and may
+ * lose the processor there.  The views call this, so that they include what a client has
+ * already received.  It gives up on a courier that is stuck.
+ */
+void
+offices_await_rounds(void)
+{
+	for (int number = 0; number < MAX_COURIERS; number++)
+	{
+		pg_atomic_uint64 *rounds = &office_at(number)->rounds;
+		uint64 seen = pg_atomic_read_u64(rounds);
+
+		for (int naps = 0; naps < MAX_NAPS && seen % 2 == 1 && pg_atomic_read_u64(rounds) == seen;
+			 naps++)
+			pg_usleep(NAP_LENGTH);
+	}
+	pg_read_barrier();
 }

@@ -24,6 +24,10 @@ typedef struct Office
 	pg_atomic_uint64 shift;		 /* odd while a courier takes loans; it only grows */
 	pg_atomic_uint64 next_start; /* none is started before this time; listeners advance it */
 	pg_atomic_flag lacks_slot;	 /* a listener has logged that no worker slot was free */
+
+	/* Odd during a round, and only grows.  Apart from the above, which listeners keep reading. */
+	char pad[PG_CACHE_LINE_SIZE];
+	pg_atomic_uint64 rounds;
 } Office;
 
 /* What a courier needs to deliver in a listener's place. */
@@ -68,6 +72,7 @@ extern void office_note_count(int value);
 extern Office *office_at(int number);
 extern Loan *loan_at(int backend);
 extern void office_start_courier(int number);
+extern void offices_await_rounds(void);
 
 static inline bool
 shift_is_open(uint64 shift)
