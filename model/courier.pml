@@ -6,7 +6,8 @@
  * exit once; the next holder of its backend number then listens in its place, on
  * another connection.  The first courier may leave wherever it can fail, and a second
  * may or may not follow.  A courier may refuse a descriptor, pause, and find the
- * socket full before a message or in its middle.
+ * socket full before a message or in its middle.  The first listener may also lend
+ * the first courier only its wakeup.
  *
  * Checked: each connection gets whole messages, from one writer at a time, each once
  * and in order, and only its own.  Whenever all three sleep, all is delivered.
@@ -17,6 +18,7 @@
  * NO_SHIFT_CHECK     violates no_lost_wakeup  lends to a courier that has just left
  * SILENT_REVOKE      violates no_lost_wakeup  a courier leaves without waking the listener
  * SILENT_RELEASE     violates no_lost_wakeup  a courier overlooks a send during its round
+ * NO_RELAY           violates no_lost_wakeup  a courier ignores a loan without a socket
  * NO_WAIT_ON_RECALL  violates one_writer      the listener does not wait for the courier
  * NO_REST            violates whole_messages  the listener ignores a short write
  * OLD_POSITION       violates once_in_order   the listener ignores what was carried
@@ -29,6 +31,8 @@
 #define PROCESSING 2
 #define CARRIED 8
 #define LENT 16
+#define WAKEUP_ONLY 32
+#define LOAN (LENT | WAKEUP_ONLY)
 
 byte state;
 bool latch;						/* the listener's */
@@ -77,10 +81,10 @@ active proctype sender()
 	:: committed < MESSAGES ->
 		committed++;
 		d_step { before = state; state = state | SIGNALLED }
-		d_step {
+		atomic {
 			if
-			:: before == LENT -> bell = true
-			:: before == 0 -> latch = true
+			:: before == LENT || before == LOAN -> bell = true
+			:: before == 0 || before == LOAN -> latch = true
 			:: else
 			fi;
 			before = 0
@@ -95,6 +99,7 @@ active proctype listener()
 {
 	byte position, seen_shift, offered_shift;
 	bool lent, command;
+	byte loan;
 
 serve:
 	if
@@ -115,8 +120,9 @@ serve:
 	fi;
 
 	/* loan_begin() */
-	seen_shift = shift;
+	d_step { seen_shift = shift; loan = LENT }
 	if
+	:: seen_shift == 1 && connection == 1 -> loan = LOAN
 	:: seen_shift % 2 == 0 -> goto end_sleep
 	:: seen_shift % 2 == 1 && (offered_shift != seen_shift || ticket == 0) ->
 		ticket = connection;
@@ -125,13 +131,13 @@ serve:
 			bell = true
 		:: ticket = 0; goto end_sleep
 		fi
-	:: else
+	:: seen_shift % 2 == 1 && offered_shift == seen_shift && ticket != 0
 	fi;
 	d_step { lent_position = position; rest = false }
 #ifdef LEND_SIGNALLED
-	d_step { state = state | LENT; lent = true; latch = false }
+	d_step { state = state | loan; lent = true; latch = false }
 #else
-	d_step { lent = state == 0; state = (lent -> LENT : state) }
+	d_step { lent = state == 0; state = (lent -> loan : state) }
 #endif
 #ifndef NO_SHIFT_CHECK
 	if
@@ -146,13 +152,14 @@ end_sleep:
 		:: latch -> latch = false
 		:: command = true
 		fi;
-		seen_shift = 0
+		seen_shift = 0;
+		loan = 0
 	}
 
 	/* loan_end() */
 	if
 	:: lent ->
-		state = state & ~LENT;
+		state = state & ~LOAN;
 #ifndef NO_WAIT_ON_RECALL
 		do
 		:: state & CARRIED -> latch; latch = false
@@ -205,10 +212,10 @@ inline release(also_set, also_clear, pausing)
 
 inline revoke()
 {
-	d_step { after = state; state = state & ~LENT }
+	d_step { after = state; state = state & ~LOAN }
 	d_step {
 #ifndef SILENT_REVOKE
-		latch = latch || after == (LENT | SIGNALLED);
+		latch = latch || ((after & LENT) && (after & SIGNALLED));
 #endif
 		after = 0
 	}
@@ -266,7 +273,12 @@ end_wait:
 	}
 	d_step { claimed = state == (LENT | SIGNALLED); state = (claimed -> (LENT | CARRIED) : state) }
 	if
-	:: !claimed -> update_sockets(false); goto end_wait
+	:: !claimed ->
+#ifndef NO_RELAY
+		latch = latch || state == (LOAN | SIGNALLED);
+#endif
+		update_sockets(false);
+		goto end_wait
 	:: claimed && !HAS_SOCKET -> update_sockets(true)
 	:: else
 	fi;

@@ -17,6 +17,9 @@
  * the courier.  The courier goes from SIGNALLED to CARRIED and back, as the listener
  * would through PROCESSING.  Either side may end the loan at any time; whoever does
  * looks at SIGNALLED afterwards, since its sender may have rung in vain.
+ *
+ * A listener that cannot lend its socket makes a loan of its wakeup only.  A sender
+ * with many to wake then rings, and the courier sets the listener's latch for it.
  */
 #include "postgres.h"
 
@@ -36,8 +39,13 @@
 
 /* These bits are set by the listener, and cleared by it or by that office's courier. */
 #define LENT 0xff00
+#define WAKEUP_ONLY 0x10
+#define LOAN (LENT | WAKEUP_ONLY)
 #define LENT_TO(office) ((uint32) ((office) + 1) << 8)
 #define OFFICE_IN(state) ((int) (((state) &LENT) >> 8) - 1)
+
+/* How many listeners a sender wakes itself before it leaves those that allow it to a courier. */
+#define OWN_WAKEUPS 2
 
 /*
  * The listener writes pid and latch before it can be found in the registry.  A
@@ -59,6 +67,11 @@ static Sleeper *sleepers;
 static Sleeper *me;
 static uint32 my_mode; /* BY_SIGNAL or zero */
 static int my_office = NO_OFFICE;
+
+/* What a sender has seen since wakeup_defer(). */
+static int own_wakeups = -1; /* -1 after wakeup_flush() */
+static bool is_ahead;		 /* had some listener yet to deliver an earlier transaction? */
+static bool was_ahead;		 /* likewise, the time before */
 
 static void
 wakeup_shmem_request(void)
@@ -90,12 +103,16 @@ wakeup_shmem_init(void)
 void
 wakeup_defer(void)
 {
+	own_wakeups = 0;
+	was_ahead = is_ahead;
+	is_ahead = false;
 	doorbells_defer(true);
 }
 
 void
 wakeup_flush(void)
 {
+	own_wakeups = -1;
 	doorbells_defer(false);
 }
 
@@ -112,6 +129,16 @@ wake_listener(int backend, uint32 state)
 }
 
 /*
+ * Tells whether a courier should wake the rest of this sender's listeners.  The detour delays
+ * them, so it pays only if more is coming: then each wakeup finds several transactions.
+ */
+static bool
+wants_relay(void)
+{
+	return own_wakeups >= OWN_WAKEUPS && (is_ahead || was_ahead);
+}
+
+/*
  * Signals a listener, and wakes it or its courier if it was IDLE.  That is a system call,
  * so the caller holds no lock.
  */
@@ -125,16 +152,20 @@ wakeup_send(int backend)
 	if ((before & (SIGNALLED | PROCESSING | CARRIED)) || sleeper == me)
 	{
 		counter_add(COUNTER_WAKEUPS_SAVED, 1);
+		is_ahead |= sleeper != me;
 		return;
 	}
 
 	counter_add(COUNTER_WAKEUPS, 1);
 	if (before & BY_SIGNAL)
 		counter_add(COUNTER_WAKEUPS_BY_SIGNAL, 1);
-	if (before & LENT)
+	if ((before & LENT) && (!(before & WAKEUP_ONLY) || wants_relay()))
+	{
 		doorbell_ring(OFFICE_IN(before), backend);
-	else
-		wake_listener(backend, before);
+		return;
+	}
+	own_wakeups += own_wakeups >= 0;
+	wake_listener(backend, before);
 }
 
 /* Makes a listener that waits for its latch go round its loop, whether it is lent or not. */
@@ -175,7 +206,9 @@ wakeup_state_name(int backend)
 int
 wakeup_lent_to(int backend)
 {
-	return OFFICE_IN(pg_atomic_read_u32(&sleepers[backend].state));
+	uint32 state = pg_atomic_read_u32(&sleepers[backend].state);
+
+	return (state & WAKEUP_ONLY) ? NO_OFFICE : OFFICE_IN(state);
 }
 
 /* Makes this backend an IDLE listener that is woken by signal. */
@@ -249,14 +282,15 @@ wakeup_is_by_signal(void)
 	return my_mode == BY_SIGNAL;
 }
 
-/* Lends the socket to an office's courier.  Returns false if the listener is not IDLE. */
+/* Makes a loan to an office's courier.  Returns false if the listener is not IDLE. */
 bool
-wakeup_lend(int office)
+wakeup_lend(int office, bool with_socket)
 {
 	uint32 idle = 0;
 
 	Assert(!wakeup_is_by_signal());
-	return pg_atomic_compare_exchange_u32(&me->state, &idle, LENT_TO(office));
+	return pg_atomic_compare_exchange_u32(&me->state, &idle,
+										  LENT_TO(office) | (with_socket ? 0 : WAKEUP_ONLY));
 }
 
 /*
@@ -266,7 +300,7 @@ wakeup_lend(int office)
 bool
 wakeup_recall(void)
 {
-	return !(pg_atomic_fetch_and_u32(&me->state, ~LENT) & CARRIED);
+	return !(pg_atomic_fetch_and_u32(&me->state, ~LOAN) & CARRIED);
 }
 
 /* Makes this process the one that an office's doorbell wakes. */
@@ -275,6 +309,18 @@ wakeup_attach_courier(int office)
 {
 	my_office = office;
 	doorbell_attach(office);
+}
+
+/* Wakes a listener that has lent only its wakeup, if it is SIGNALLED.  Returns whether it did. */
+bool
+wakeup_relay(int backend)
+{
+	uint32 state = pg_atomic_read_u32(&sleepers[backend].state);
+
+	if (!(state & WAKEUP_ONLY) || !(state & SIGNALLED))
+		return false;
+	SetLatch(sleepers[backend].latch);
+	return true;
 }
 
 /* Begins a round for a listener, if it is SIGNALLED and lent to this courier. */
@@ -318,7 +364,7 @@ wakeup_revoke(int backend)
 		if ((state & LENT) == 0 || OFFICE_IN(state) != my_office)
 			return;
 		Assert(!(state & CARRIED));
-	} while (!pg_atomic_compare_exchange_u32(&sleeper->state, &state, state & ~LENT));
+	} while (!pg_atomic_compare_exchange_u32(&sleeper->state, &state, state & ~LOAN));
 
 	if (state & SIGNALLED)
 		SetLatch(sleeper->latch);

@@ -70,11 +70,12 @@ extern void wakeup_again(void);
 extern void wakeup_finish(void);
 extern void wakeup_by_signal(bool on);
 extern bool wakeup_is_by_signal(void);
-extern bool wakeup_lend(int office);
+extern bool wakeup_lend(int office, bool with_socket);
 extern bool wakeup_recall(void);
 
 /* For a courier. */
 extern void wakeup_attach_courier(int office);
+extern bool wakeup_relay(int backend);
 extern bool wakeup_claim(int backend);
 extern void wakeup_release(int backend, Release how);
 extern void wakeup_revoke(int backend);

@@ -26,7 +26,7 @@ $client->query('CREATE EXTENSION fastnotify');
 
 check_transport($node, sub { connect_to($node, tls => 1) });
 
-is($client->query('SELECT delivered_by_courier FROM pg_stat_fastnotify'), 0, 'no courier is used');
+is($client->query('SELECT delivered_by_courier FROM pg_stat_fastnotify'), 0, 'no courier writes');
 
 # A record of application data that cannot be decrypted.
 $client->query('LISTEN b');

@@ -186,6 +186,39 @@ subtest 'a command after half a transaction' => sub {
 	baseline_ok($node, 'then', $listener);
 };
 
+subtest 'relayed wakeups' => sub {
+	for my $fate (qw(continues leaves))
+	{
+		my ($courier, $bystander) = prepare('', 1);
+		my ($late, @listeners) =
+		  map { connect_to($node, parameters => { client_encoding => 'LATIN1' }) } 0 .. 5;
+		$_->query('LISTEN b') for $late, @listeners;
+		freeze($late);
+
+		# The second send finds that one listener is behind.
+		for my $payload (1, 2)
+		{
+			$admin->query(notify(b => $payload));
+			$_->wait_notifications(1) && wait_for_idle($admin, $_) for @listeners;
+		}
+		wait_asleep($_) for $courier, @listeners;
+		freeze($courier);
+		$admin->query(notify(b => 3));
+		ok(
+			wait_for_query(
+				$admin, 'SELECT count(*) FROM fastnotify_stat_listeners() WHERE pending = 1', 3),
+			'a sender that is ahead wakes only two of five');
+
+		terminate($admin, $courier) if $fate eq 'leaves';
+		thaw($_) for $courier, $late;
+		is(
+			join(' ', map { texts($_->wait_notifications(1)) } @listeners),
+			join(' ', ('b:3') x 5),
+			"the rest are woken when the courier $fate");
+		baseline_ok($node, 'then', $bystander, $late, @listeners);
+	}
+};
+
 subtest 'a short write' => sub {
 	my ($courier, $listener) = stop_in_mid_message();
 	terminate($admin, $courier);

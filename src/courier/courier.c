@@ -248,7 +248,11 @@ visit(int backend)
 	else
 	{
 		pause_client(&clients[backend], &(Round){0});
-		update_sockets(backend);
+
+		/* A listener that has offered a socket before may have rung about that too. */
+		if (!wakeup_relay(backend) || clients[backend].ticket != 0 ||
+			pg_atomic_read_u64(&loan_at(backend)->ticket) != 0)
+			update_sockets(backend);
 	}
 }
 

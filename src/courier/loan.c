@@ -182,12 +182,14 @@ offer_socket(uint64 shift)
 }
 
 /*
- * Lends the socket if a courier can take it, and returns whether it did.  The connection is
- * not encrypted, and its send buffer is empty.  Either way, the latch is set if there is work
- * that no courier does.
+ * Makes a loan if a courier can take it, and returns whether it did.  The send buffer is empty.
+ * Either way, the latch is set if there is work that no courier does.
+ *
+ * Without the socket, the courier only relays wakeups.  That spares the sender of a wide fan-out
+ * a system call for each listener, so it can commit more before each of them runs.
  */
 bool
-loan_begin(const LoanTerms *terms)
+loan_begin(const LoanTerms *terms, bool with_socket)
 {
 	int offices = office_count();
 	uint64 shift;
@@ -209,7 +211,8 @@ loan_begin(const LoanTerms *terms)
 		return false;
 	}
 	pg_read_barrier();
-	if ((offered_shift != shift || pg_atomic_read_u64(&loan->ticket) == 0) && !offer_socket(shift))
+	if (with_socket && (offered_shift != shift || pg_atomic_read_u64(&loan->ticket) == 0) &&
+		!offer_socket(shift))
 		return false;
 
 	lent_at = GetCurrentTimestamp();
@@ -218,7 +221,7 @@ loan_begin(const LoanTerms *terms)
 	loan->rest_length = 0;
 	test_step("loan-prepared");
 	socket_state = SOCKET_LENT;
-	if (!wakeup_lend(office_number))
+	if (!wakeup_lend(office_number, with_socket))
 	{
 		socket_state = SOCKET_OURS;
 		return false;

@@ -282,23 +282,25 @@ delivery_run_idle(void)
 }
 
 /*
- * Lends the socket for the coming sleep, if a courier could do all that a wakeup would need, and
- * returns whether it did.  After a notification that a courier would have handed back, more
- * are likely to follow, and those arrive sooner without the detour.
+ * Makes a loan for the coming sleep, and returns whether it did.  That includes the socket if a
+ * courier could do all that a wakeup would need.  After a notification that a courier would have
+ * handed back, more are likely to follow, and those arrive sooner without the detour.
  */
 bool
 delivery_lend(void)
 {
-	if (client_is_encrypted() || needs_conversion() || groups_count() > 0 || filters_by_rights)
+	LoanTerms terms = {.inbox = inbox,
+					   .position = inbox_position,
+					   .last_change = listen_state.last_change,
+					   .rights_epoch = listens_checked_epoch()};
+
+	if (groups_count() > 0)
 	{
 		loan_not_wanted();
 		return false;
 	}
-	return suits_courier && !twins_are_remembered() &&
-		   loan_begin(&(LoanTerms){.inbox = inbox,
-								   .position = inbox_position,
-								   .last_change = listen_state.last_change,
-								   .rights_epoch = listens_checked_epoch()});
+	return loan_begin(&terms, suits_courier && !client_is_encrypted() && !needs_conversion() &&
+								  !filters_by_rights && !twins_are_remembered());
 }
 
 /* Ends the loan.  Returns false if a round must come before the next command. */
