@@ -5,10 +5,11 @@ use v5.36;
 use Test::More;
 
 use Fastnotify::Backlog;
+use Fastnotify::Faults;
 use Fastnotify::Observe;
 use Fastnotify::Test;
 
-my $node = new_node('main', conf => holding_conf());
+my $node = faulty_node('main', conf => holding_conf());
 my $sender = connect_to($node);
 
 my %LISTENS = (
@@ -65,6 +66,20 @@ for my $way (sort keys %LISTENS)
 	$sender->query('NOTIFY same');
 	is($sender->query('SELECT max(pending) FROM pg_stat_fastnotify_listeners'),
 		0, '... and then only core serves it');
+	$client->disconnect;
+}
+
+{
+	my $client = connect_to($node);
+	$client->query('BEGIN; LISTEN a');
+	$sender->query("NOTIFY a, '1'");
+	$client->query('COMMIT; BEGIN');
+	$sender->query("NOTIFY a, '2'");
+	arm($client, pause => 'deliver-begin')->start('COMMIT');
+	wait_paused($node, $client);
+	$sender->query("NOTIFY a, '3'");
+	resume($node, $client)->finish_query;
+	is(texts($client->drain), 'a:1 a:2 a:3', 'one that comes while core is reading arrives once');
 	$client->disconnect;
 }
 

@@ -3,7 +3,7 @@
 
 use v5.36;
 
-use PostgreSQL::Test::Utils qw(slurp_file);
+use PostgreSQL::Test::Utils qw(slurp_file system_or_bail);
 use Test::More;
 
 use Fastnotify::Backlog;
@@ -183,6 +183,18 @@ for my $step ('spill-collected', 'spill-written')
 		$seconds{400_000}, '<',
 		5 * $seconds{20_000},
 		'... at a cost that does not follow the distance');
+}
+
+{
+	my $rare = stuck_listener($node, map { 'c' . 20 * $_ } 0 .. 19);
+	my $busy = stuck_listener($node, map { "c$_" } grep { $_ % 20 } 0 .. 399);
+	send_series($sender, q{'c' || n % 400}, 20_000, batch => 500);
+	system_or_bail('prlimit', '--pid', $busy->pid, '--fsize=50000:');
+	truncate $node->logfile, 0;
+	is($busy->sqlstate('COMMIT'), '00000', 'a reader that cannot compact goes on');
+	is(scalar(() = $busy->drain), 19_000, '... gets all');
+	my $attempts = () = slurp_file($node->logfile) =~ /could not write to fastnotify/g;
+	ok($attempts > 0 && $attempts < 30, "... and seldom tries again ($attempts times)");
 }
 
 done_testing;

@@ -364,7 +364,7 @@ fastnotify_courier_main(Datum arg)
 		doorbell_visit_marked(office_number, visit);
 		if ((pause = mark_ended_pauses()) != NULL)
 			pause_start_timer(pause);
-		tidy_after_freeing();
+		tidy_briefly(0);
 
 		timeout = pg_atomic_read_u32(&office->listeners) == 0 ? WL_TIMEOUT : 0;
 		if (WaitLatch(MyLatch, WL_LATCH_SET | WL_EXIT_ON_PM_DEATH | timeout, LINGER, wait_event) ==

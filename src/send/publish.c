@@ -181,7 +181,7 @@ publish_finish(bool committed, FullTransactionId xid)
 	}
 	wake_inboxes(&reached);
 
-	tidy_as_sender(committed ? 0 : current.size);
+	tidy_briefly(committed ? 0 : current.size);
 	memset(&current, 0, sizeof(current));
 }
 

@@ -210,6 +210,9 @@ deliver_bridged(void)
 {
 	if (!listen_state.has_bridged || !is_watching() || state == CLIENT_READY)
 		return;
+
+	/* Core is in the middle of a read, so the copies that await it must stay remembered. */
+	notifyInterruptPending = true;
 	begin_serving();
 	delivery_run();
 	end_serving();

@@ -116,7 +116,12 @@ unlisten_at_exit(int code, Datum arg)
 	groups_plan_leave(NULL, ways_of_joining(LISTEN_ANY));
 	change_all_listens(LISTEN_ANY);
 	settle_listens(true);
-	tidy_after_freeing();
+
+	/* A backend that is terminated must not hold up a shutdown. */
+	if (code == 0)
+		tidy_after_freeing();
+	else
+		tidy_briefly(0);
 }
 
 static void

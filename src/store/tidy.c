@@ -46,7 +46,7 @@
 /* How many runs of sparse files are looked at for one move. */
 #define MAX_CANDIDATES 256
 
-/* After a compaction that got nowhere, a process leaves it to others for so many milliseconds. */
+/* After a compaction that has failed, a process leaves it to others for so many milliseconds. */
 #define COMPACTION_PAUSE 1000
 
 /* A run that was in a sparse file.  Its stream is pinned. */
@@ -65,6 +65,9 @@ PGDLLEXPORT void fastnotify_janitor_main(Datum arg);
 
 /* The stamp at which a janitor was last started, or last went to work. */
 static pg_atomic_uint64 *janitor_seen;
+
+/* The stamp before which this process does not compact. */
+static uint64 paused_until;
 
 /* What this process has freed since it last tidied. */
 static uint64 freed;
@@ -142,7 +145,10 @@ compact_files(void)
 
 	has_moved = move_pieces() > 0;
 	if (has_moved && !(has_moved = move_write(&problem)))
+	{
 		file_report(LOG_SERVER_ONLY, &problem);
+		paused_until = stamp_now() + COMPACTION_PAUSE * STAMPS_PER_MS;
+	}
 	move_replace();
 	move_end();
 	return has_moved;
@@ -152,22 +158,18 @@ compact_files(void)
 static bool
 tidy_files(uint64 milliseconds)
 {
-	static uint64 paused_until;
 	uint64 now = stamp_now();
 	uint64 deadline = now + milliseconds * STAMPS_PER_MS;
 
 	HOLD_INTERRUPTS();
 	for (; now < deadline; now = stamp_now())
 	{
+		if (ProcDiePending)
+			deadline = now;
 		if (queue_files_remove_one_empty())
 			continue;
-		if (!files_are_sparse() || (now < paused_until && milliseconds == BRIEF_CHORES))
+		if (!files_are_sparse() || now < paused_until || !compact_files())
 			break;
-		if (!compact_files())
-		{
-			paused_until = now + COMPACTION_PAUSE * STAMPS_PER_MS;
-			break;
-		}
 	}
 	RESUME_INTERRUPTS();
 	return now >= deadline;
@@ -210,9 +212,9 @@ start_janitor(void)
 	}
 }
 
-/* Tidies briefly, and for longer as far as this much of the mess is the sender's own. */
+/* Tidies briefly, and for longer as far as this much of the mess is the caller's own. */
 void
-tidy_as_sender(uint64 own_size)
+tidy_briefly(uint64 own_size)
 {
 	freed = 0;
 	if (unlikely(queue_files_have_empty() || files_are_sparse()) &&
@@ -231,7 +233,7 @@ void
 tidy_after_freeing(void)
 {
 	if (freed > 0)
-		tidy_as_sender(freed);
+		tidy_briefly(freed);
 }
 
 static void

@@ -15,6 +15,6 @@ extern const Participant tidy_participant;
 /* None of these can fail. */
 extern void tidy_note_freed(uint64 size);
 extern void tidy_after_freeing(void);
-extern void tidy_as_sender(uint64 own_size);
+extern void tidy_briefly(uint64 own_size);
 
 #endif
