@@ -2,18 +2,16 @@
  * merge.c
  *	  Goes through an inbox's streams together, in the one order.
  *
- * The registrations that may have more to read are in a heap.  A registration's key is only
- * a lower bound until it reaches the top and its next frame is loaded.  One that turns out to be
- * at its end is parked, and costs nothing until a sender unparks it; see append.c.
- *
- * All of this state is shared, so whichever process reads next goes on where the last one
- * stopped.  Only the copies of frames, the windows, are private.
+ * A registration's key is only a lower bound until it reaches the top of the heap and its next frame
+ * is loaded into a window, which is private to this process.  One that turns out to be at its end
+ * is parked, and costs nothing until a sender unparks it; see append.c.
  */
 #include "postgres.h"
 
 #include "utils/memutils.h"
 
 #include "store/merge.h"
+#include "store/places.h"
 #include "store/run.h"
 
 /* With more streams than this taking turns, frames are loaded again. */
@@ -46,105 +44,6 @@ typedef enum LoadResult
 } LoadResult;
 
 static Window windows[MAX_WINDOWS];
-
-static inline int
-compare_keys(OrderKey a, OrderKey b)
-{
-	if (a.stamp != b.stamp)
-		return a.stamp < b.stamp ? -1 : 1;
-	if (a.pid != b.pid)
-		return a.pid < b.pid ? -1 : 1;
-	return a.ordinal < b.ordinal ? -1 : a.ordinal > b.ordinal;
-}
-
-/* Puts the lowest key on top.  Of two copies of a message, one that is not held back goes first. */
-static int
-compare_nodes(const pairingheap_node *a, const pairingheap_node *b, void *arg)
-{
-	const Registration *one = pairingheap_const_container(Registration, heap_node, a);
-	const Registration *other = pairingheap_const_container(Registration, heap_node, b);
-	int order = compare_keys(other->key, one->key);
-
-	return order != 0 ? order : (other->tentative_for != 0) - (one->tentative_for != 0);
-}
-
-/* The heap's header has a function pointer, so only its root is in shared memory. */
-static void
-heap_add(Inbox *inbox, Registration *registration)
-{
-	pairingheap heap = {compare_nodes, NULL, inbox->heap};
-
-	pairingheap_add(&heap, &registration->heap_node);
-	inbox->heap = heap.ph_root;
-}
-
-static void
-heap_remove(Inbox *inbox, Registration *registration)
-{
-	pairingheap heap = {compare_nodes, NULL, inbox->heap};
-
-	pairingheap_remove(&heap, &registration->heap_node);
-	inbox->heap = heap.ph_root;
-}
-
-static inline Registration *
-heap_top(Inbox *inbox)
-{
-	return inbox->heap == NULL ? NULL : pairingheap_container(Registration, heap_node, inbox->heap);
-}
-
-static inline void
-raise_top_key(Inbox *inbox, OrderKey key)
-{
-	Registration *top = heap_top(inbox);
-
-	top->key = key;
-	if (top->heap_node.first_child != NULL)
-	{
-		heap_remove(inbox, top);
-		heap_add(inbox, top);
-	}
-}
-
-/* Moves the registrations that senders have unparked into the heap. */
-static inline void
-take_arrivals(Inbox *inbox)
-{
-	Registration *arrival;
-
-	Assert(LWLockHeldByMeInMode(&inbox->lock, LW_EXCLUSIVE));
-	if (pg_atomic_read_u64(&inbox->intake.arrivals) == 0)
-		return;
-	arrival = (Registration *) (uintptr_t) pg_atomic_exchange_u64(&inbox->intake.arrivals, 0);
-	while (arrival != NULL)
-	{
-		Registration *next = arrival->next_arrival;
-
-		heap_add(inbox, arrival);
-		arrival = next;
-	}
-}
-
-static inline void
-note_ahead(Inbox *inbox, Registration *registration)
-{
-	if (registration->is_ahead)
-		return;
-	registration->is_ahead = true;
-	registration->next_ahead = inbox->ahead;
-	inbox->ahead = registration;
-}
-
-static inline void
-note_unmarked(Inbox *inbox, Registration *registration)
-{
-	note_ahead(inbox, registration);
-	if (registration->is_unmarked)
-		return;
-	registration->is_unmarked = true;
-	registration->next_unmarked = inbox->unmarked;
-	inbox->unmarked = registration;
-}
 
 void
 merge_begin(Merge *merge, Inbox *inbox, uint64 expected_size)
@@ -255,12 +154,12 @@ load_window(Merge *merge, Registration *top, Window *window, OrderKey *bound)
 		if (result == LOAD_PARKED)
 		{
 			/* Once the lock is gone, a sender may use the heap's node. */
-			heap_remove(merge->inbox, top);
+			places_remove(merge->inbox, top);
 			top->is_parked = true;
 
 			/* An abort can empty a closed registration.  The next consumption frees it. */
 			if (top->end != NO_END)
-				note_ahead(merge->inbox, top);
+				places_note_ahead(merge->inbox, top);
 		}
 		LWLockRelease(stream_lock(top->stream));
 		if (extent.size == 0)
@@ -296,9 +195,9 @@ find_lowest(Merge *merge, const OrderKey *at_most)
 
 		/* What arrives after a promise has a higher stamp, though its key may not show that yet. */
 		if (at_most == NULL)
-			take_arrivals(inbox);
-		top = heap_top(inbox);
-		if (top == NULL || (at_most != NULL && compare_keys(top->key, *at_most) > 0))
+			places_take_arrivals(inbox);
+		top = places_top(inbox);
+		if (top == NULL || (at_most != NULL && order_keys_compare(top->key, *at_most) > 0))
 			return NULL;
 
 		window = window_for(merge, top);
@@ -309,10 +208,10 @@ find_lowest(Merge *merge, const OrderKey *at_most)
 
 			merge->has_failed = result == LOAD_FAILED;
 			if (result == LOAD_FAILED ||
-				(result == LOAD_BLOCKED && compare_keys(key, top->key) <= 0))
+				(result == LOAD_BLOCKED && order_keys_compare(key, top->key) <= 0))
 				return NULL;
 			if (result == LOAD_BLOCKED)
-				raise_top_key(inbox, key);
+				places_raise_top_key(inbox, key);
 			if (result != LOADED)
 				continue;
 		}
@@ -321,10 +220,10 @@ find_lowest(Merge *merge, const OrderKey *at_most)
 		merge->frame = frame_at(frame);
 		message = (const Message *) (frame + sizeof(Frame) + top->read.offset);
 		key = (OrderKey){merge->frame.stamp, merge->frame.pid, message->ordinal};
-		Assert(compare_keys(key, top->key) >= 0);
-		if (compare_keys(key, top->key) == 0)
+		Assert(order_keys_compare(key, top->key) >= 0);
+		if (order_keys_compare(key, top->key) == 0)
 			return message;
-		raise_top_key(inbox, key);
+		places_raise_top_key(inbox, key);
 	}
 }
 
@@ -337,7 +236,7 @@ merge_next(Merge *merge)
 
 	while (!merge->has_failed && (message = find_lowest(merge, NULL)) != NULL)
 	{
-		Registration *top = heap_top(merge->inbox);
+		Registration *top = places_top(merge->inbox);
 
 		if (top->tentative_for != 0)
 			break;
@@ -356,11 +255,11 @@ merge_next(Merge *merge)
 static void
 pass_message(Merge *merge, const Message *message)
 {
-	Registration *top = heap_top(merge->inbox);
+	Registration *top = places_top(merge->inbox);
 	uint32 offset = top->read.offset + message_size(message);
 	OrderKey key = top->key;
 
-	note_unmarked(merge->inbox, top);
+	places_note_unmarked(merge->inbox, top);
 	top->read.count++;
 	top->read.bytes += message_bytes(message);
 	if (sizeof(Frame) + offset < merge->frame.size)
@@ -375,7 +274,7 @@ pass_message(Merge *merge, const Message *message)
 		key = merge->frame.continues ? (OrderKey){key.stamp, key.pid, key.ordinal + 1}
 									 : (OrderKey){key.stamp + 1};
 	}
-	raise_top_key(merge->inbox, key);
+	places_raise_top_key(merge->inbox, key);
 }
 
 /* Moves past the message that merge_next() has returned, and its copies in other streams. */
@@ -386,7 +285,7 @@ merge_advance(Merge *merge, const Message *message)
 
 	do
 		pass_message(merge, message);
-	while (compare_keys(heap_top(inbox)->key, merge->key) <= 0 &&
+	while (order_keys_compare(places_top(inbox)->key, merge->key) <= 0 &&
 		   (message = find_lowest(merge, &merge->key)) != NULL);
 	inbox->read_at++;
 	inbox->reached = Max(inbox->reached, inbox->read_at);
@@ -396,7 +295,7 @@ merge_advance(Merge *merge, const Message *message)
 bool
 merge_is_in_transaction(Merge *merge)
 {
-	Registration *top = heap_top(merge->inbox);
+	Registration *top = places_top(merge->inbox);
 
 	return top != NULL && top->key.stamp == merge->key.stamp && top->key.pid == merge->key.pid;
 }
@@ -415,88 +314,5 @@ merge_end(Merge *merge)
 	}
 	merge->window_memory = merge->nwindows = 0;
 	if (merge->has_failed)
-		merge_rewind(merge->inbox, false);
-}
-
-/* Takes a registration out of the heap, if it is there.  The caller has the stream's exclusive lock. */
-void
-merge_forget(Inbox *inbox, Registration *registration)
-{
-	Assert(LWLockHeldByMeInMode(stream_lock(registration->stream), LW_EXCLUSIVE));
-	take_arrivals(inbox);
-	if (!registration->is_parked)
-		heap_remove(inbox, registration);
-	registration->is_parked = true;
-}
-
-static void
-rewind_registration(Inbox *inbox, Registration *registration, bool to_mark)
-{
-	LWLockAcquire(stream_lock(registration->stream), LW_EXCLUSIVE);
-	merge_forget(inbox, registration);
-	if (!to_mark)
-		registration->marked = registration->consumed;
-	registration->read = registration->marked;
-	registration->key = (OrderKey){0};
-	registration->is_parked = registration->is_unmarked = false;
-	heap_add(inbox, registration);
-	LWLockRelease(stream_lock(registration->stream));
-}
-
-/* Goes to the marked places, or else back to the consumed ones.  No merge may be under way. */
-void
-merge_rewind(Inbox *inbox, bool to_mark)
-{
-	if (to_mark)
-	{
-		for (Registration *each = inbox->unmarked; each != NULL; each = each->next_unmarked)
-			rewind_registration(inbox, each, true);
-	}
-	else
-	{
-		for (Registration *each = inbox->ahead; each != NULL; each = each->next_ahead)
-		{
-			rewind_registration(inbox, each, false);
-			each->is_ahead = false;
-		}
-		inbox->ahead = NULL;
-		inbox->marked_at = inbox->consumed_at;
-	}
-	inbox->unmarked = NULL;
-	inbox->read_at = inbox->marked_at;
-}
-
-/* Marks the places that have been read to, and then goes back to the consumed ones. */
-void
-merge_rewind_behind_mark(Inbox *inbox)
-{
-	if (inbox->read_at < inbox->marked_at)
-		merge_rewind(inbox, true);
-	merge_mark(inbox);
-	for (Registration *each = inbox->ahead; each != NULL; each = each->next_ahead)
-	{
-		StreamPlace marked = each->marked;
-
-		/* One that has nothing read may lie behind a committing sender, and must be left alone. */
-		if (marked.count == 0)
-			continue;
-		rewind_registration(inbox, each, false);
-		each->marked = marked;
-		note_unmarked(inbox, each);
-	}
-	inbox->read_at = inbox->consumed_at;
-}
-
-/* Marks the places that have been read to. */
-void
-merge_mark(Inbox *inbox)
-{
-	Assert(LWLockHeldByMeInMode(&inbox->lock, LW_EXCLUSIVE));
-	for (Registration *each = inbox->unmarked; each != NULL; each = each->next_unmarked)
-	{
-		each->marked = each->read;
-		each->is_unmarked = false;
-	}
-	inbox->unmarked = NULL;
-	inbox->marked_at = inbox->read_at;
+		places_rewind(merge->inbox, false);
 }

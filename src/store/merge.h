@@ -32,10 +32,4 @@ extern void merge_advance(Merge *merge, const Message *message);
 extern bool merge_is_in_transaction(Merge *merge);
 extern void merge_end(Merge *merge);
 
-/* These cannot fail. */
-extern void merge_rewind(Inbox *inbox, bool to_mark);
-extern void merge_rewind_behind_mark(Inbox *inbox);
-extern void merge_mark(Inbox *inbox);
-extern void merge_forget(Inbox *inbox, Registration *registration);
-
 #endif

@@ -16,6 +16,7 @@
 #include "store/frames.h"
 #include "store/inbox.h"
 #include "store/merge.h"
+#include "store/places.h"
 #include "store/reading.h"
 #include "store/registration.h"
 
@@ -47,9 +48,9 @@ seek(Merge *merge, uint64 position)
 	{
 		merge_end(merge);
 		if (is_far_behind(inbox, position))
-			merge_rewind_behind_mark(inbox);
+			places_rewind_behind_mark(inbox);
 		else
-			merge_rewind(inbox, position >= inbox->marked_at);
+			places_rewind(inbox, position >= inbox->marked_at);
 	}
 	while (inbox->read_at < position && (message = merge_next(merge)) != NULL)
 		merge_advance(merge, message);
@@ -62,7 +63,7 @@ catch_up(Merge *merge)
 {
 	if (!seek(merge, merge->inbox->status.position))
 		return;
-	merge_mark(merge->inbox);
+	places_mark(merge->inbox);
 
 	/* This can free registrations, whose windows must not outlast them. */
 	merge_end(merge);
@@ -99,7 +100,7 @@ fill_batch(Merge *merge, const Peek *peek, uint64 last_read_at, Batch *batch)
 
 	/* A reader that jumps ahead leaves the mark to the one behind it. */
 	if (!peek->continues && peek->position <= last_read_at && !is_far_behind(inbox, peek->position))
-		merge_mark(inbox);
+		places_mark(inbox);
 
 	while (batch->count < peek->max_count && batch->buffer.len < peek->max_bytes &&
 		   (message = merge_next(merge)) != NULL)
@@ -171,9 +172,9 @@ inbox_consume(InboxRef ref, const Consumed *consumed)
 		inbox->last_commit = consumed->last_commit;
 
 		if (inbox->read_at < inbox->marked_at && inbox->marked_at <= consumed->position)
-			merge_rewind(inbox, true);
+			places_rewind(inbox, true);
 		if (inbox->read_at <= consumed->position)
-			merge_mark(inbox);
+			places_mark(inbox);
 		if (inbox->marked_at <= consumed->position)
 			registrations_consume_marked(inbox);
 	}

@@ -13,7 +13,7 @@
 #include "base/shared.h"
 #include "shmem_dir.h"
 #include "store/cells.h"
-#include "store/merge.h"
+#include "store/places.h"
 #include "store/registration.h"
 #include "store/run.h"
 #include "store/tidy.h"
@@ -236,7 +236,7 @@ detach(Inbox *inbox, Registration *registration)
 	dlist_delete(&registration->inbox_link);
 
 	LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
-	merge_forget(inbox, registration);
+	places_forget(inbox, registration);
 	if (registration->end == NO_END)
 		count_listener(registration, -1);
 	release_and_unlock(registration, registration_limit(registration), registration->pending);
@@ -295,7 +295,7 @@ registration_end(Registration *registration, bool keep_backlog)
 	if (!keep_backlog)
 	{
 		if (registration->is_ahead)
-			merge_rewind(inbox, false);
+			places_rewind(inbox, false);
 		destroy(inbox, registration);
 	}
 	LWLockRelease(&inbox->lock);
@@ -316,7 +316,7 @@ inbox_close(InboxRef ref)
 	if (was_open)
 	{
 		inbox->status.open = false;
-		merge_rewind(inbox, false);
+		places_rewind(inbox, false);
 		while (!dlist_is_empty(&inbox->registrations))
 		{
 			Registration *first =
