@@ -117,6 +117,22 @@ subtest 'what a courier leaves to the listener' => sub {
 	leave($listener);
 };
 
+subtest 'the views' => sub {
+	my $listener = lent_listener($node, $admin, 'a');
+	my $sender = connect_to($node);
+	my $sql = 'SELECT delivered, pending FROM fastnotify_stat_listeners()';
+	my @behind;
+	for my $sent (1 .. 2000)
+	{
+		$sender->start(notify('a'));
+		$listener->wait_notifications(1);
+		push @behind, $sent if $admin->query($sql) ne "$sent|0";
+		$sender->finish;
+	}
+	is("@behind", '', 'include what the client has just received');
+	leave($listener, $sender);
+};
+
 subtest 'a transaction block' => sub {
 	my $listener = lent_listener($node, $admin, 'a');
 	$listener->query('BEGIN');

@@ -17,12 +17,14 @@
 
 #include "base/compat.h"
 #include "base/settings.h"
+#include "courier/office.h"
 #include "sql/view_rows.h"
 
 void
 view_begin(View *view, FunctionCallInfo fcinfo)
 {
 	require_preload();
+	offices_await_rounds();
 	InitMaterializedSRF(fcinfo, 0);
 	view->result = (ReturnSetInfo *) fcinfo->resultinfo;
 	view->sees_all = has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS);

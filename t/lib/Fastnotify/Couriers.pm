@@ -51,13 +51,9 @@ sub lent_listener ($node, $admin, @channels)
 	return $listener;
 }
 
-# How many notifications couriers have delivered.  They count after they have written.
+# How many notifications couriers have delivered.
 sub by_courier ($admin)
 {
-	wait_for_query(
-		$admin,
-		"SELECT count(*) FROM pg_stat_fastnotify_listeners
-		WHERE state = 'processing' AND courier_pid IS NOT NULL", 0);
 	return $admin->query('SELECT delivered_by_courier FROM pg_stat_fastnotify');
 }
 
