@@ -181,6 +181,35 @@ subtest 'a listen has the rights of the role that made it' => sub {
 	clear();
 };
 
+subtest 'a grantee that is dropped while it is connected' => sub {
+	$admin->query(<<~'SQL');
+		CREATE ROLE leaver LOGIN;
+		SELECT fastnotify_grant('listen', 'ch', 'leaver'), fastnotify_grant('notify', 'ch', 'leaver')
+		SQL
+	my ($listener, $sender) = map { connect_to($node, user => 'leaver') } 1, 2;
+	$listener->query('LISTEN ch');
+	$admin->query('DROP ROLE leaver');
+	is($sender->sqlstate('NOTIFY ch'), '42501', 'cannot send');
+	is(fate($listener), $ENDED, 'and is ended');
+	clear();
+};
+
+subtest 'a listen that ends or changes after its right was lost' => sub {
+	my $prefix = "fastnotify_listen_prefix('c')";
+	for my $case (
+		[ 'LISTEN ch', 'UNLISTEN ch' ],
+		[ 'LISTEN ch', "UNLISTEN ch; SELECT $prefix" ],
+		[ "SELECT $prefix", "LISTEN cx; SELECT fastnotify_unlisten_prefix('c')" ])
+	{
+		my $client = as_ann("LISTEN other; $case->[0]", 'BEGIN');
+		$admin->query($_) for $PROTECT, "NOTIFY ch, 'after'";
+		$client->query("$case->[1]; COMMIT");
+		is(texts($client->drain), '', "hears nothing: @$case");
+		$client->disconnect;
+		clear();
+	}
+};
+
 subtest 'the empty prefix hears all that its role may' => sub {
 	$admin->query("$GRANT; SELECT fastnotify_protect('closed')");
 	my $client = as_ann("SELECT fastnotify_listen_prefix('')");

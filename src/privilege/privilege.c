@@ -82,9 +82,12 @@ privilege_version(void)
 	return version;
 }
 
+/* Tells whether a grant applies to a role.  A session can outlive its role, but not its grants. */
 static bool
 is_grantee(Oid role, Oid grantee)
 {
+	if (role == grantee && grantee != ACL_ID_PUBLIC)
+		return SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(role));
 	return grantee == ACL_ID_PUBLIC || has_privs_of_role(role, grantee);
 }
 
