@@ -12,8 +12,10 @@
  */
 #include "postgres.h"
 
+#include "access/twophase.h"
 #include "access/xact.h"
 #include "access/xlog_internal.h"
+#include "replication/logicalworker.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 #include "storage/sinval.h"
@@ -114,6 +116,24 @@ rights_before_commit_prepared(void)
 	open_bracket();
 }
 
+/*
+ * Tells whether this is a logical subscriber's worker that may just have committed a prepared
+ * change of rights.  That passes no hook, so the bracket can only follow it, at the end of the
+ * worker's own transaction.  Somebody else's change looks the same, and costs one more wakeup.
+ */
+static bool
+may_have_applied_prepared(void)
+{
+	static uint64 last_version = 1;
+	uint64 before = last_version;
+
+	if (likely(max_prepared_xacts == 0 || !IsLogicalWorker()))
+		return false;
+	AcceptInvalidationMessages();
+	last_version = version;
+	return version != before;
+}
+
 static void
 pre_commit(void)
 {
@@ -123,7 +143,7 @@ pre_commit(void)
 
 	if (in_bracket)
 		AcceptInvalidationMessages();
-	if (affect_rights(messages, count))
+	if (may_have_applied_prepared() || affect_rights(messages, count))
 	{
 		version_before_prepared = 0;
 		if (!in_bracket)
