@@ -33,6 +33,7 @@ $admin->query(<<~"SQL" . <<~'SQL');
 	CREATE TRIGGER t AFTER INSERT ON bare_when
 		WHEN (pg_notify('ch', 'x')::text = '') EXECUTE FUNCTION nothing();
 	CREATE DOMAIN bare_domain AS int CHECK (pg_notify('ch', 'x')::text = '');
+	CREATE DOMAIN wrapped_domain AS int CHECK (sent());
 	PREPARE e(text) AS SELECT $1
 	SQL
 
@@ -92,13 +93,15 @@ for my $sql (
 	"COPY plain FROM '$rows' WHERE $CALL = ''",
 	"ALTER TABLE one ALTER n TYPE bigint USING length($CALL)",
 	'ALTER TABLE one ADD COLUMN wrapped boolean DEFAULT sent()',
+	'SELECT 1::wrapped_domain',
 	'INSERT INTO wrapped_check VALUES (1)',
 	'INSERT INTO wrapped_when VALUES (1)',
 	"COPY wrapped_default (n) FROM '$rows'",)
 {
 	is(reports($sql) . ': ' . heard(), '0 warned, 0 counted: ch:x/ch:x', $sql =~ s/'\/.*?'/f/r);
 }
-like($admin->query('EXPLAIN VERBOSE SELECT sent()'), qr/pg_notify/, 'a plan still inlines');
+$admin->query("CREATE FUNCTION other() RETURNS float8 VOLATILE RETURN random()");
+like($admin->query('EXPLAIN VERBOSE SELECT other()'), qr/random/, 'other functions are inlined');
 
 for my $form (
 	'INSERT INTO bare_check VALUES (1)',

@@ -8,7 +8,8 @@ use Test::More;
 use Fastnotify::Standby;
 use Fastnotify::Test;
 
-my $primary = new_primary('primary', 'ch', conf => "wal_level = logical\n");
+my $primary =
+  new_primary('primary', 'ch', conf => "wal_level = logical\nmax_prepared_transactions = 1\n");
 my $admin = connect_to($primary);
 $admin->query(<<~'SQL');
 	CREATE ROLE team;
@@ -55,7 +56,7 @@ $admin->query(<<~'SQL');
 	SQL
 
 # The roles have other OIDs here, and three are missing.
-my $target = new_node('target', extension => 0);
+my $target = new_node('target', extension => 0, conf => 'max_prepared_transactions = 1');
 my $restorer = connect_to($target);
 $restorer->query('CREATE ROLE "Odd ""name"""; CREATE ROLE ann LOGIN; CREATE ROLE boss LOGIN');
 my $expected = $admin->query($RULES) =~ s/\n[^\n]*\|(team|gone\w*)//gr;
@@ -107,9 +108,12 @@ for my $options (['--disable-triggers'], [ '-U', 'boss' ])
 subtest 'on a logical subscriber' => sub {
 	$admin->query('CREATE PUBLICATION p FOR TABLE fastnotify_rule');
 	$restorer->query('CREATE EXTENSION fastnotify');
+
+	# As a restore with --disable-triggers does.
+	$restorer->query("ALTER TABLE fastnotify_rule $_ TRIGGER ALL") for qw(DISABLE ENABLE);
 	$restorer->query('CREATE SUBSCRIPTION s CONNECTION $$'
 		  . $primary->connstr('postgres')
-		  . '$$ PUBLICATION p WITH (binary = true)');
+		  . '$$ PUBLICATION p WITH (binary = true, two_phase = true)');
 	wait_for_query($target, $RULES, $expected);
 	my $ann = connect_to($target, user => 'ann');
 	holds_in('postgres', $ann);
@@ -117,6 +121,19 @@ subtest 'on a logical subscriber' => sub {
 	$admin->query("SELECT fastnotify_revoke('notify', 'ch', 'ann')");
 	wait_for_query($target, "SELECT NOT fastnotify_has_privilege('ann', 'ch', 'notify')");
 	is($ann->sqlstate('NOTIFY ch'), '42501', 'and so does a revoke');
+
+	$admin->query("SELECT fastnotify_unprotect('theirs')");
+	wait_for_query($target, "SELECT fastnotify_has_privilege('ann', 'theirs', 'notify')");
+	is($ann->sqlstate('NOTIFY theirs'), '00000', 'and a change that only deletes');
+
+	wait_for_query($target, "SELECT subtwophasestate = 'e' FROM pg_subscription");
+	$admin->query("BEGIN; SELECT fastnotify_protect('late'); PREPARE TRANSACTION 'p'");
+	wait_for_query($target, 'SELECT count(*) = 1 FROM pg_prepared_xacts');
+	$ann->query('LISTEN late');
+	wait_for_idle($target, $ann);
+	$admin->query("COMMIT PREPARED 'p'");
+	is($ann->finish->{error}{sqlstate}, '42501',
+		'one that was prepared ends a listener unprompted');
 };
 
 done_testing();

@@ -16,6 +16,7 @@
 
 #include "catalog/index.h"
 #include "catalog/pg_proc.h"
+#include "commands/trigger.h"
 #include "fmgr.h"
 #include "libpq/libpq.h"
 #include "miscadmin.h"
@@ -144,6 +145,30 @@ reindex_with_toast(Oid relid)
  * listens on something else?  From 19 on, senders may move such a backend past their notifications.
  */
 #define CORE_HEARS_FROM_STATEMENT (PG_VERSION_NUM < 190000)
+
+/* Does what ALTER TABLE ... ENABLE ALWAYS TRIGGER does. */
+static inline void
+trigger_enable_always(Relation table, const char *name, bool recurse)
+{
+#if PG_VERSION_NUM >= 160000
+	EnableDisableTrigger(table, name, InvalidOid, TRIGGER_FIRES_ALWAYS, false, recurse,
+						 ShareRowExclusiveLock);
+#else
+	EnableDisableTriggerNew(table, name, TRIGGER_FIRES_ALWAYS, false, recurse,
+							ShareRowExclusiveLock);
+#endif
+}
+
+/* Tells whether a command of ALTER TABLE can give new values to the column that it names. */
+static inline bool
+command_recomputes_column(const AlterTableCmd *command)
+{
+#if PG_VERSION_NUM >= 170000
+	if (command->subtype == AT_SetExpression)
+		return true;
+#endif
+	return command->subtype == AT_AlterColumnType;
+}
 
 /* An initializer for dshash_parameters. */
 #if PG_VERSION_NUM >= 170000

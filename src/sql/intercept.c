@@ -24,6 +24,7 @@
 #include "send/outbox.h"
 #include "session/listen_table.h"
 #include "session/listens.h"
+#include "sql/always_triggers.h"
 #include "sql/arguments.h"
 #include "sql/intercept.h"
 #include "sql/plan_rewrite.h"
@@ -49,8 +50,6 @@ static planner_hook_type next_planner_hook;
 static ExecutorStart_hook_type next_executor_start_hook;
 static object_access_hook_type next_object_access_hook;
 static needs_fmgr_hook_type next_needs_fmgr_hook;
-
-static bool planning;
 
 static void
 pass_on(const UtilityCall *call)
@@ -206,6 +205,7 @@ on_utility(PlannedStmt *statement, const char *query, bool read_only_tree,
 		const WatchedCommand *command = watch_before_utility(node);
 
 		pass_on(&call);
+		always_triggers_after_utility(node);
 		watch_after_utility(command);
 	}
 }
@@ -213,31 +213,22 @@ on_utility(PlannedStmt *statement, const char *query, bool read_only_tree,
 static PlannedStmt *
 on_planning(PLANNER_PARAMETERS)
 {
-	bool was_planning = planning;
-	PlannedStmt *volatile statement;
-
-	planning = true;
-	PG_TRY();
-	{
-		statement =
-			(next_planner_hook != NULL ? next_planner_hook : standard_planner)(PLANNER_ARGUMENTS);
-	}
-	PG_FINALLY();
-	{
-		planning = was_planning;
-	}
-	PG_END_TRY();
+	PlannedStmt *statement =
+		(next_planner_hook != NULL ? next_planner_hook : standard_planner)(PLANNER_ARGUMENTS);
 
 	rewrite_statement(statement);
 	return statement;
 }
 
-/* Keeps a function from being inlined where no plan would let us find its pg_notify(). */
+/*
+ * Keeps a function that calls pg_notify() from being inlined, since the result may never be part
+ * of a plan.  Even the planner makes such expressions: it loads the constraints of domains.
+ */
 static bool
 on_needs_fmgr_hook(Oid funcid)
 {
 	return (next_needs_fmgr_hook != NULL && next_needs_fmgr_hook(funcid)) ||
-		   (!planning && sql_function_may_notify(funcid) && extension_is_installed());
+		   (extension_is_installed() && sql_function_may_notify(funcid));
 }
 
 static void

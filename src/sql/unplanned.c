@@ -146,8 +146,8 @@ column_contains(HeapTuple function, AttrNumber column, const char *wanted)
 }
 
 /*
- * Tells whether this is a volatile SQL function whose body mentions pg_notify().  Outside a
- * plan it must not be inlined.  The server inlines no other function that has such a call.
+ * Tells whether this is a volatile SQL function whose body mentions pg_notify().  In an
+ * expression, the server inlines no other function that has such a call.
  */
 bool
 sql_function_may_notify(Oid funcid)
