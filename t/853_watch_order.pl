@@ -69,12 +69,33 @@ sub random_statement ($shape)
 		"SAVEPOINT s; DELETE FROM w WHERE $some; ROLLBACK TO s");
 }
 
+my $CONTENTS =
+  "SELECT format('t.%s id=%s n=%s', tenant, id, n) FROM w WHERE tenant IS NOT NULL ORDER BY 1";
+
+# Applies the new events, and returns how often it had to read the table, if that is allowed.
+sub follow ($copy, $may_reload)
+{
+	my $reloads = 0;
+	for my $event ($observer->drain)
+	{
+		apply_events($copy, $event);
+		next unless $may_reload && $event->{payload} =~ /"reload"/;
+
+		my $result =
+		  $observer->run("SELECT id, n FROM w WHERE 't.' || tenant = '$event->{channel}'");
+		$copy->{ $event->{channel} } =
+		  { map { ("id=$_->[0]" => "n=$_->[1]") } @{ $result->{rows} } };
+		$reloads++;
+	}
+	return $reloads;
+}
+
 for my $shape (sort keys %tables)
 {
 	srand 17;
 	$writer->query("SELECT setseed(0.17); $tables{$shape}");
 	$writer->query("SELECT fastnotify_watch('w', 't.{tenant}', '{n}')");
-	my ($commits, $sql, $actual, $expected, %copy) = (0);
+	my ($commits, $reloads, $sql, $actual, $expected, %copy) = (0, 0);
 
 	for (1 .. 600)
 	{
@@ -87,16 +108,47 @@ for my $shape (sort keys %tables)
 		  if $error && $error->{sqlstate} !~ /^(?:23505|21000|27000|55006)$/;
 		$error ? $writer->query('ROLLBACK') : $commits++;
 
-		apply_events(\%copy, $observer->drain);
-		$actual = contents_of(\%copy);
-		$expected = $writer->query(
-			"SELECT format('t.%s id=%s n=%s', tenant, id, n) FROM w WHERE tenant IS NOT NULL ORDER BY 1"
-		);
+		$reloads += follow(\%copy, $shape eq 'deferred key');
+		($actual, $expected) = (contents_of(\%copy), $writer->query($CONTENTS));
 		last if $actual ne $expected;
 	}
 	is($actual, $expected, "$shape: the copy stays equal to the table") or diag("after $sql");
 	cmp_ok($commits, '>', 200, "$shape: many transactions have committed");
+	cmp_ok($reloads, '<', $commits / 10, "$shape: reloads are rare");
 	events_of($observer, $writer, 'DROP TABLE w');
 }
+
+# Each step takes a turn of one session.  Where that would have to wait, it rolls back.
+subtest 'transactions that overlap on a deferred key' => sub {
+	srand 17;
+	$writer->query("$tables{'deferred key'} SELECT fastnotify_watch('w', 't.{tenant}', '{n}')");
+	my @sessions = map { connect_to($node, parameters => { lock_timeout => '2ms' }) } 1 .. 3;
+	$_->query('BEGIN') for @sessions;
+	my ($commits, $actual, $expected, %copy) = (0);
+
+	for my $n (1 .. 3000)
+	{
+		my ($session, $id, $tenant) = (pick(@sessions), int rand 3, pick(qw(a a b)));
+		my $one = "n = (SELECT " . pick(qw(min max)) . "(n) FROM w WHERE id = $id)";
+		my $sql = pick(
+			"INSERT INTO w VALUES ($id, '$tenant', $n)",
+			"UPDATE w SET n = $n, tenant = '$tenant' WHERE $one",
+			"UPDATE w SET id = (id + 1) % 3 WHERE $one",
+			("DELETE FROM w WHERE $one", 'COMMIT; BEGIN') x 2);
+		if (my $error = $session->error($sql))
+		{
+			die "$error->{message} in $sql\n" if $error->{sqlstate} !~ /^(?:23505|55P03|57014)$/;
+			$session->run($_) for 'ROLLBACK', 'BEGIN';
+		}
+		next unless $sql =~ /^COMMIT/;
+
+		$commits++;
+		follow(\%copy, 1);
+		($actual, $expected) = (contents_of(\%copy), $writer->query($CONTENTS));
+		last if $actual ne $expected;
+	}
+	is($actual, $expected, 'the copy stays equal to the table');
+	cmp_ok($commits, '>', 500, 'through many commits');
+};
 
 done_testing();

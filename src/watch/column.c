@@ -12,12 +12,9 @@
 #include "access/htup_details.h"
 #include "catalog/pg_type.h"
 #include "common/shortest_dec.h"
-#include "nodes/makefuncs.h"
 #include "utils/builtins.h"
 #include "utils/datetime.h"
 #include "utils/datum.h"
-#include "utils/fmgroids.h"
-#include "utils/guc.h"
 #include "utils/json.h"
 #include "utils/lsyscache.h"
 
@@ -27,20 +24,6 @@
 
 /* No value is this many times larger in its stored form than it is as text. */
 #define MAX_SHRINKAGE 16
-
-static const struct
-{
-	const char *name;
-	const char *value;
-} fixed_settings[] = {
-	{"bytea_output", "hex"},
-	{"DateStyle", "ISO"},
-	{"extra_float_digits", "1"},
-	{"IntervalStyle", "postgres"},
-	{"quote_all_identifiers", "off"},
-	{"search_path", "pg_catalog, pg_temp"},
-	{"TimeZone", "UTC"},
-};
 
 static ColumnKind
 kind_of(Oid type)
@@ -90,8 +73,7 @@ column_init(Column *column, TupleDesc descriptor, AttrNumber number, Oid owner)
 					   .number = number,
 					   .type = getBaseType(attribute->atttypid),
 					   .length = attribute->attlen,
-					   .by_value = attribute->attbyval,
-					   .owner = owner};
+					   .by_value = attribute->attbyval};
 	column->kind = kind_of(column->type);
 
 	initStringInfo(&label);
@@ -103,14 +85,9 @@ column_init(Column *column, TupleDesc descriptor, AttrNumber number, Oid owner)
 	getTypeOutputInfo(column->type, &output, &is_varlena);
 	fmgr_info(output, &column->output);
 	if (column->kind == COLUMN_OTHER)
-	{
-		List *arguments = list_make1(makeNullConst(column->type, -1, InvalidOid));
-
-		fmgr_info(F_TO_JSON, &column->to_json);
-		fmgr_info_set_expr((Node *) makeFuncExpr(F_TO_JSON, JSONOID, arguments, InvalidOid,
-												 InvalidOid, COERCE_EXPLICIT_CALL),
-						   &column->to_json);
-	}
+		conversion_init(&column->conversion, column->type, owner);
+	else
+		column->conversion.owner = owner;
 }
 
 static inline NullableDatum
@@ -156,30 +133,6 @@ is_surely_longer(const Column *column, NullableDatum value, size_t limit)
 	return size_of(column, value) > (column->kind == COLUMN_TEXT ? limit : limit * MAX_SHRINKAGE);
 }
 
-/*
- * Calls a conversion that may follow settings, or may be a user's cast.  The end of the
- * transaction or subtransaction restores the role and the settings after an error.
- */
-static Datum
-convert_as_owner(const Column *column, FmgrInfo *conversion, Datum value)
-{
-	Oid user;
-	int security;
-	int level;
-	Datum result;
-
-	GetUserIdAndSecContext(&user, &security);
-	SetUserIdAndSecContext(column->owner, security | SECURITY_RESTRICTED_OPERATION);
-	level = NewGUCNestLevel();
-	for (int i = 0; i < lengthof(fixed_settings); i++)
-		set_config_option(fixed_settings[i].name, fixed_settings[i].value, PGC_USERSET,
-						  PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
-	result = FunctionCall1(conversion, value);
-	AtEOXact_GUC(false, level);
-	SetUserIdAndSecContext(user, security);
-	return result;
-}
-
 static inline int64
 integer_of(const Column *column, Datum value)
 {
@@ -198,11 +151,13 @@ append_number(StringInfo json, const char *number)
 		escape_json(json, number);
 }
 
-static void
+/* Appends a value, or returns false if it cannot be converted. */
+static bool
 append_value(Column *column, Datum value, StringInfo json)
 {
 	static const int utc = 0;
 	char buffer[MAXDATELEN + 1];
+	const char *text;
 
 	StaticAssertDecl(sizeof(buffer) >= Max(MAXINT8LEN + 1, DOUBLE_SHORTEST_DECIMAL_LEN),
 					 "the buffer must hold any number");
@@ -235,13 +190,15 @@ append_value(Column *column, Datum value, StringInfo json)
 			appendStringInfoString(json, OutputFunctionCall(&column->output, value));
 			break;
 		case COLUMN_OTHER:
-			value = convert_as_owner(column, &column->to_json, value);
-			appendStringInfoString(json, TextDatumGetCString(value));
+			if ((text = conversion_to_json(&column->conversion, value)) == NULL)
+				return false;
+			appendStringInfoString(json, text);
 			break;
 	}
+	return true;
 }
 
-/* Appends the name and the value.  Returns false if that makes the JSON too long for a payload. */
+/* Appends the name and the value.  Returns false if that fails, or is too long for a payload. */
 bool
 column_append_json(Column *column, HeapTuple row, StringInfo json)
 {
@@ -252,12 +209,12 @@ column_append_json(Column *column, HeapTuple row, StringInfo json)
 	appendStringInfoString(json, column->label);
 	if (value.isnull)
 		appendStringInfoString(json, "null");
-	else
-		append_value(column, value.value, json);
+	else if (!append_value(column, value.value, json))
+		return false;
 	return json->len <= MAX_PAYLOAD_LENGTH;
 }
 
-/* Returns the value as a cast to text gives it, or NULL if it is null or far too long for a name. */
+/* Returns the value as text, or NULL if it is null or far too long for a name. */
 const char *
 column_name_part(Column *column, HeapTuple row)
 {
@@ -273,7 +230,7 @@ column_name_part(Column *column, HeapTuple row)
 		case COLUMN_FLOAT:
 		case COLUMN_DATETIME:
 		case COLUMN_OTHER:
-			return DatumGetCString(convert_as_owner(column, &column->output, value.value));
+			return conversion_to_text(&column->conversion, &column->output, value.value);
 		default:
 			text = OutputFunctionCall(&column->output, value.value);
 			if (column->type == BPCHAROID)

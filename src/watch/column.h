@@ -10,6 +10,8 @@
 #include "fmgr.h"
 #include "lib/stringinfo.h"
 
+#include "watch/conversion.h"
+
 /* How a column's values are written. */
 typedef enum ColumnKind
 {
@@ -32,10 +34,9 @@ typedef struct Column
 	int16 length;
 	bool by_value;
 	ColumnKind kind;
-	Oid owner;		  /* who runs code that is not the server's own */
-	char *label;	  /* the name as a JSON string, a colon and a space */
-	FmgrInfo output;  /* the type's output function */
-	FmgrInfo to_json; /* only for COLUMN_OTHER */
+	char *label;		   /* the name as a JSON string, a colon and a space */
+	FmgrInfo output;	   /* the type's output function */
+	Conversion conversion; /* only its owner is set, except for COLUMN_OTHER */
 } Column;
 
 extern void column_init(Column *column, TupleDesc descriptor, AttrNumber number, Oid owner);

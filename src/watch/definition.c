@@ -25,6 +25,7 @@
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
 #include "nodes/value.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/inval.h"
@@ -339,6 +340,41 @@ can_be_watched(Oid relation)
 	char kind = get_rel_relkind(relation);
 
 	return kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE;
+}
+
+/*
+ * Returns the tables that a change of a locked relation's columns starts from, and locks them.
+ * That is the relation itself or, for a composite type, the tables of that type.
+ */
+List *
+tables_with_columns_of(Oid relation)
+{
+	List *tables = NIL;
+	Relation catalog;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	if (can_be_watched(relation))
+		return list_make1_oid(relation);
+	if (get_rel_relkind(relation) != RELKIND_COMPOSITE_TYPE || !any_table_is_watched())
+		return NIL;
+
+	catalog = table_open(RelationRelationId, AccessShareLock);
+	ScanKeyInit(&key, Anum_pg_class_reloftype, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(get_rel_type_id(relation)));
+	scan = systable_beginscan(catalog, InvalidOid, false, NULL, 1, &key);
+	while ((tuple = systable_getnext(scan)) != NULL)
+	{
+		Oid table = ((Form_pg_class) GETSTRUCT(tuple))->oid;
+
+		LockRelationOid(table, AccessExclusiveLock);
+		if (can_be_watched(table))
+			tables = lappend_oid(tables, table);
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return tables;
 }
 
 bool

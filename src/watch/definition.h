@@ -37,6 +37,7 @@ extern void definition_rename_column(Oid table, const char *old_name, const char
 extern Oid watch_trigger_function(void);
 extern const Trigger *find_watch_trigger(Relation table, bool for_rows);
 extern bool can_be_watched(Oid relation);
+extern List *tables_with_columns_of(Oid relation);
 extern bool any_table_is_watched(void);
 extern List *watched_tables(void);
 

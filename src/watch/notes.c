@@ -13,12 +13,10 @@
 
 #include "watch/notes.h"
 
-#define MAX_CAUSES 8
-
 typedef struct Notes
 {
 	MemoryContextCallback callback;
-	List *warned[MAX_CAUSES]; /* the tables about which there has been a warning */
+	List *warned[MAX_CAUSES]; /* the tables or types about which there has been a warning */
 	CommandId latest_command; /* of those whose row triggers have fired */
 
 	/* The tables that the latest TRUNCATE has emptied, and what tells that command from others */

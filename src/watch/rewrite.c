@@ -2,27 +2,31 @@
  * rewrite.c
  *	  Tells clients to reload when ALTER TABLE changes the values or the key of watched rows.
  *
- * A new type can change any value of a column, and a new primary key puts each row in another
- * place.  Many such statements change nothing, such as one that widens a varchar or swaps the
- * key's index.  So the table is compared before and after.
+ * A new type or expression can change any value of a column, and a new primary key puts each row
+ * in another place.  Many such statements change nothing, such as one that widens a varchar or
+ * swaps the key's index.  So the table is compared before and after.  A value can also read
+ * differently though its bytes stay, as when a timestamp gains a time zone.
  */
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/pg_type.h"
 #include "commands/tablecmds.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
+#include "base/compat.h"
 #include "watch/bulk.h"
 #include "watch/rewrite.h"
 
-/* A watched table as it was before the statement. */
+/* A watched table or one of its partitions, as it is before or after the statement. */
 typedef struct Rewrite
 {
 	Oid table;
-	List *key;		 /* the columns' numbers */
-	List *files;	 /* of its leaves */
-	bool is_retyped; /* does a column of its events or channels get a new type? */
+	List *key;			/* the columns' numbers */
+	List *types;		/* of the columns of its events and channels */
+	List *files;		/* of its leaves */
+	bool is_recomputed; /* does one of those columns get a new type or expression? */
 } Rewrite;
 
 static List *
@@ -41,17 +45,32 @@ files_of(Oid table)
 	return files;
 }
 
+/* Adds the columns' types to a list, with one OID for types that read the same. */
 static List *
-key_of(const Definition *definition)
+append_types(List *types, const Column *columns, int count)
 {
-	Relation table = table_open(definition->root, NoLock);
-	Source *source = source_open(definition, table);
-	List *key = NIL;
+	for (int i = 0; columns != NULL && i < count; i++)
+		types = lappend_oid(types, columns[i].type == VARCHAROID ? TEXTOID : columns[i].type);
+	return types;
+}
 
+static Rewrite *
+describe(const Definition *definition, Oid relid)
+{
+	Relation table = table_open(relid, NoLock);
+	Source *source = source_open(definition, table);
+	Rewrite *rewrite = palloc0(sizeof(Rewrite));
+
+	rewrite->table = relid;
 	for (int i = 0; i < source->key_count; i++)
-		key = lappend_int(key, source->key[i].number);
+		rewrite->key = lappend_int(rewrite->key, source->key[i].number);
+	rewrite->types = append_types(NIL, source->key, source->key_count);
+	rewrite->types = append_types(rewrite->types, source->row, source->row_count);
+	rewrite->types =
+		append_types(rewrite->types, source->placeholders, placeholder_count(definition));
+	rewrite->files = files_of(relid);
 	table_close(table, NoLock);
-	return key;
+	return rewrite;
 }
 
 static bool
@@ -75,18 +94,17 @@ adds_primary_key(const AlterTableCmd *command)
 
 /* Notes how a table is now.  If its channels can change, this is the last time to tell the old ones. */
 static Rewrite *
-begin_rewrite(const Definition *definition, const List *retyped_columns)
+begin_rewrite(const Definition *definition, Oid table, const List *columns)
 {
-	Rewrite *rewrite = palloc(sizeof(Rewrite));
+	Rewrite *rewrite = describe(definition, table);
 	bool affects_channel = false;
 	ListCell *cell;
 
-	*rewrite = (Rewrite){definition->root, key_of(definition), files_of(definition->root)};
-	foreach(cell, retyped_columns)
+	foreach(cell, columns)
 	{
 		int position = definition_position(definition, lfirst(cell));
 
-		rewrite->is_retyped |=
+		rewrite->is_recomputed |=
 			position >= 0 ||
 			list_member_int(rewrite->key, get_attnum(rewrite->table, lfirst(cell)));
 		affects_channel |= position >= 0 && position < placeholder_count(definition);
@@ -96,33 +114,58 @@ begin_rewrite(const Definition *definition, const List *retyped_columns)
 	return rewrite;
 }
 
+/* Likewise for a locked table: as a partition of a watched one, and for the watches under it. */
+static List *
+begin_rewrites(Oid table, const List *columns)
+{
+	Definition *definition = definition_of_table(table);
+	List *definitions = definitions_under(table, AccessExclusiveLock);
+	List *rewrites = NIL;
+	ListCell *cell;
+
+	if (definition != NULL && definition->root != table)
+		rewrites = list_make1(begin_rewrite(definition, table, columns));
+	foreach(cell, definitions)
+	{
+		definition = lfirst(cell);
+		rewrites = lappend(rewrites, begin_rewrite(definition, definition->root, columns));
+	}
+	return rewrites;
+}
+
 List *
 rewrites_before(AlterTableStmt *statement)
 {
-	List *retyped_columns = NIL;
+	List *columns = NIL;
 	bool adds_key = false;
 	List *rewrites = NIL;
 	ListCell *cell;
-	Oid table;
+	Oid relation;
 
 	foreach(cell, statement->cmds)
 	{
 		AlterTableCmd *command = lfirst_node(AlterTableCmd, cell);
 
-		if (command->subtype == AT_AlterColumnType)
-			retyped_columns = lappend(retyped_columns, command->name);
+		if (command_recomputes_column(command))
+			columns = lappend(columns, command->name);
 		adds_key |= adds_primary_key(command);
 	}
-	if ((retyped_columns == NIL && !adds_key) || !any_table_is_watched())
+	if ((columns == NIL && !adds_key) || !any_table_is_watched())
 		return NIL;
 
 	/* This checks the user's rights and takes the lock, as the statement is about to. */
-	table = AlterTableLookupRelation(statement, AccessExclusiveLock);
-	if (!can_be_watched(table))
-		return NIL;
-	foreach(cell, definitions_under(table, AccessExclusiveLock))
-		rewrites = lappend(rewrites, begin_rewrite(lfirst(cell), retyped_columns));
+	relation = AlterTableLookupRelation(statement, AccessExclusiveLock);
+	foreach(cell, tables_with_columns_of(relation))
+		rewrites = list_concat(rewrites, begin_rewrites(lfirst_oid(cell), columns));
 	return rewrites;
+}
+
+static bool
+has_changed(const Rewrite *before, const Rewrite *after)
+{
+	return !equal(before->key, after->key) ||
+		   (before->is_recomputed &&
+			(!equal(before->files, after->files) || !equal(before->types, after->types)));
 }
 
 void
@@ -132,12 +175,10 @@ rewrites_after(const List *rewrites)
 
 	foreach(cell, rewrites)
 	{
-		const Rewrite *rewrite = lfirst(cell);
-		Definition *definition = definition_of_table(rewrite->table);
+		const Rewrite *before = lfirst(cell);
+		Definition *definition = definition_of_table(before->table);
 
-		if (definition != NULL &&
-			(!equal(rewrite->key, key_of(definition)) ||
-			 (rewrite->is_retyped && !equal(rewrite->files, files_of(rewrite->table)))))
-			bulk_reset(definition, rewrite->table, RESET_RELOAD);
+		if (definition != NULL && has_changed(before, describe(definition, before->table)))
+			bulk_reset(definition, before->table, RESET_RELOAD);
 	}
 }

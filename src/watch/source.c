@@ -6,10 +6,13 @@
 
 #include "access/genam.h"
 #include "access/htup_details.h"
+#include "access/xact.h"
+#include "catalog/partition.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_index.h"
 #include "parser/parse_relation.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/json.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -19,6 +22,43 @@
 #include "base/compat.h"
 #include "base/message.h"
 #include "watch/source.h"
+
+/* Tells whether a partition's rows are under the row-level security of one of its ancestors. */
+static bool
+inherits_row_security(Oid partition)
+{
+	bool found = false;
+	ListCell *cell;
+
+	foreach(cell, get_partition_ancestors(partition))
+	{
+		HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(lfirst_oid(cell)));
+
+		if (!HeapTupleIsValid(tuple))
+			continue;
+		found |= ((Form_pg_class) GETSTRUCT(tuple))->relrowsecurity;
+		ReleaseSysCache(tuple);
+	}
+	return found;
+}
+
+/* Returns a table's name with its schema, quoted only where it must be. */
+static char *
+qualified_name(const FormData_pg_class *table)
+{
+	int level;
+	char *name;
+
+	if (likely(!quote_all_identifiers))
+		return quote_qualified_identifier(get_namespace_name(table->relnamespace),
+										  NameStr(table->relname));
+	level = NewGUCNestLevel();
+	set_config_option("quote_all_identifiers", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
+					  true, 0, false);
+	name = qualified_name(table);
+	AtEOXact_GUC(false, level);
+	return name;
+}
 
 /* Reads what is needed of the watched table, which a partition's writer need not have locked. */
 static void
@@ -31,10 +71,10 @@ describe_root(Source *source)
 	if (!HeapTupleIsValid(tuple))
 		elog(ERROR, "cache lookup failed for relation %u", source->definition->root);
 	root = (Form_pg_class) GETSTRUCT(tuple);
-	source->name =
-		quote_qualified_identifier(get_namespace_name(root->relnamespace), NameStr(root->relname));
+	source->name = qualified_name(root);
 	source->owner = root->relowner;
-	source->has_row_security = root->relrowsecurity || source->table->rd_rel->relrowsecurity;
+	source->has_row_security = root->relrowsecurity || source->table->rd_rel->relrowsecurity ||
+							   (root->relispartition && inherits_row_security(root->oid));
 	ReleaseSysCache(tuple);
 
 	initStringInfo(&json);
@@ -107,7 +147,7 @@ source_open(const Definition *definition, Relation table)
 	return source;
 }
 
-/* Appends some columns as a JSON object.  Returns false, halfway, if it gets too long. */
+/* Appends some columns as a JSON object.  Returns false, halfway, if it cannot be sent. */
 bool
 source_append_object(Column *columns, int count, HeapTuple row, StringInfo json)
 {
@@ -191,7 +231,7 @@ source_surely_stays(const Source *source, HeapTuple old_row, HeapTuple new_row)
 
 /* Starts a scan for the rows that now have the same key as the given one. */
 static SysScanDesc
-scan_for_key(const Source *source, HeapTuple row)
+scan_for_key(const Source *source, HeapTuple row, Snapshot snapshot)
 {
 	TupleDesc descriptor = RelationGetDescr(source->table);
 	Relation index = index_open(source->key_index, AccessShareLock);
@@ -210,25 +250,43 @@ scan_for_key(const Source *source, HeapTuple row)
 			TupleDescAttr(descriptor, column->number - 1)->attcollation, &type->eq_opr_finfo,
 			heap_getattr(row, column->number, descriptor, &is_null));
 	}
-	return systable_beginscan(source->table, source->key_index, is_btree, SnapshotSelf,
+	return systable_beginscan(source->table, source->key_index, is_btree, snapshot,
 							  source->key_count, keys);
 }
 
+/* Tells whether the current transaction has written this version of a row. */
+bool
+row_is_own(HeapTuple row)
+{
+	return TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetRawXmin(row->t_data));
+}
+
 /*
- * Returns a copy of the row that is now in the place where the given one is or was, or NULL.
- * The place must have a key.  A key includes the partition key, so no other partition has it.
+ * Returns a copy of the row that this transaction now has in the place where the given one is
+ * or was, or NULL.  Then "is_shared" tells whether anybody else has a row with that key,
+ * committed or not.  The place must have a key.  A key includes the partition key, so no other
+ * partition has it.
  */
 HeapTuple
-source_current_row(const Source *source, HeapTuple row, const Place *place)
+source_current_row(const Source *source, HeapTuple row, const Place *place, bool *is_shared)
 {
-	SysScanDesc scan = scan_for_key(source, row);
+	SnapshotData snapshot;
+	SysScanDesc scan;
 	Place candidate;
 	HeapTuple found;
 
 	Assert(place->key.len > 0);
+	InitDirtySnapshot(snapshot);
+	scan = scan_for_key(source, row, &snapshot);
 	place_init(&candidate);
+	*is_shared = false;
 	while ((found = systable_getnext(scan)) != NULL)
 	{
+		if (!row_is_own(found))
+		{
+			*is_shared = true;
+			continue;
+		}
 		source_locate(source, found, &candidate);
 		if (places_equal(&candidate, place))
 			break;

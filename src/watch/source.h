@@ -21,7 +21,7 @@ typedef struct Source
 	char *name;		 /* with its schema, and quoted as in SQL */
 	char *json_name; /* the same, as a JSON string */
 	Oid owner;
-	bool has_row_security; /* also if only this partition has */
+	bool has_row_security; /* also if only this partition has, or an ancestor */
 
 	Column *placeholders; /* NULL if one of them has been dropped */
 	Column *key;
@@ -45,7 +45,9 @@ extern bool source_append_object(Column *columns, int count, HeapTuple row, Stri
 extern void source_find_channel(const Source *source, HeapTuple row, StringInfo channel);
 extern void source_locate(const Source *source, HeapTuple row, Place *place);
 extern bool source_surely_stays(const Source *source, HeapTuple old_row, HeapTuple new_row);
-extern HeapTuple source_current_row(const Source *source, HeapTuple row, const Place *place);
+extern HeapTuple source_current_row(const Source *source, HeapTuple row, const Place *place,
+									bool *is_shared);
+extern bool row_is_own(HeapTuple row);
 
 extern void place_init(Place *place);
 extern bool places_equal(const Place *a, const Place *b);

@@ -11,8 +11,12 @@
  * - Under a deferrable key two rows can have one key for a while, so the DELETE of one would
  *	 take the other from the clients.
  *
- * In both cases an event does not report the change, but what is in the changed place now.
- * Whichever event comes last for a place is then right.
+ * In both cases an event does not report the change, but the row that the transaction has in
+ * the changed place now.  Whichever event comes last for a place is then right.
+ *
+ * A transaction can also put a row on a deferrable key that somebody else's row has, and take it
+ * away again.  Nothing keeps that other row from changing before we commit, so clients are told
+ * to reload.  In all other cases, the check of the key puts the two commits in order.
  */
 #include "postgres.h"
 
@@ -40,11 +44,19 @@ announce(const RowTrigger *trigger, RowEvent event, const Place *place, HeapTupl
 {
 	if (trigger->may_be_stale && place->channel.len > 0 && place->key.len > 0)
 	{
-		row = source_current_row(trigger->source, row, place);
+		bool was_own = row_is_own(row);
+		bool is_shared;
+
+		row = source_current_row(trigger->source, row, place, &is_shared);
 
 		/* Whatever has taken the row away announces that itself. */
 		if (row == NULL && event != EVENT_DELETE)
 			return;
+		if (row == NULL && was_own && is_shared && trigger->source->key_is_deferrable)
+		{
+			event_send_reset(trigger->source, &place->channel, RESET_RELOAD);
+			return;
+		}
 		if (row != NULL && event == EVENT_DELETE)
 			event = EVENT_UPDATE;
 	}

@@ -8,6 +8,7 @@
 #include "catalog/namespace.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_inherits.h"
+#include "commands/tablecmds.h"
 #include "parser/parse_func.h"
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
@@ -22,6 +23,7 @@ struct WatchedCommand
 {
 	Node *statement;
 	List *rewrites;
+	List *disabled; /* the leaves whose trigger the statement may enable again */
 };
 
 static object_access_hook_type next_object_access_hook;
@@ -49,7 +51,10 @@ after_partition_command(const RangeVar *parent, AlterTableType type, const Parti
 {
 	Definition *definition = definition_of_named(parent);
 
-	if (definition == NULL)
+	/* A partition can be a foreign table once the primary key has been dropped. */
+	if (definition == NULL ||
+		(command->name != NULL &&
+		 get_rel_relkind(RangeVarGetRelid(command->name, NoLock, true)) == RELKIND_FOREIGN_TABLE))
 		return;
 	if (type == AT_AttachPartition)
 	{
@@ -65,15 +70,76 @@ after_partition_command(const RangeVar *parent, AlterTableType type, const Parti
 		install_truncate_triggers(table_named(parent));
 }
 
+static bool
+enables_triggers(const AlterTableStmt *statement)
+{
+	ListCell *cell;
+
+	foreach(cell, statement->cmds)
+	{
+		AlterTableType type = lfirst_node(AlterTableCmd, cell)->subtype;
+
+		if (type == AT_EnableTrig || type == AT_EnableAlwaysTrig || type == AT_EnableTrigAll ||
+			type == AT_EnableTrigUser)
+			return true;
+	}
+	return false;
+}
+
+/* Returns the leaves whose row trigger is disabled, if the statement may enable it. */
+static List *
+before_enabling(AlterTableStmt *statement)
+{
+	List *disabled = NIL;
+	ListCell *cell;
+	Oid table;
+
+	if (!enables_triggers(statement) || !any_table_is_watched())
+		return NIL;
+
+	/* This checks the user's rights and takes the lock, as the statement is about to. */
+	table = AlterTableLookupRelation(statement, AlterTableGetLockLevel(statement->cmds));
+	if (!can_be_watched(table) || definition_of_table(table) == NULL)
+		return NIL;
+	foreach(cell, leaf_tables(table))
+	{
+		Definition *definition = definition_of_table(lfirst_oid(cell));
+
+		if (definition != NULL && !definition->is_enabled)
+			disabled = lappend_oid(disabled, lfirst_oid(cell));
+	}
+	return disabled;
+}
+
+/* Tells clients to reload if events resume, since they have missed what happened meanwhile. */
 static void
-after_alter_table(const AlterTableStmt *statement, const List *rewrites)
+after_enabling(Oid table, const List *disabled)
+{
+	ListCell *cell;
+
+	foreach(cell, disabled)
+	{
+		Definition *definition = definition_of_table(lfirst_oid(cell));
+
+		if (definition != NULL && definition->is_enabled)
+		{
+			bulk_reset(definition, table, RESET_RELOAD);
+			return;
+		}
+	}
+}
+
+static void
+after_alter_table(const AlterTableStmt *statement, const WatchedCommand *command)
 {
 	const AlterTableCmd *first = linitial_node(AlterTableCmd, statement->cmds);
 
 	/* A command about partitions is alone in its statement. */
 	if (first->def != NULL && IsA(first->def, PartitionCmd))
 		after_partition_command(statement->relation, first->subtype, (PartitionCmd *) first->def);
-	rewrites_after(rewrites);
+	rewrites_after(command->rewrites);
+	if (command->disabled != NIL)
+		after_enabling(table_named(statement->relation), command->disabled);
 }
 
 static void
@@ -97,14 +163,15 @@ after_create_partition(const CreateStmt *statement)
 static void
 after_rename_column(const RenameStmt *statement)
 {
-	Oid table = table_named(statement->relation);
+	ListCell *table;
 	ListCell *cell;
 
-	if (!OidIsValid(table))
-		return;
-	foreach(cell, find_all_inheritors(table, NoLock, NULL))
-		definition_rename_column(lfirst_oid(cell), statement->subname, statement->newname);
-	CommandCounterIncrement();
+	foreach(table, tables_with_columns_of(RangeVarGetRelid(statement->relation, NoLock, true)))
+	{
+		foreach(cell, find_all_inheritors(lfirst_oid(table), NoLock, NULL))
+			definition_rename_column(lfirst_oid(cell), statement->subname, statement->newname);
+		CommandCounterIncrement();
+	}
 }
 
 /* Events go out with the owner's rights, so the TRIGGER privilege is not enough to make them. */
@@ -152,7 +219,10 @@ watch_before_utility(Node *statement)
 	command = palloc0(sizeof(WatchedCommand));
 	command->statement = statement;
 	if (IsA(statement, AlterTableStmt))
+	{
 		command->rewrites = rewrites_before((AlterTableStmt *) statement);
+		command->disabled = before_enabling((AlterTableStmt *) statement);
+	}
 	return command;
 }
 
@@ -166,7 +236,7 @@ watch_after_utility(const WatchedCommand *command)
 	statement = command->statement;
 	CommandCounterIncrement();
 	if (IsA(statement, AlterTableStmt))
-		after_alter_table((AlterTableStmt *) statement, command->rewrites);
+		after_alter_table((AlterTableStmt *) statement, command);
 	else if (IsA(statement, CreateStmt))
 		after_create_partition((CreateStmt *) statement);
 	else if (IsA(statement, RenameStmt))
