@@ -186,6 +186,42 @@ subtest 'a command after half a transaction' => sub {
 	baseline_ok($node, 'then', $listener);
 };
 
+subtest 'a command overtakes the courier' => sub {
+	for my $command ('UNLISTEN *', 'BEGIN')
+	{
+		my $listener = connect_to($node);
+		$listener->query('LISTEN a');
+		my $courier = wait_lent($admin, $listener);
+		wait_asleep($courier);
+		freeze($courier);
+		$admin->query(notify('a'));
+		like($listener->run($command)->{types},
+			qr/^ACZ$/, "what was committed goes ahead of $command");
+		thaw($courier);
+		baseline_ok($node, 'then', $listener);
+	}
+};
+
+subtest 'an eviction in the middle of a transaction' => sub {
+	$admin->query('CREATE DATABASE doomed');
+	my $owner = connect_to($node, database => 'doomed');
+	$owner->query('CREATE EXTENSION fastnotify');
+	end_couriers();
+	set_faults(pause => 'courier-written');
+	my $listener = connect_to($node, database => 'doomed');
+	$listener->query("SELECT fastnotify_listen('a')");
+	my $courier = wait_lent($admin, $listener);
+	send_series($owner, 'a', 100, batch => 100);
+	wait_paused($node, $courier);
+	freeze($listener);
+	$owner->query('DROP EXTENSION fastnotify');
+	resume($node, paused($courier));
+	wait_for_event($admin, $courier, 'Extension');
+	thaw($listener);
+	is((last_words($listener))[0], 'in order, 55000', 'ends the listener with its reason');
+	baseline_ok($node, 'then', $listener, $owner);
+};
+
 subtest 'relayed wakeups' => sub {
 	for my $fate (qw(continues leaves))
 	{

@@ -74,7 +74,6 @@ settle(Loan *loan, size_t sent, Round *round)
 	loan->rest_length = end - sent;
 	memcpy(loan->rest, output.data + sent, loan->rest_length);
 
-	loan->in_transaction = count < batch.count || batch.splits_transaction;
 	loan->terms.position += count;
 	inbox_consume(loan->terms.inbox,
 				  &(Consumed){.position = loan->terms.position, .last_commit = round->last_commit});
@@ -115,5 +114,5 @@ carry(Loan *loan, pgsocket client, Round *round)
 
 	if (count < batch.count || loan->rest_length > 0)
 		return CARRIED_ENOUGH;
-	return count < batch.pending || loan->in_transaction ? CARRIED_SOME : CARRIED_ALL;
+	return count < batch.pending || batch.splits_transaction ? CARRIED_SOME : CARRIED_ALL;
 }

@@ -217,7 +217,6 @@ loan_begin(const LoanTerms *terms, bool with_socket)
 
 	lent_at = GetCurrentTimestamp();
 	loan->terms = *terms;
-	loan->in_transaction = false;
 	loan->rest_length = 0;
 	test_step("loan-prepared");
 	socket_state = SOCKET_LENT;
@@ -257,13 +256,13 @@ send_rest(void)
 }
 
 /*
- * Takes the socket back, and advances the inbox's position.  Returns false if that may be in
- * the middle of a transaction's notifications.
+ * Takes the socket back, and advances the inbox's position.  The listener is SIGNALLED if the
+ * courier has left anything undone.
  *
  * If the courier is writing, this waits without interrupts, as if for a lightweight lock: a
  * courier never waits for a client.
  */
-bool
+void
 loan_end(uint64 *position)
 {
 	Assert(socket_state == SOCKET_LENT);
@@ -291,8 +290,6 @@ loan_end(uint64 *position)
 		GetCurrentTimestamp() - lent_at < QUICK_EXCHANGE)
 		sleeps_unlent = SLEEPS_UNLENT;
 	*position = loan->terms.position;
-	Assert(!loan->in_transaction || wakeup_pending());
-	return !loan->in_transaction;
 }
 
 /*

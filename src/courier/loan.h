@@ -7,7 +7,7 @@
  *	  lent = loan_begin(&terms, with_socket);
  *	  wait for the latch or the client;
  *	  if (lent)
- *		  whole = loan_end(&position);
+ *		  loan_end(&position);
  *
  * In between it touches neither its inbox nor its socket.  What can interrupt it there with
  * a message for the client asks loan_permits_output() first.
@@ -18,7 +18,7 @@
 #include "courier/office.h"
 
 extern bool loan_begin(const LoanTerms *terms, bool with_socket);
-extern bool loan_end(uint64 *position);
+extern void loan_end(uint64 *position);
 extern bool loan_permits_output(void);
 extern void loan_not_wanted(void);
 

@@ -56,9 +56,6 @@ typedef struct Loan
 
 	LoanTerms terms;
 
-	/* May the client have got only a part of a transaction? */
-	bool in_transaction;
-
 	/* The end of a message that the socket took only in part.  It counts as consumed. */
 	size_t rest_length;
 	char rest[MAX_CARRIED];

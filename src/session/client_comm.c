@@ -31,6 +31,7 @@
 #include "group/membership.h"
 #include "latch_wakeup.h"
 #include "session/client_comm.h"
+#include "session/client_socket.h"
 #include "session/client_wait.h"
 #include "session/delivery.h"
 #include "session/listen_rights.h"
@@ -52,6 +53,9 @@
  * FunctionCall, Sync, Parse, Bind, Describe and Execute.
  */
 #define INPUT_THAT_IS_ANSWERED "QFSPBDE"
+
+/* After so many rounds in a row, a backend looks for input that only GSSAPI may know of. */
+#define MAX_ROUNDS_IN_A_ROW 16
 
 static const PQcommMethods *inner;
 static PQcommMethods wrapper;
@@ -83,6 +87,10 @@ typedef enum SleepPlace
 
 static ClientState state = CLIENT_DETACHED;
 static SleepPlace sleep_place = SLEEP_IN_SERVER;
+
+/* Of the rounds that answer signals. */
+static bool had_input;		/* was the client's input waiting when the last one began? */
+static int rounds_in_a_row; /* that each left another due */
 
 /* What end_serving() restores. */
 static ClientState saved_state;
@@ -341,24 +349,32 @@ deliver_if_signalled(void)
 		return;
 	note_traffic();
 	begin_serving();
-	(void) delivery_run_idle();
+	had_input = client_has_input();
+	delivery_run();
 	pq_flush();
 	end_serving();
 }
 
 /*
- * Lets the server get on with its read.  It answers signals until none is pending, which under a
- * flood would be never.  So one that is due already is raised by a timer instead.
+ * Arranges for the next round after one that answered a signal.  The server answers signals until
+ * none is pending, and reads only then, which under a flood would be never.  So once a round has
+ * delivered all that came before the client's input, a timer raises the next signal.
  */
 static void
-yield_to_read(void)
+after_signalled_round(void)
 {
-	bool raised = catchupInterruptPending;
+	bool is_due = catchupInterruptPending || wakeup_pending() || groups_are_busy();
 
-	if (raised)
+	rounds_in_a_row = is_due ? rounds_in_a_row + 1 : 0;
+	if (is_due &&
+		(had_input || (!client_wait_is_possible() && rounds_in_a_row >= MAX_ROUNDS_IN_A_ROW)))
+	{
+		rounds_in_a_row = 0;
 		catchupInterruptPending = false;
-	if ((raised || wakeup_pending() || groups_are_busy()) && !pause_timer_is_running())
 		pause_start_yield_timer();
+	}
+	else
+		rely_on_signal();
 }
 
 /*
@@ -371,7 +387,7 @@ after_transaction(bool committed)
 	if (!is_watching())
 		return;
 	if (committed && wakeup_is_by_signal() && pq_is_reading_msg())
-		yield_to_read();
+		after_signalled_round();
 	else if (!committed || wakeup_is_by_signal())
 		rely_on_signal();
 }

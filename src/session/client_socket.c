@@ -4,12 +4,29 @@
  */
 #include "postgres.h"
 
+#include <poll.h>
+
 #include "libpq/libpq.h"
 #include "storage/latch.h"
 #include "tcop/tcopprot.h"
 
 #include "base/compat.h"
 #include "session/client_socket.h"
+
+#ifdef USE_OPENSSL
+#include <openssl/ssl.h>
+#endif
+
+/* Tells whether the server's read would find something.  It cannot see what GSSAPI has buffered. */
+bool
+client_has_input(void)
+{
+#ifdef USE_OPENSSL
+	if (MyProcPort->ssl_in_use && SSL_pending(MyProcPort->ssl) > 0)
+		return true;
+#endif
+	return poll(&(struct pollfd){.fd = MyProcPort->sock, .events = POLLIN}, 1, 0) > 0;
+}
 
 bool
 client_is_encrypted(void)

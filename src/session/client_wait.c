@@ -125,9 +125,8 @@ sleep_until_woken(bool may_lend)
 	bool lent = may_lend && delivery_lend();
 	uint32 events = wait_for_socket(WL_SOCKET_READABLE, -1, WAIT_EVENT_CLIENT_READ);
 
-	/* A transaction's notifications stay together, so the client's input may have to wait. */
-	if (lent && !delivery_take_back())
-		return false;
+	if (lent)
+		delivery_take_back();
 	return (events & WL_SOCKET_READABLE) != 0;
 }
 
@@ -169,6 +168,14 @@ client_wait(void)
 			   IdleStatsUpdateTimeoutPending;
 		if (more ? poll_client() : sleep_until_woken(!pauses))
 			next = peek_input(true);
+	}
+	if (next != EOF && wakeup_pending())
+	{
+		delivery_run_before_command();
+
+		/* Core must get past its copies before the command; see twins.c. */
+		do_idle_duties();
+		pq_flush();
 	}
 	return next;
 }

@@ -266,6 +266,26 @@ delivery_run(void)
 }
 
 /*
+ * Likewise when a command has arrived.  What was committed before the client sent it goes ahead
+ * of it, as in core, though a courier or a pause had yet to get there: the command may be an
+ * UNLISTEN or a BEGIN.  A member of a worker group is about to be busy, and takes no job.
+ */
+void
+delivery_run_before_command(void)
+{
+	if (!wakeup_begin())
+		return;
+	running = true;
+	check_rights();
+	drain_inbox(&(Round){0});
+	(void) pause_after(&pause_state, &(Round){0});
+	if (groups_have_credit())
+		wakeup_again();
+	wakeup_finish();
+	running = false;
+}
+
+/*
  * Likewise for a listener that is idle, which may pause instead.  Returns whether it pauses:
  * it then sleeps although it is SIGNALLED, until a timer wakes it.  A member of a worker group
  * never does, since its jobs could go to no other member meanwhile.
@@ -303,9 +323,8 @@ delivery_lend(void)
 								  !filters_by_rights && !twins_are_remembered());
 }
 
-/* Ends the loan.  Returns false if a round must come before the next command. */
-bool
+void
 delivery_take_back(void)
 {
-	return loan_end(&inbox_position);
+	loan_end(&inbox_position);
 }

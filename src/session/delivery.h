@@ -9,10 +9,11 @@
 
 extern void delivery_start(InboxRef opened);
 extern void delivery_run(void);
+extern void delivery_run_before_command(void);
 extern bool delivery_run_idle(void);
 extern bool delivery_is_running(void);
 
 extern bool delivery_lend(void);
-extern bool delivery_take_back(void);
+extern void delivery_take_back(void);
 
 #endif

@@ -55,6 +55,7 @@ sub check_transport ($node, $connect)
 {
 	my $sender = connect_to($node);
 	subtest 'a command under a flood' => \&_check_flood, $sender, $connect;
+	subtest 'an UNLISTEN behind a backlog' => \&_check_unlisten, $sender, $connect;
 	subtest 'pushing' => \&_check_pushing, $sender, $connect;
 	subtest 'a query that is already buffered' => \&_check_buffered_input, $sender, $connect;
 	subtest 'odd sequences' => \&_check_odd_sequences, $sender, $connect;
@@ -100,6 +101,19 @@ sub _check_buffered_input ($sender, $connect)
 		is("$answers " . texts($listener->wait_notifications(1)), '12 a:', "at byte $offset");
 	}
 	return;
+}
+
+# The last notification is committed during a round, and before the client's command.
+sub _check_unlisten ($sender, $connect)
+{
+	my $listener = $connect->();
+	$listener->query($LISTEN);
+	$sender->query(
+		"SELECT fastnotify_notify('a', lpad(g::text, 400000)) FROM generate_series(1, 40) g");
+	wait_for_event($sender, $listener, 'ClientWrite');
+	$sender->query(notify(a => 'last'));
+	$listener->query('SELECT fastnotify_unlisten_all()');
+	return is(($listener->take_notifications)[-1]{payload}, 'last', 'loses nothing');
 }
 
 # Whenever the client has read a notification, more are sent, so the backend is never done.
