@@ -165,6 +165,18 @@ subtest "a partition is under its parent's row-level security" => sub {
 	is($writer->sqlstate("SELECT fastnotify_watch('r1', 't')"), '42501', 'and a call is refused');
 };
 
+subtest 'a partition whose detaching was interrupted' => sub {
+	watched('h', '(id int PRIMARY KEY, v text) PARTITION BY LIST (id)', 't.{v}');
+	hears('CREATE TABLE h1 PARTITION OF h FOR VALUES IN (1)', "INSERT INTO h VALUES (1, 'a')");
+	$other->query('BEGIN; SELECT FROM h');
+	$writer->start('ALTER TABLE h DETACH PARTITION h1 CONCURRENTLY');
+	wait_for_event($node, $writer, 'Lock');
+	$other->query('SELECT pg_cancel_backend(' . $writer->pid . ')');
+	is($writer->finish->{error}{sqlstate}, '57014', 'is left pending');
+	$other->query('COMMIT');
+	is(hears('DROP TABLE h'), 't.a TRUNCATE', 'and announced when it goes with its parent');
+};
+
 subtest 'a foreign partition of a table that has lost its key' => sub {
 	$writer->query(<<~'SQL');
 		CREATE FOREIGN DATA WRAPPER nothing;

@@ -40,18 +40,23 @@ struct Walk
 	uint64 bytes;
 };
 
-/* Returns the tables that hold a table's rows.  Children by plain inheritance do not count. */
+/*
+ * Returns the tables that hold a table's rows.  Children by plain inheritance do not count.
+ * A partition that is being detached does, since its rows have not been announced as gone.
+ */
 List *
 leaf_tables(Oid table)
 {
+	char kind = get_rel_relkind(table);
 	List *leaves = NIL;
 	ListCell *cell;
 
-	if (get_rel_relkind(table) != RELKIND_PARTITIONED_TABLE)
-		return list_make1_oid(table);
-	foreach(cell, find_all_inheritors(table, ShareRowExclusiveLock, NULL))
-		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
-			leaves = lappend_oid(leaves, lfirst_oid(cell));
+	check_stack_depth();
+	if (kind != RELKIND_PARTITIONED_TABLE)
+		return kind == RELKIND_RELATION ? list_make1_oid(table) : NIL;
+	foreach(cell,
+			find_inheritance_children_extended(table, false, ShareRowExclusiveLock, NULL, NULL))
+		leaves = list_concat(leaves, leaf_tables(lfirst_oid(cell)));
 	return leaves;
 }
 

@@ -51,10 +51,7 @@ after_partition_command(const RangeVar *parent, AlterTableType type, const Parti
 {
 	Definition *definition = definition_of_named(parent);
 
-	/* A partition can be a foreign table once the primary key has been dropped. */
-	if (definition == NULL ||
-		(command->name != NULL &&
-		 get_rel_relkind(RangeVarGetRelid(command->name, NoLock, true)) == RELKIND_FOREIGN_TABLE))
+	if (definition == NULL)
 		return;
 	if (type == AT_AttachPartition)
 	{
