@@ -20,6 +20,25 @@ $admin->query(<<~'SQL');
 	SQL
 my $RULES = 'SELECT * FROM fastnotify_privileges ORDER BY 1, 2, 3, grantee::text';
 
+subtest 'a dump of a schema, in a database without rules' => sub {
+	my ($text) = run_command([ qw(pg_dump -n public), $primary->connstr('postgres') ]);
+	like($text, qr/CREATE SCHEMA public/, 'works');
+	unlike($text, qr/COPY \S*fastnotify/, 'and needs no extension at its restore');
+};
+
+subtest 'two first rules at once' => sub {
+	$admin->query('CREATE DATABASE first');
+	my ($one, $two) = map { connect_to($primary, database => 'first') } 1, 2;
+	$one->query('CREATE EXTENSION fastnotify');
+	$one->query("BEGIN; SAVEPOINT s; SELECT fastnotify_protect('a'); ROLLBACK TO s");
+	$one->query("SELECT fastnotify_protect('b')");
+	wait_for_event($primary, $two->start("SELECT fastnotify_protect('c')"), 'Lock');
+	$one->query('COMMIT');
+	is($two->finish->{error}, undef, 'take turns');
+	my ($text) = run_command([ 'pg_dump', $primary->connstr('first') ]);
+	like($text, qr/^COPY public.fastnotify_rule .*\nb\t.*\nc\t/m, 'and are dumped');
+};
+
 subtest 'on a standby' => sub {
 	my $standby = standby_of($primary, 'standby');
 	my $GRANT = "SELECT fastnotify_grant('listen', 'ch', 'team')";

@@ -71,6 +71,7 @@ CREATE CAST (pg_catalog.oid AS fastnotify_grantee) WITHOUT FUNCTION AS ASSIGNMEN
 
 -- These two refuse writers that do not manage the rules, such as pg_write_all_data, and
 -- announce the change.  New rows pass a constraint, since a restore may disable triggers.
+-- The first of them also makes the table one that pg_dump copies.
 
 CREATE FUNCTION fastnotify_rule_written()
 RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
@@ -94,8 +95,6 @@ FOR EACH ROW EXECUTE FUNCTION fastnotify_rule_deleted();
 ALTER TABLE fastnotify_rule
     ENABLE ALWAYS TRIGGER deleted_by_manager, REPLICA IDENTITY FULL,
     ALTER channel SET STORAGE PLAIN, ALTER privilege SET STORAGE PLAIN;
-
-SELECT pg_catalog.pg_extension_config_dump('fastnotify_rule', '');
 
 CREATE VIEW fastnotify_privileges AS
 SELECT channel, is_prefix, NULL::text AS privilege, NULL::regrole AS grantee

@@ -21,6 +21,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
+#include "base/config_tables.h"
 #include "base/settings.h"
 #include "privilege/privilege.h"
 #include "sql/arguments.h"
@@ -206,8 +207,15 @@ fastnotify_has_privilege(PG_FUNCTION_ARGS)
 Datum
 fastnotify_rule_written(PG_FUNCTION_ARGS)
 {
+	Relation table;
+
 	PreventCommandIfReadOnly("fastnotify_rule_written()");
 	require_manager();
+	if ((table = rule_table_open()) != NULL)
+	{
+		config_table_add(RelationGetRelid(table), "");
+		rule_table_close(table);
+	}
 	rule_table_invalidate();
 	PG_RETURN_BOOL(true);
 }
