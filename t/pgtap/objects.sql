@@ -21,15 +21,15 @@ SELECT results_eq(
 SELECT tables_are('public', ARRAY[
     'fastnotify_rule', 'fastnotify_durable_subscriptions', 'fastnotify_durable_channels',
     'fastnotify_durable_log_0', 'fastnotify_durable_log_1']);
-SELECT set_eq(
-    $$ SELECT unnest(extconfig)::regclass::text FROM pg_extension WHERE extname = 'fastnotify' $$,
-    ARRAY['fastnotify_rule'],
-    'at first a dump reads only the rules');
+SELECT is_empty(
+    $$ SELECT unnest(extconfig) FROM pg_extension WHERE extname = 'fastnotify' $$,
+    'at first a dump reads no table');
+DO $$ BEGIN PERFORM fastnotify_protect('closed'); END $$;
 DO $$ BEGIN PERFORM fastnotify_subscribe_durable('s', '{a}'); END $$;
 SELECT set_eq(
     $$ SELECT unnest(extconfig) FROM pg_extension WHERE extname = 'fastnotify' $$,
     $$ SELECT c.oid FROM pg_class c JOIN members ON objid = c.oid WHERE relkind = 'r' $$,
-    'with a durable subscription, it has the rows of each table');
+    'with a rule and a durable subscription, it has the rows of each table');
 
 SELECT set_eq(
     $$ SELECT format('%s(%s) %s', proname, pg_get_function_arguments(oid), prorettype::regtype)
