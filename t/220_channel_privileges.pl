@@ -204,6 +204,27 @@ subtest 'the index and the cache agree with a model' => sub {
 	is_deeply([ grep { $may->() } @channels ], \@expected, 'many questions');
 	is($client->query($copies), 1, 'do');
 	is(sendable($ann, @channels), "@expected", 'sending agrees');
+	$ann->query("SELECT fastnotify_notify('z' || i % 10000 + 1) FROM generate_series(1, 30000) i");
+	is(sendable($ann, @channels), "@expected", 'also after more sends than there are rules');
+};
+
+subtest 'a role that has sent on every protected channel' => sub {
+	my $all = "SELECT fastnotify_notify('n' || i % 20) FROM generate_series(1, 100) i";
+	clear();
+	$boss->query(
+		"SELECT fastnotify_grant('notify', 'n' || i, 'ann') FROM generate_series(0, 19) i");
+	is($ann->sqlstate($all), '00000', 'sends on all channels');
+	is($ann->sqlstate('LISTEN n1'), '42501', 'but has no other privilege');
+	is($ann->query("SELECT fastnotify_has_privilege('bob', 'n1', 'notify')"), 'f',
+		'and lends none');
+	for my $prefix (qw(false true))
+	{
+		$ann->query($all);
+		$boss->query("SELECT fastnotify_protect('x', $prefix)");
+		is($ann->sqlstate($_), '42501', "nor passes a new rule: $_")
+		  for 'NOTIFY x', "$all; NOTIFY x";
+		$boss->query("SELECT fastnotify_unprotect('x', $prefix)");
+	}
 };
 
 done_testing();

@@ -12,6 +12,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "port/pg_bitutils.h"
 #include "storage/bufmgr.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
@@ -49,6 +50,27 @@ static BlockNumber lookups; /* by index, since the rules last changed */
 static uint64 version = 1;
 static uint64 known_rules;
 static uint64 known_roles;
+
+/*
+ * A filter of the rules under which one role may not notify.  It is small enough for the
+ * processor's cache, which thousands of rules are not.  A channel gets the same answer as the
+ * longest rule that covers it, so one that matches nothing here is allowed.
+ */
+#define FILTER_BITS (1 << 17)
+#define MIN_LOOKUPS 16 /* clearing the bits costs about as much as these */
+
+static struct
+{
+	Oid role;
+	uint64 version;
+	uint64 questions; /* that it has needed a lookup for, in this version */
+	bool is_built;
+	bool has_names;
+	uint64 prefix_lengths; /* one bit for each */
+	uint8 bits[FILTER_BITS / 8];
+} refused;
+
+StaticAssertDecl(MAX_CHANNEL_LENGTH < 64, "each length of a prefix needs a bit");
 
 /* Reads the server's invalidations.  A transaction has done so at its start, and seldom must. */
 static void
@@ -238,6 +260,72 @@ privilege_protects(Span name, bool is_prefix)
 	return question.is_protected;
 }
 
+static inline uint32
+filter_position(const char *name, size_t length)
+{
+	return hash_bytes((const unsigned char *) name, length) % FILTER_BITS;
+}
+
+static void
+filter_rule(Span name, bool is_prefix)
+{
+	Question question = {refused.role, name, is_prefix};
+	uint32 position = filter_position(name.data, name.length);
+
+	CHECK_FOR_INTERRUPTS();
+	(void) answer_from_cache(&question);
+	if (question.granted & PRIVILEGE_NOTIFY)
+		return;
+	refused.bits[position / 8] |= 1 << position % 8;
+	refused.has_names |= !is_prefix;
+	refused.prefix_lengths |= (uint64) is_prefix << name.length;
+}
+
+/* Counts a sender's lookup, and builds the filter once they have cost as much as that does. */
+static void
+count_lookup(Oid role)
+{
+	if (refused.role != role || refused.version != version)
+	{
+		refused.role = role;
+		refused.version = version;
+		refused.questions = 0;
+		refused.is_built = false;
+	}
+	if (knowledge != RULES_CACHED || !IsTransactionState() || !OidIsValid(role) ||
+		++refused.questions != Max(rule_cache_count(), MIN_LOOKUPS))
+		return;
+	refused.has_names = false;
+	refused.prefix_lengths = 0;
+	memset(refused.bits, 0, sizeof(refused.bits));
+	rule_cache_visit(filter_rule);
+	refused.is_built = true;
+}
+
+static inline bool
+filter_has(const char *name, size_t length)
+{
+	uint32 position = filter_position(name, length);
+
+	return refused.bits[position / 8] & 1 << position % 8;
+}
+
+/* Tells whether the filter shows that a role may notify.  It also may if this says no. */
+static inline bool
+surely_may_notify(Oid role, Span channel)
+{
+	if (!refused.is_built || refused.role != role || refused.version != version)
+		return false;
+	for (uint64 lengths = refused.prefix_lengths; lengths != 0; lengths &= lengths - 1)
+	{
+		size_t length = pg_rightmost_one_pos64(lengths);
+
+		if (length <= channel.length && filter_has(channel.data, length))
+			return false;
+	}
+	return !refused.has_names || !filter_has(channel.data, channel.length);
+}
+
 /* A name that is too long for a channel passes: whoever uses it gets another error. */
 bool
 privilege_has(Oid role, Span channel, Privilege privilege)
@@ -247,13 +335,18 @@ privilege_has(Oid role, Span channel, Privilege privilege)
 	static Question last;
 	static uint64 last_version;
 
-	if (last_version != privilege_version() || last.role != role ||
-		!spans_equal(last.name, channel))
+	(void) privilege_version();
+	if (likely(knowledge == RULES_NONE))
+		return true;
+	if (last_version != version || last.role != role || !spans_equal(last.name, channel))
 	{
 		Question question = {role, channel, false};
 
-		if (likely(knowledge == RULES_NONE) || channel.length > MAX_CHANNEL_LENGTH)
+		if (channel.length > MAX_CHANNEL_LENGTH ||
+			(privilege == PRIVILEGE_NOTIFY && surely_may_notify(role, channel)))
 			return true;
+		if (privilege == PRIVILEGE_NOTIFY)
+			count_lookup(role);
 		answer(&question);
 		question.name.data = memcpy(last_name, channel.data, channel.length);
 		last = question;

@@ -110,3 +110,25 @@ rule_cache_find(Span name, bool is_prefix, Rule *found[MAX_COVERING_RULES])
 			found[count++] = entry->rule;
 	return count;
 }
+
+uint64
+rule_cache_count(void)
+{
+	return (uint64) cache.channels->members + cache.prefixes->members;
+}
+
+void
+rule_cache_visit(void (*visit)(Span name, bool is_prefix))
+{
+	rules_hash *tables[] = {cache.prefixes, cache.channels};
+
+	for (int i = 0; i < lengthof(tables); i++)
+	{
+		rules_iterator iterator;
+		const RuleEntry *entry;
+
+		rules_start_iterate(tables[i], &iterator);
+		while ((entry = rules_iterate(tables[i], &iterator)) != NULL)
+			visit(entry->name, tables[i] == cache.prefixes);
+	}
+}

@@ -29,5 +29,7 @@ typedef struct Rule
 extern void rule_cache_load(Relation table);
 extern void rule_cache_clear(void);
 extern int rule_cache_find(Span name, bool is_prefix, Rule *found[MAX_COVERING_RULES]);
+extern uint64 rule_cache_count(void);
+extern void rule_cache_visit(void (*visit)(Span name, bool is_prefix));
 
 #endif
