@@ -177,6 +177,30 @@ for_both_kinds 'many takes in one transaction' => sub ($name, $after) {
 	is(drain_all($one, $name), '2998#2 2999 3000', 'follow their savepoints');
 };
 
+subtest 'with no room for more runs' => sub {
+	subscribe($sender, "full$_", 'full') for 0 .. 16;
+	send_range($sender, 'full', 1, 66_000);
+
+	# Each block is a subtransaction, and so a run.
+	$three->query(<<~'SQL');
+		BEGIN;
+		DO $$ BEGIN FOR n IN 1 .. 16 LOOP LOOP BEGIN
+			PERFORM fastnotify_take('full' || n, 1);
+		EXCEPTION WHEN program_limit_exceeded THEN EXIT; END; END LOOP; END LOOP; END $$
+		SQL
+	my @failed;
+	$one->query('BEGIN');
+	while (my $row = $one->run(take_sql('full0', 2))->{rows}[0])
+	{
+		push @failed, map { "$_#2" } split ' ', $row->[0];
+		last if $two->error(take_sql('full0', 1));
+	}
+	$one->query('ROLLBACK');
+	cmp_ok(scalar @failed, '<', 100, 'a take is refused');
+	is(join(' ', map { take($two, 'full0') } @failed), "@failed", 'but never of the oldest row');
+	$three->query('ROLLBACK');
+};
+
 is($one->sqlstate("SELECT fastnotify_take('nothing')"), 'FN001', 'no subscription is a gap');
 
 done_testing();

@@ -13,6 +13,12 @@
 /* A ledger keeps room for so many ranges once it has had one. */
 #define MIN_RANGES 8
 
+/*
+ * Room for so many is left to whoever holds the oldest rows: a batch, and then one row of it if
+ * that fails.  So a ledger that is full can always be worked off.
+ */
+#define SPARE_RANGES 2
+
 static void
 free_ranges(Ledger *ledger)
 {
@@ -24,14 +30,14 @@ free_ranges(Ledger *ledger)
 	ledger->capacity = 0;
 }
 
-/* Makes room for two more ranges. */
+/* Makes room for so many more ranges. */
 static void
-reserve_ranges(Ledger *ledger)
+reserve_ranges(Ledger *ledger, int more)
 {
 	int capacity = Max(2 * ledger->capacity, MIN_RANGES);
 	Range *ranges = NULL;
 
-	if (ledger->count + 2 <= ledger->capacity)
+	if (ledger->count + more <= ledger->capacity)
 		return;
 	if (capacity == MIN_RANGES)
 		ranges = ledger_memory_alloc(capacity * sizeof(Range));
@@ -208,7 +214,8 @@ ledger_hold(Ledger *ledger, const Range *seen, const Range *wanted, bool extends
 		now.failures != seen->failures)
 		return false;
 
-	reserve_ranges(ledger);
+	reserve_ranges(ledger, (now.start < wanted->start) + (now.end > wanted->end) +
+							   (wanted->start > ledger->floor ? SPARE_RANGES : 0));
 	if (now.start < wanted->start)
 		split_range(ledger, index++, wanted->start, (Amount){0});
 	if (now.end > wanted->end)
@@ -317,7 +324,7 @@ ledger_restore(Ledger *ledger, uint64 start, uint64 end)
 		return;
 	if (start > frontier)
 	{
-		reserve_ranges(ledger);
+		reserve_ranges(ledger, 2);
 		ledger->ranges[ledger->count++] = (Range){frontier, start, RANGE_FREE};
 		ledger->ranges[ledger->count++] = (Range){start, end, RANGE_DONE};
 	}
