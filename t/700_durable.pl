@@ -172,6 +172,9 @@ subtest 'transactions that create and drop' => sub {
 
 subtest 'DROP EXTENSION beside a reader that has opened one log' => sub {
 	my $reader = connect_to($node);
+
+	# The command goes by the order of pg_depend, where a row can land anywhere.
+	$admin->query("ALTER EXTENSION fastnotify $_ TABLE fastnotify_durable_log_0") for qw(DROP ADD);
 	$reader->query('BEGIN; LOCK fastnotify_durable_log_0 IN ACCESS SHARE MODE');
 	$admin->start('DROP EXTENSION fastnotify');
 	wait_for_event($sender, $admin, 'relation');
