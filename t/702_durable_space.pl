@@ -1,6 +1,8 @@
+# long
 # The log of durable subscriptions gives its space back.
 
 use v5.36;
+use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 
 use Fastnotify::Faults;
@@ -42,6 +44,7 @@ subscribe_as(durable => $client, $_, $_) for qw(busy stalled);
 subtest 'with an old snapshot, a slow taker and a subscription that is not read' => sub {
 	my ($old, $slow, $changer) = map { connect_to($node) } 1 .. 3;
 	$old->query('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT txid_current()');
+	$old->query('SELECT count(*) FROM pg_extension, pg_depend');
 	send_each($client, 'busy', 'slow');
 	$slow->query('BEGIN;' . take_sql('busy'));
 	send_each($client, 'stalled', 1, 2);
@@ -71,18 +74,125 @@ subtest 'a large backlog' => sub {
 	ok(wait_until_small(), 'also when it is dropped');
 };
 
-for my $sql ('SELECT count(*) FROM pg_extension, pg_depend',
-	'LOCK fastnotify_durable_log_0, fastnotify_durable_log_1 IN ACCESS SHARE MODE')
+# Does what pg_dump does up to its snapshot.
+sub start_dump (%options)
 {
-	subtest "a dump that has run $sql" => sub {
-		my $dump = connect_to($node);
+	my $dump = connect_to($node, %options);
+	$dump->query($_)
+	  for "SELECT set_config('search_path', '', false)", 'SET synchronize_seqscans TO off', 'BEGIN',
+	  'SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY', 'SELECT 1';
+	return $dump;
+}
+
+sub start_reading ()
+{
+	my $reader = connect_to($node);
+	$reader->query(
+		'BEGIN; LOCK fastnotify_durable_log_0, fastnotify_durable_log_1 IN ACCESS SHARE MODE');
+	return $reader;
+}
+
+my %obstacles =
+  ('a dump that has just taken its snapshot' => \&start_dump, 'a lock' => \&start_reading);
+for my $title (sort keys %obstacles)
+{
+	subtest $title => sub {
 		wait_for_no_worker();
-		$dump->query("BEGIN; $sql");
+		my $dump = $obstacles{$title}->();
 		cmp_ok(churn(15), '>', 15 * $MB, 'lets it grow, and holds nobody up');
 		$dump->query('COMMIT');
 		ok(wait_until_small(), 'until it ends');
 	};
 }
+
+# Runs statements that start a worker, which then pauses at a step.  Returns the file that holds it.
+sub pause_worker ($step, @statements)
+{
+	wait_for_no_worker();
+	$client->query("ALTER DATABASE postgres SET fastnotify_faults.pause_at = '$step'");
+	$client->query($_) for @statements;
+	my $flag = wait_until('the worker has paused', sub { (glob $node->data_dir . '/paused.*')[0] });
+	$client->query('ALTER DATABASE postgres RESET ALL');
+	return $flag;
+}
+
+subtest 'a backlog that goes while the worker weighs it' => sub {
+	subscribe_as(durable => $client, $_, $_) for qw(one two);
+	my $flag = pause_worker('durable-sifted', <<~'SQL');
+		SELECT count(pg_notify(c, n::text)) FROM (
+			SELECT * FROM generate_series(1, 60000) n, unnest('{one,two}'::text[]) c ORDER BY n) s
+		SQL
+	$client->query("SELECT fastnotify_unsubscribe('one'), fastnotify_unsubscribe('two')");
+	unlink $flag;
+	ok(wait_until_small(), 'is not overlooked');
+};
+
+subtest 'several databases that are blocked' => sub {
+	my (@clients, @dumps);
+	for my $database (qw(d1 d2 d3))
+	{
+		$client->query("CREATE DATABASE $database");
+		push @clients, my $there = connect_to($node, database => $database);
+		push @dumps, start_dump(database => $database);
+		$there->query('CREATE EXTENSION fastnotify');
+		subscribe_as(durable => $there, 'busy', 'busy');
+		send_range($there, 'busy', 1, 11_000, 1000);
+		$there->query("SELECT fastnotify_unsubscribe('busy')");
+	}
+	ok(
+		wait_for_query(
+			$client,
+			"SELECT array_agg(wait_event_type) FROM pg_stat_activity WHERE backend_type ~ 'durable log'",
+			'{Extension}'),
+		'take one worker slot');
+	$_->query('COMMIT') for reverse @dumps;
+	for my $there (@clients)
+	{
+		ok(wait_until('the log is small', sub { log_bytes($there) < $MB }), 'each gets its turn');
+	}
+};
+
+subtest 'tables that were never committed' => sub {
+	$client->query('CREATE DATABASE undone');
+	my $there = arm(connect_to($node, database => 'undone'), error => 'durable-written');
+	ok($there->error(<<~'SQL'), 'a transaction that has filled them fails');
+		CREATE EXTENSION fastnotify;
+		SELECT fastnotify_subscribe_durable('s', '{a}');
+		SELECT count(pg_notify('a', lpad(n::text, 1000))) FROM generate_series(1, 11000) n
+		SQL
+	$there->disconnect;
+	wait_for_exit($there);
+	is($client->sqlstate('DROP DATABASE undone'), '00000', 'and no worker stays');
+};
+
+subtest 'acknowledging much at once' => sub {
+	my $after = subscribe_as(durable => $client, 'large', 'large');
+	send_range($client, 'large', 1, 100, 1_000_000);
+	$client->query('BEGIN');
+	$after = $client->query("SELECT max(id) FROM fastnotify_fetch('large', '$after', 50)") for 1, 2;
+	$client->query('ROLLBACK');
+	my $reader = connect_to($node);
+	fetch($reader, 'large', $after, 0);
+	my ($kilobytes) = slurp_file('/proc/' . $reader->pid . '/status') =~ /^VmHWM:\s*(\d+)/m;
+	cmp_ok($kilobytes, '<', 80_000, 'takes little memory');
+	ok(wait_until_small(), 'and frees it all');
+};
+
+subtest 'a dump that starts while rows are being moved' => sub {
+	my $flag = pause_worker(
+		'durable-copied',
+		"SELECT count(pg_notify('busy', lpad(n::text, 1000))) FROM generate_series(1, 44000) n",
+		take_sql('busy', 35_000));
+	my $dump = start_dump();
+	unlink $flag;
+	is(
+		$dump->sqlstate(
+			"SET lock_timeout = '20s'; LOCK public.fastnotify_durable_subscriptions; COMMIT"),
+		'00000',
+		'does not wait for a worker that waits for it');
+	is(drain_all($client, 'busy'), join(' ', 35_001 .. 44_000), 'nothing is lost or doubled');
+	ok(wait_until_small(), 'and the space comes back');
+};
 
 subtest 'without a worker slot' => sub {
 	$node->append_conf('postgresql.conf', 'max_worker_processes = 0');

@@ -6,7 +6,7 @@ CREATE TABLE fastnotify_durable_subscriptions (
     id bigint NOT NULL,
     token bigint NOT NULL,
     start bigint NOT NULL,
-    bit_number integer NOT NULL,
+    bit_number integer NOT NULL UNIQUE,
     owner fastnotify_grantee NOT NULL,
     name text COLLATE pg_catalog."C" PRIMARY KEY
 ) USING heap;

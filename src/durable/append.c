@@ -334,7 +334,8 @@ append_mailing(const Mailing *mailing)
 
 	for (;;)
 	{
-		if (!route_messages(mailing) || (database = durable_database()) == NULL)
+		if (!route_messages(mailing) || (database = durable_database()) == NULL ||
+			database->is_half_restored)
 			return false;
 		count_recipients();
 		test_step("durable-routed");

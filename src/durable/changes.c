@@ -103,6 +103,11 @@ durable_create(const char *name, Definition *definition)
 	durable_require_primary(name);
 	table_close(durable_table_open(TABLE_SUBSCRIPTIONS, RowExclusiveLock), NoLock);
 	database = durable_database();
+	if (database->is_half_restored)
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("cannot create a durable subscription while others are being restored"),
+				 errhint("Finish the restore, or drop and create the extension.")));
 	durable_repair_log(database, false);
 	*definition = (Definition){durable_random(), durable_random(), .owner = GetUserId()};
 	namestrcpy(&definition->name, name);

@@ -34,6 +34,7 @@
 
 #include "base/compat.h"
 #include "base/shared.h"
+#include "base/test_step.h"
 #include "durable/continuity.h"
 
 #define WITNESS_DIRECTORY "base/" PG_TEMP_FILES_DIR
@@ -70,6 +71,7 @@ typedef struct Continuity
 
 static Continuity *shared;
 static LWLock *lock;
+static void (*inner_xlog_startup)(void);
 static void (*inner_xlog_redo)(XLogReaderState *record);
 static void (*inner_xact_redo)(XLogReaderState *record);
 
@@ -162,6 +164,18 @@ static void
 place_witness_at_exit(int code, Datum arg)
 {
 	place_witness();
+}
+
+/* Covers a run that is killed while it replays WAL. */
+static void
+place_witness_before_redo(void)
+{
+	if (inner_xlog_startup != NULL)
+		inner_xlog_startup();
+	LWLockAcquire(lock, LW_EXCLUSIVE);
+	place_witness();
+	LWLockRelease(lock);
+	test_step("durable-recovering");
 }
 
 static void
@@ -267,6 +281,8 @@ continuity_broke_after(TransactionId xid)
 static void
 continuity_install(void)
 {
+	inner_xlog_startup = RmgrTable[RM_XLOG_ID].rm_startup;
+	RmgrTable[RM_XLOG_ID].rm_startup = place_witness_before_redo;
 	inner_xlog_redo = RmgrTable[RM_XLOG_ID].rm_redo;
 	RmgrTable[RM_XLOG_ID].rm_redo = watch_xlog_redo;
 	inner_xact_redo = RmgrTable[RM_XACT_ID].rm_redo;

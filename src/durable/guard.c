@@ -12,6 +12,7 @@
 #include "catalog/pg_authid.h"
 #include "commands/trigger.h"
 #include "replication/logicalworker.h"
+#include "utils/resowner.h"
 
 #include "base/compat.h"
 #include "durable/guard.h"
@@ -55,16 +56,47 @@ refuse(void)
 							  "database's owner.")));
 }
 
-/* Has shared memory built again from the tables, once this transaction has ended. */
+static void
+refuse_to_mix(void)
+{
+	ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("cannot restore durable subscriptions into a database that has had "
+						   "some of its own"),
+					errhint("Drop and create the extension first.")));
+}
+
+static bool
+has_native_log(void)
+{
+	Logs logs;
+	bool found;
+
+	if (!logs_open(&logs))
+		return false;
+	found = log_is_native(logs.tables[0]) || log_is_native(logs.tables[1]);
+	logs_close(&logs);
+	return found;
+}
+
+/*
+ * Has shared memory built again from the tables, once this transaction has ended.  Nobody may
+ * be using it then, so the lock outlasts a rollback to a savepoint.
+ */
 static void
 note_restore(void)
 {
+	ResourceOwner caller = CurrentResourceOwner;
+
 	if (!has_privs_of_role(GetUserId(), ROLE_PG_DATABASE_OWNER))
 		refuse();
 	if (restored_in == GetCurrentSubTransactionId())
 		return;
 	PreventCommandIfReadOnly("fastnotify_durable_restored()");
+	CurrentResourceOwner = TopTransactionResourceOwner;
 	table_close(durable_table_open(TABLE_SUBSCRIPTIONS, AccessExclusiveLock), NoLock);
+	CurrentResourceOwner = caller;
+	if (has_native_log())
+		refuse_to_mix();
 
 	/* Without preloading, nothing would forget this at the end of the transaction. */
 	if (is_preloaded)
@@ -91,11 +123,7 @@ accept_row(Relation table, HeapTuple tuple)
 
 		log_row_from_tuple(table, tuple, &row);
 		if (row.kind == ROW_HEADER && log_has_header(table))
-			ereport(ERROR,
-					(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-					 errmsg("cannot restore durable subscriptions into a database that has had "
-							"some of its own"),
-					 errhint("Drop and create the extension first.")));
+			refuse_to_mix();
 	}
 }
 

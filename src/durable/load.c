@@ -205,6 +205,17 @@ count_backlogs(DurableDatabase *database, const Logs *logs)
 	}
 }
 
+static bool
+has_channels(void)
+{
+	Relation table = durable_table_open(TABLE_CHANNELS, AccessShareLock);
+	bool found =
+		channel_rows_sample(table, false, 1) != NIL || channel_rows_sample(table, true, 1) != NIL;
+
+	table_close(table, AccessShareLock);
+	return found;
+}
+
 static void
 fill(DurableDatabase *database)
 {
@@ -225,6 +236,7 @@ fill(DurableDatabase *database)
 	database->current_log = sizes[1] < sizes[0];
 	database->size = database->churn = sizes[0] + sizes[1];
 	database->needs_repair = database->count > 0;
+	database->is_half_restored = database->count == 0 && has_channels();
 	database->next_position += MIN_LEAP + durable_random() % (2 * MIN_LEAP);
 	for (int i = 0; i < database->count; i++)
 		database->subscriptions[i]->loaded_at = database->next_position;
@@ -320,7 +332,7 @@ durable_repair_log(const DurableDatabase *database, bool records_gaps)
 			LockRelationOid(RelationGetRelid(table), ShareUpdateExclusiveLock);
 			if (!log_has_header(table))
 			{
-				log_insert(table, &(LogRow){ROW_HEADER, .since = LOG_FORMAT_VERSION});
+				log_insert_header(table, 0);
 				durable_tables_include_in_dumps();
 				records_gaps = true;
 			}

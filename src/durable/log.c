@@ -203,6 +203,23 @@ log_has_header(Relation table)
 	return first_row(table, ROW_HEADER, NULL, 0, &row);
 }
 
+/* Inserts a header, and the row that says that it was written here.  Dumps leave that out. */
+void
+log_insert_header(Relation table, uint64 position)
+{
+	log_insert(table, &(LogRow){ROW_HEADER, 0, LOG_FORMAT_VERSION, position});
+	log_insert(table, &(LogRow){ROW_NATIVE});
+}
+
+/* Tells whether a table has a header that was written here, and not restored. */
+bool
+log_is_native(Relation table)
+{
+	LogRow row;
+
+	return first_row(table, ROW_NATIVE, NULL, 0, &row);
+}
+
 static char *
 put_text(char *place, Span text)
 {
@@ -260,7 +277,8 @@ log_read_messages(const LogRow *row)
 
 	if (row->upto - row->since != count)
 		report_corruption();
-	return (MessageReader){ARR_DATA_PTR(array)};
+	return (MessageReader){ARR_DATA_PTR(array),
+						   PointerGetDatum(array) != row->messages ? array : NULL};
 }
 
 static Span

@@ -23,7 +23,8 @@ typedef enum RowKind
 	ROW_CHANGE = 'c',
 	ROW_GAP = 'g',
 	ROW_HEADER = 'h',
-	ROW_MESSAGES = 'm'
+	ROW_MESSAGES = 'm',
+	ROW_NATIVE = 'n'
 } RowKind;
 
 /* The three last fields are zero for a null value, and may be toasted. */
@@ -51,6 +52,7 @@ typedef struct Logs
 typedef struct MessageReader
 {
 	const char *next;
+	void *copy; /* of the messages, if one had to be made; the caller may free it */
 } MessageReader;
 
 extern bool logs_open(Logs *logs);
@@ -64,6 +66,8 @@ extern void log_row_from_tuple(Relation table, HeapTuple tuple, LogRow *row);
 extern TableScan log_scan_begin(Relation table, RowKind kind, const uint64 *subscription,
 								uint64 after);
 extern bool log_has_header(Relation table);
+extern void log_insert_header(Relation table, uint64 position);
+extern bool log_is_native(Relation table);
 
 extern Size log_message_size(const Message *message);
 extern Datum log_make_messages(const Message *const *messages, int count, Size size);

@@ -5,6 +5,9 @@
  * A transaction that finds it due starts a background worker for its database, which exits
  * when it is done.  While no worker slot is free, transactions that write to the log do a
  * step of the work themselves, just before they commit.
+ *
+ * Only one worker of the server waits while it is blocked, since others need the slots too.  One
+ * that is done starts a worker for another database that has been left with work.
  */
 #include "postgres.h"
 
@@ -13,6 +16,7 @@
 #include "postmaster/bgworker.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
+#include "storage/lock.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/snapmgr.h"
@@ -29,6 +33,9 @@
 
 /* A worker that is blocked tries again after so long. */
 #define BLOCKED_PAUSE_MS 200
+
+/* Tells the advisory lock of the worker that waits from those of SQL, which have 1 or 2 here. */
+#define WAITER_LOCK_CLASS 0x666F
 
 /* Has this transaction used durable subscriptions? */
 static bool is_concerned;
@@ -47,6 +54,8 @@ static bool
 reclaim_is_due(const DurableDatabase *database)
 {
 	Assert(LWLockHeldByMe(durable_lock(database->dbid)));
+	if (database->is_half_restored)
+		return false;
 	return database->churn >= Max(MIN_RECLAIM_SIZE, database->max_churn) ||
 		   (database->pending == 0 && database->size >= MIN_RECLAIM_SIZE);
 }
@@ -97,7 +106,7 @@ maintenance_before_commit(void)
 }
 
 static bool
-start_worker(void)
+start_worker(Oid dbid)
 {
 	BackgroundWorker worker = {.bgw_name = "fastnotify durable log worker",
 							   .bgw_type = "fastnotify durable log worker",
@@ -107,16 +116,21 @@ start_worker(void)
 							   .bgw_restart_time = BGW_NEVER_RESTART,
 							   .bgw_library_name = "fastnotify",
 							   .bgw_function_name = "fastnotify_durable_worker_main",
-							   .bgw_main_arg = ObjectIdGetDatum(MyDatabaseId)};
+							   .bgw_main_arg = ObjectIdGetDatum(dbid)};
 
 	return RegisterDynamicBackgroundWorker(&worker, NULL);
 }
 
 static bool
+is_left_with_work(const DurableDatabase *database)
+{
+	return !database->has_worker && (database->needs_repair || reclaim_is_due(database));
+}
+
+static bool
 needs_worker(const DurableDatabase *database)
 {
-	return database != NULL && !database->has_worker &&
-		   (database->needs_repair || reclaim_is_due(database)) &&
+	return database != NULL && is_left_with_work(database) &&
 		   TimestampDifferenceExceeds(database->worker_requested, GetCurrentTimestamp(),
 									  RETRY_INTERVAL_MS);
 }
@@ -143,7 +157,7 @@ maintenance_after_transaction(void)
 	LWLockAcquire(lock, LW_EXCLUSIVE);
 	if (needs_worker(database = durable_database_find(MyDatabaseId)))
 	{
-		database->lacks_worker = may_have_to_help = !start_worker();
+		database->lacks_worker = may_have_to_help = !start_worker(MyDatabaseId);
 		database->worker_requested = database->lacks_worker ? 0 : GetCurrentTimestamp();
 	}
 	LWLockRelease(lock);
@@ -175,6 +189,21 @@ leave_after_error(int code, Datum arg)
 		set_has_worker(false, false);
 }
 
+/* Clears what is due in a state whose tables have not been committed, and may never be. */
+static void
+forget_work(void)
+{
+	DurableDatabase *database;
+
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
+	if ((database = durable_database_find(MyDatabaseId)) != NULL)
+	{
+		database->needs_repair = false;
+		database->size = database->churn = 0;
+	}
+	LWLockRelease(durable_lock(MyDatabaseId));
+}
+
 /* Does a step in a transaction of its own. */
 static ReclaimResult
 run_step(void)
@@ -186,6 +215,13 @@ run_step(void)
 	StartTransactionCommand();
 	if ((database = durable_database()) != NULL)
 		result = do_step(database, true);
+	else
+		forget_work();
+	if (result == RECLAIM_UNDO)
+	{
+		AbortCurrentTransaction();
+		return RECLAIM_BLOCKED;
+	}
 	CommitTransactionCommand();
 	return result;
 }
@@ -202,12 +238,50 @@ is_due_again(void)
 	return is_due;
 }
 
-void
-fastnotify_durable_worker_main(Datum arg)
+/* Becomes the worker that may wait, or returns false if another is. */
+static bool
+may_wait(void)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_ADVISORY(tag, InvalidOid, 0, 0, WAITER_LOCK_CLASS);
+	return LockAcquire(&tag, ExclusiveLock, true, true) != LOCKACQUIRE_NOT_AVAIL;
+}
+
+/* Does what is due.  Returns false if it is blocked, and may not wait. */
+static bool
+run_steps(void)
 {
 	static NamedWait blocked = {"FastnotifyDurableBlocked"};
 	ReclaimResult result;
 
+	while ((result = run_step()) != RECLAIM_DONE)
+	{
+		if (result != RECLAIM_BLOCKED)
+			continue;
+		if (!may_wait())
+			return false;
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, BLOCKED_PAUSE_MS,
+						 wait_event_of(&blocked));
+		ResetLatch(MyLatch);
+	}
+	return true;
+}
+
+/* Starts a worker for a database whose own gave up, or found no slot. */
+static void
+hand_on(void)
+{
+	Oid dbid;
+
+	LockReleaseSession(USER_LOCKMETHOD);
+	if (OidIsValid(dbid = durable_database_search(is_left_with_work)))
+		(void) start_worker(dbid);
+}
+
+void
+fastnotify_durable_worker_main(Datum arg)
+{
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
 	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(arg), InvalidOid,
@@ -220,16 +294,18 @@ fastnotify_durable_worker_main(Datum arg)
 	on_shmem_exit(leave_after_error, 0);
 	while (!set_has_worker(true, false))
 	{
-		while ((result = run_step()) != RECLAIM_DONE)
-			if (result == RECLAIM_BLOCKED)
-			{
-				(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-								 BLOCKED_PAUSE_MS, wait_event_of(&blocked));
-				ResetLatch(MyLatch);
-			}
-		set_has_worker(false, true);
-		if (!is_due_again())
+		bool is_done = run_steps();
+
+		set_has_worker(false, is_done);
+
+		/* The one that waits may have left just now, and overlooked this database. */
+		if (!is_done && !may_wait())
 			break;
+		if (is_done && !is_due_again())
+		{
+			hand_on();
+			break;
+		}
 	}
 	proc_exit(0);
 }

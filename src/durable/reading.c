@@ -100,18 +100,19 @@ static bool
 visit_row(const LogRow *row, const SourceScan *scan, uint64 *end)
 {
 	SourceItem item = {row->since, .sender_pid = row->sender_pid, .commit_time = row->sent_at};
-	MessageReader reader;
+	MessageReader reader = log_read_messages(row);
+	bool goes_on = true;
 
-	for (reader = log_read_messages(row); item.position < Min(row->upto, *end); item.position++)
+	for (; goes_on && item.position < Min(row->upto, *end); item.position++)
 	{
 		log_next_message(&reader, &item.channel, &item.payload);
-		if (item.position >= scan->from && !scan->visit(&item, scan->arg))
-		{
-			*end = item.position + 1;
-			return false;
-		}
+		goes_on = item.position < scan->from || scan->visit(&item, scan->arg);
 	}
-	return true;
+	if (reader.copy != NULL)
+		pfree(reader.copy);
+	if (!goes_on)
+		*end = item.position;
+	return goes_on;
 }
 
 /* Scans as a source does.  One that has been dropped has nothing. */
@@ -182,15 +183,26 @@ touch(const Source *source)
 	pg_atomic_write_u64(&subscription_of(source)->last_used, GetCurrentTimestamp());
 }
 
+/* Writes an acknowledgement.  That fails if a restore has made the rows free for others. */
 static void
 record(const Source *source, uint64 start, uint64 end)
 {
 	LogRow row = {ROW_ACKNOWLEDGEMENT, subscription_of(source)->id, start, end};
 	DurableDatabase *database = durable_database();
 	Relation table;
+	bool was_rebuilt;
 
 	if (database == NULL)
 		return;
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_SHARED);
+	was_rebuilt =
+		source->ledger->closed && durable_subscription_find(database, row.subscription) != NULL;
+	LWLockRelease(durable_lock(MyDatabaseId));
+	if (was_rebuilt)
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+						errmsg("could not acknowledge notifications of subscription \"%s\" due to "
+							   "a concurrent restore",
+							   NameStr(source->name))));
 	table = log_open_for_writing(database->current_log);
 	log_insert(table, &row);
 	table_close(table, NoLock);

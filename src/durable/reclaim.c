@@ -13,8 +13,6 @@
 
 #include "access/table.h"
 #include "access/xact.h"
-#include "catalog/pg_depend.h"
-#include "catalog/pg_extension.h"
 #include "commands/tablecmds.h"
 #include "pgstat.h"
 #include "storage/lmgr.h"
@@ -25,6 +23,7 @@
 #include "base/compat.h"
 #include "base/test_step.h"
 #include "durable/census.h"
+#include "durable/dumps.h"
 #include "durable/reclaim.h"
 
 /* At most this fraction of the logs is moved. */
@@ -34,34 +33,12 @@
 #define LOCK_ATTEMPTS 20
 #define POLITE_ATTEMPTS 5
 
-static VirtualTransactionId *
-holders_of(Oid catalog, int *count)
-{
-	LOCKTAG tag;
-
-	SET_LOCKTAG_RELATION(tag, MyDatabaseId, catalog);
-	return GetLockConflicts(&tag, AccessExclusiveLock, count);
-}
-
 /*
- * Tells whether a dump may be running.  pg_dump locks our tables only when it copies them,
- * and would find a truncated one empty.  But its first queries read these two catalogs, whose
- * locks it then keeps.  If we miss a dump, the restore finds a header missing.
+ * Once rows have been copied, all that is repeated so often, after a pause.  There must be an end:
+ * whoever is in the way may be waiting for us, and the server would not notice that deadlock.
  */
-static bool
-dump_is_running(void)
-{
-	int nfirst;
-	int nsecond;
-	const VirtualTransactionId *first = holders_of(ExtensionRelationId, &nfirst);
-	const VirtualTransactionId *second = holders_of(DependRelationId, &nsecond);
-
-	for (int i = 0; i < nfirst; i++)
-		for (int j = 0; j < nsecond; j++)
-			if (VirtualTransactionIdEquals(first[i], second[j]))
-				return true;
-	return false;
-}
+#define PATIENT_ROUNDS 10
+#define PATIENT_PAUSE_MS 200
 
 static void
 ask_readers_to_yield(DurableDatabase *database, TimestampTz until)
@@ -93,8 +70,12 @@ try_to_lock(DurableDatabase *database, Oid relid, LOCKMODE mode)
 static bool
 try_to_lock_for_truncation(DurableDatabase *database, Relation table)
 {
-	return !dump_is_running() &&
-		   try_to_lock(database, RelationGetRelid(table), AccessExclusiveLock);
+	if (!dumps_try_to_exclude())
+		return false;
+	if (try_to_lock(database, RelationGetRelid(table), AccessExclusiveLock))
+		return true;
+	dumps_admit();
+	return false;
 }
 
 /*
@@ -174,6 +155,7 @@ empty_log(DurableDatabase *database, Relation old, Relation current, uint64 limi
 	Census *census = census_take(database);
 	uint64 needed = sift(census, old, NULL, limit);
 
+	test_step("durable-sifted");
 	if (needed > limit)
 		return RECLAIM_DONE;
 	if (!try_to_lock_for_truncation(database, old))
@@ -181,11 +163,15 @@ empty_log(DurableDatabase *database, Relation old, Relation current, uint64 limi
 	if (may_sleep && needed > MIN_RECLAIM_SIZE)
 	{
 		UnlockRelationOid(RelationGetRelid(old), AccessExclusiveLock);
+		dumps_admit();
 		sift(census, old, current, LAST_POSITION);
-		while (!try_to_lock_for_truncation(database, old))
+		test_step("durable-copied");
+		for (int round = 0; !try_to_lock_for_truncation(database, old); round++)
 		{
+			if (round == PATIENT_ROUNDS)
+				return RECLAIM_UNDO;
 			CHECK_FOR_INTERRUPTS();
-			pg_usleep(200000);
+			pg_usleep(PATIENT_PAUSE_MS * 1000L);
 		}
 	}
 	else if (needed > 0)
@@ -194,7 +180,7 @@ empty_log(DurableDatabase *database, Relation old, Relation current, uint64 limi
 	census_write(census, current);
 	test_step("durable-moved");
 	truncate_log(old);
-	log_insert(old, &(LogRow){ROW_HEADER, 0, LOG_FORMAT_VERSION, census->next_position});
+	log_insert_header(old, census->next_position);
 	return RECLAIM_AGAIN;
 }
 
@@ -204,10 +190,9 @@ largest_backlog(const DurableDatabase *database)
 {
 	uint64 largest = 0;
 
-	LWLockAcquire(durable_lock(MyDatabaseId), LW_SHARED);
+	Assert(LWLockHeldByMe(durable_lock(MyDatabaseId)));
 	for (int i = 0; i < database->count; i++)
 		largest = Max(largest, database->subscriptions[i]->pending.bytes);
-	LWLockRelease(durable_lock(MyDatabaseId));
 	return largest;
 }
 
@@ -219,8 +204,18 @@ step_with_tables(DurableDatabase *database, int old_log, Relation old, Relation 
 	uint64 old_size = log_size(old);
 	uint64 size = old_size + log_size(current);
 	ReclaimResult result = RECLAIM_DONE;
+	uint64 largest;
+	uint64 churn;
+	bool was_idle;
 
-	if (size >= MIN_RECLAIM_SIZE / 2 && largest_backlog(database) <= size / MOVE_DIVISOR)
+	/* What is acknowledged from here on counts towards the next attempt. */
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_SHARED);
+	largest = largest_backlog(database);
+	churn = database->churn;
+	was_idle = database->pending == 0;
+	LWLockRelease(durable_lock(MyDatabaseId));
+
+	if (size >= MIN_RECLAIM_SIZE / 2 && largest <= size / MOVE_DIVISOR)
 		result = old_size <= BLCKSZ
 					 ? RECLAIM_AGAIN
 					 : empty_log(database, old, current, size / MOVE_DIVISOR, may_sleep);
@@ -230,9 +225,9 @@ step_with_tables(DurableDatabase *database, int old_log, Relation old, Relation 
 		database->current_log = old_log;
 	if (result == RECLAIM_DONE)
 	{
-		/* If nothing is pending, what is left is too little to try again for. */
-		database->size = database->pending > 0 ? size : 0;
-		database->churn = 0;
+		/* If nothing was pending, what is left is too little to try again for. */
+		database->size = was_idle ? 0 : size;
+		database->churn -= Min(churn, database->churn);
 		database->max_churn = size / (4 * MOVE_DIVISOR);
 	}
 	LWLockRelease(durable_lock(MyDatabaseId));
@@ -252,7 +247,10 @@ reclaim_step(DurableDatabase *database, bool may_sleep)
 	ReclaimResult result = RECLAIM_BLOCKED;
 	Relation old;
 
-	if (dump_is_running() || !try_to_lock(database, old_oid, AccessShareLock))
+	if (!dumps_try_to_exclude())
+		return RECLAIM_BLOCKED;
+	dumps_admit();
+	if (!try_to_lock(database, old_oid, AccessShareLock))
 		return RECLAIM_BLOCKED;
 	old = table_open(old_oid, NoLock);
 

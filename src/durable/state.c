@@ -162,6 +162,29 @@ durable_visit_all(void (*visit)(const DurableSubscription *, void *), void *arg)
 	}
 }
 
+/* Returns a loaded database that passes a test, or an invalid OID.  The test has the lock. */
+Oid
+durable_database_search(bool (*test)(const DurableDatabase *))
+{
+	Oid found = InvalidOid;
+
+	for (int partition = 0; partition < NUM_LEDGER_LOCKS && !OidIsValid(found); partition++)
+	{
+		dlist_iter iter;
+
+		LWLockAcquire(ledger_lock(partition), LW_SHARED);
+		dlist_foreach(iter, &shared->partitions[partition].databases)
+		{
+			const DurableDatabase *database = dlist_container(DurableDatabase, link, iter.cur);
+
+			if (test(database))
+				found = database->dbid;
+		}
+		LWLockRelease(ledger_lock(partition));
+	}
+	return found;
+}
+
 /* Returns the index of the first subscription whose id is not below this one. */
 static int
 index_of(const DurableDatabase *database, uint64 id)

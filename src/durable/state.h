@@ -71,6 +71,7 @@ struct DurableDatabase
 	int capacity;
 	DurableSubscription **subscriptions; /* in the order of their ids */
 	uint64 pending;						 /* the sum of their counts */
+	bool is_half_restored; /* there are channels, but their subscriptions are yet to come */
 
 	/* See reclaim.c. */
 	int current_log;
@@ -93,6 +94,7 @@ extern DurableDatabase *durable_database_create(Oid table);
 extern void durable_database_free(DurableDatabase *database);
 extern void durable_database_forget(Oid dbid);
 extern void durable_visit_all(void (*visit)(const DurableSubscription *, void *), void *arg);
+extern Oid durable_database_search(bool (*test)(const DurableDatabase *));
 extern int durable_subscription_count(void);
 
 /* The caller of these holds the lock, in exclusive mode to change something. */

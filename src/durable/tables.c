@@ -13,19 +13,15 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/dependency.h"
-#include "catalog/indexing.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_extension.h"
-#include "catalog/pg_type.h"
 #include "storage/lmgr.h"
-#include "utils/array.h"
-#include "utils/builtins.h"
-#include "utils/fmgroids.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
+#include "base/config_tables.h"
 #include "durable/tables.h"
 
 static const char *const relation_names[NUM_RELATIONS] = {
@@ -39,6 +35,14 @@ static const char *const relation_names[NUM_RELATIONS] = {
 	[INDEX_CHANNELS_BY_SUBSCRIPTION] = "fastnotify_durable_channels_pkey",
 	[INDEX_CHANNELS_BY_NAME] = "fastnotify_durable_channels_name",
 };
+
+/*
+ * The rows of a log that are dumped; see RowKind.  A dump from a server that is running without
+ * the library lacks the headers, which is a gap.
+ */
+#define LOG_FILTER                                                                                 \
+	"WHERE kind <> 'n' AND (kind <> 'h' OR EXISTS (SELECT FROM pg_catalog.pg_settings "            \
+	"WHERE name = 'fastnotify.max_durable_backlog'))"
 
 /* All are invalid unless the extension is installed, at a version that has the tables. */
 static Oid relation_oids[NUM_RELATIONS];
@@ -55,22 +59,6 @@ on_relation_change(Datum arg, Oid relid)
 	for (int i = 0; i < NUM_RELATIONS; i++)
 		matters |= relid == relation_oids[i];
 	invalidations += matters;
-}
-
-/* Returns a copy of the extension's row in pg_extension, or NULL. */
-static HeapTuple
-copy_extension_row(Relation catalog, Snapshot snapshot)
-{
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
-
-	ScanKeyInit(&key, Anum_pg_extension_extname, BTEqualStrategyNumber, F_NAMEEQ,
-				CStringGetDatum("fastnotify"));
-	scan = systable_beginscan(catalog, ExtensionNameIndexId, true, snapshot, 1, &key);
-	tuple = heap_copytuple(systable_getnext(scan));
-	systable_endscan(scan);
-	return tuple;
 }
 
 /* Returns the extension's OID, or an invalid one, and sets its schema. */
@@ -163,67 +151,16 @@ durable_table_open(DurableRelation which, LOCKMODE mode)
 	return table;
 }
 
-static bool
-has_oid(Datum array, Oid oid)
-{
-	ArrayIterator iterator = array_create_iterator(DatumGetArrayTypeP(array), 0, NULL);
-	NullableDatum element;
-
-	while (array_iterate(iterator, &element.value, &element.isnull))
-		if (!element.isnull && DatumGetObjectId(element.value) == oid)
-			return true;
-	return false;
-}
-
-/* Appends to an array, which may be null. */
-static Datum
-with_element(Datum array, bool is_null, Datum element, Oid type)
-{
-	ArrayBuildState *state = initArrayResult(type, CurrentMemoryContext, false);
-	NullableDatum old;
-
-	if (!is_null)
-	{
-		ArrayIterator iterator = array_create_iterator(DatumGetArrayTypeP(array), 0, NULL);
-
-		while (array_iterate(iterator, &old.value, &old.isnull))
-			accumArrayResult(state, old.value, old.isnull, type, CurrentMemoryContext);
-	}
-	accumArrayResult(state, element, false, type, CurrentMemoryContext);
-	return makeMdArrayResult(state, 1, &state->nelems, &(int){1}, CurrentMemoryContext, false);
-}
-
-/*
- * Makes pg_dump copy the tables, as pg_extension_config_dump() does for a script, unless it
- * does already.  The caller keeps others from doing this at the same time.
- */
+/* Makes pg_dump copy the tables, unless it does already. */
 void
 durable_tables_include_in_dumps(void)
 {
-	const int tables = Anum_pg_extension_extconfig - 1;
-	const int filters = Anum_pg_extension_extcondition - 1;
-	Relation catalog = table_open(ExtensionRelationId, RowExclusiveLock);
-	HeapTuple tuple = copy_extension_row(catalog, SnapshotSelf);
-	Datum values[Natts_pg_extension];
-	bool nulls[Natts_pg_extension];
-
-	heap_deform_tuple(tuple, RelationGetDescr(catalog), values, nulls);
-	if (nulls[tables] || !has_oid(values[tables], durable_relation_oid(TABLE_LOG_0)))
+	for (int i = 0; i < NUM_TABLES; i++)
 	{
-		for (int i = 0; i < NUM_TABLES; i++)
-		{
-			values[tables] = with_element(values[tables], nulls[tables],
-										  ObjectIdGetDatum(durable_relation_oid(i)), OIDOID);
-			values[filters] =
-				with_element(values[filters], nulls[filters], CStringGetTextDatum(""), TEXTOID);
-			nulls[tables] = nulls[filters] = false;
-		}
-		PushActiveSnapshot(GetCatalogSnapshot(ExtensionRelationId));
-		CatalogTupleUpdate(catalog, &tuple->t_self,
-						   heap_form_tuple(RelationGetDescr(catalog), values, nulls));
-		PopActiveSnapshot();
+		config_table_add(durable_relation_oid(i),
+						 i == TABLE_LOG_0 || i == TABLE_LOG_1 ? LOG_FILTER : "");
+		CommandCounterIncrement();
 	}
-	table_close(catalog, RowExclusiveLock);
 }
 
 static void

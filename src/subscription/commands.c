@@ -18,6 +18,7 @@
 #include "base/installed.h"
 #include "consumer/source.h"
 #include "durable/changes.h"
+#include "durable/dumps.h"
 #include "durable/owners.h"
 #include "subscription/commands.h"
 
@@ -110,6 +111,9 @@ on_utility(PlannedStmt *plan, const char *query, bool read_only_tree, ProcessUti
 		   QueryCompletion *completion)
 {
 	const Node *statement = plan->utilityStmt;
+
+	if (IsA(statement, VariableSetStmt) && !IsInParallelMode())
+		dumps_notice_set((const VariableSetStmt *) statement);
 
 	/* The server refuses these commands in a read-only transaction. */
 	if (!XactReadOnly && !IsInParallelMode())
