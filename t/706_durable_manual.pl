@@ -14,7 +14,7 @@ examples_hold($node, 'durable-subscriptions.md');
 connect_to($node)->query(<<~'SQL');
 	SELECT fastnotify_unsubscribe('invoices');
 	CREATE TABLE orders AS SELECT 1 AS id;
-	CREATE TABLE invoices (id int PRIMARY KEY);
+	CREATE TABLE invoices (id int PRIMARY KEY CHECK (id > 0));
 	CREATE TABLE set_aside (payload text);
 	SQL
 my ($program) = slurp_file('docs/durable-subscriptions.md') =~ /^```python\n(.*?)^```$/ms;
@@ -41,7 +41,7 @@ connect_to($node)->query("NOTIFY orders, '4'");
 invoices_become('{1,2,3,4}', 'it reconnects after a crash');
 
 connect_to($node)
-  ->query("INSERT INTO orders VALUES (5); SELECT fastnotify_unsubscribe('invoices')");
-invoices_become('{1,2,3,4,5}', 'and resynchronizes after a gap');
+  ->query("INSERT INTO orders VALUES (-1), (5); SELECT fastnotify_unsubscribe('invoices')");
+invoices_become('{1,2,3,4,5}', 'and resynchronizes after a gap, past a poison order');
 
 done_testing();
