@@ -74,6 +74,7 @@ hash_message(const Message *message)
 #define SH_EQUAL(tb, a, b) messages_equal(message_at((size_t) (a) *4), message_at((size_t) (b) *4))
 #define SH_GET_HASH(tb, entry) (entry)->hash
 #define SH_STORE_HASH
+#define SH_FILLFACTOR 0.6 /* entries are small, and long probes cost more than the space */
 #define SH_SCOPE static inline
 #define SH_DECLARE
 #define SH_DEFINE
