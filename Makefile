@@ -3,8 +3,7 @@ SOURCE_DIR := $(dir $(firstword $(MAKEFILE_LIST)))
 sources = $(sort $(patsubst $(SOURCE_DIR)%,%,$(wildcard $(SOURCE_DIR)$(1))))
 
 EXTENSION = fastnotify
-DATA = fastnotify--1.0.sql fastnotify_backout.sql
-DATA_built = fastnotify--1.0--1.1.sql
+DATA = fastnotify--1.0.sql fastnotify--1.0--1.1.sql fastnotify_backout.sql
 PGFILEDESC = "fastnotify - LISTEN/NOTIFY that scales"
 
 MODULE_big = fastnotify
@@ -40,9 +39,6 @@ override CPPFLAGS += '-DPGDLLEXPORT=__attribute__((visibility("default")))'
 endif
 
 $(OBJS): $(call sources,src/*.h) $(call sources,src/*/*.h) | object-directory
-
-fastnotify--1.0--1.1.sql: $(call sources,update/*.sql)
-	cat $^ >$@
 
 object-directory:
 	@$(MKDIR_P) $(sort $(dir $(OBJS)))
