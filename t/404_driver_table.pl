@@ -52,8 +52,12 @@ sub pooled_client ($mode)
 
 			# The pooler either passes it on, or logs that it knows no client for it.
 			my @heard;
-			wait_until('the pooler has dealt with the notification', sub {
-				(@heard = $client->poll_notifications) || slurp_file($log, $logged) =~ /not linked/ });
+			wait_until(
+				'the pooler has dealt with the notification',
+				sub {
+					(@heard = $client->poll_notifications)
+					  || slurp_file($log, $logged) =~ /not linked/;
+				});
 			$logged = -s $log;
 			return @heard ? $heard[0]{payload} : '';
 		},
