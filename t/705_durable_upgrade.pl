@@ -24,15 +24,19 @@ $after = subscribe($client, 's', 'a');
 $client->query('RESET ROLE; REVOKE ALL ON FUNCTION fastnotify_subscribe_durable FROM app');
 $old->stop;
 
-must(
-	'env', '-C', $new->basedir, 'pg_upgrade', '--no-sync',
-	'--old-bindir' => must(qw(pg_config --bindir)) =~ s/\n//r,
-	'--old-datadir' => $old->data_dir,
-	'--old-port' => $old->port,
-	'--new-datadir' => $new->data_dir,
-	'--new-port' => $new->port,
-	'--socketdir' => $new->host);
+sub upgrade_command ($new)
+{
+	return (
+		'env', '-C', $new->basedir, 'pg_upgrade', '--no-sync',
+		'--old-bindir' => must(qw(pg_config --bindir)) =~ s/\n//r,
+		'--old-datadir' => $old->data_dir,
+		'--old-port' => $old->port,
+		'--new-datadir' => $new->data_dir,
+		'--new-port' => $new->port,
+		'--socketdir' => $new->host);
+}
 
+must(upgrade_command($new));
 $new->start;
 $client = connect_to($new);
 is($client->sqlstate('DROP ROLE app'), '2BP01', 'the owner cannot be dropped');
@@ -45,5 +49,28 @@ ok(
 		sub { connect_to($new, database => 'template1')->error('BEGIN; DROP ROLE app') }),
 	'nor from another database, once the subscription has been used');
 is($client->sqlstate('DELETE FROM fastnotify_durable_log_0'), '42501', 'the tables are guarded');
+$new->stop;
+
+subtest 'directly after a run without the library' => sub {
+	$old->append_conf('postgresql.conf', "shared_preload_libraries = ''");
+	$old->start;
+	connect_to($old)->query("NOTIFY a, 'missed'");
+	$old->stop;
+	$old->append_conf('postgresql.conf', "shared_preload_libraries = 'fastnotify'");
+
+	my $next = new_node('next', start => 0);
+	ok(!(attempt(upgrade_command($next)))[0], 'the upgrade stops');
+	like(
+		must('grep', '-rh', 'ERROR', $next->data_dir . '/pg_upgrade_output.d'),
+		qr/"s" has a gap that pg_upgrade would lose/,
+		'and says why');
+
+	$old->start;
+	must('pg_dump', '--schema-only', '-d', $old->connstr('postgres'));
+	$old->stop;
+	must(upgrade_command($next));
+	$next->start;
+	is(connect_to($next)->sqlstate(take_sql('s')), 'FN001', 'a recorded gap is passed on');
+};
 
 done_testing();

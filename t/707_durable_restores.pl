@@ -7,6 +7,7 @@ use Test::More;
 
 use Fastnotify::Faults;
 use Fastnotify::Install;
+use Fastnotify::Standby;
 use Fastnotify::Subscriptions;
 use Fastnotify::Test;
 
@@ -122,9 +123,14 @@ subtest 'of a server without the library' => sub {
 	connect_to($node, database => 'other')->query("NOTIFY b, 'missed'");
 	dump_database('other');
 	restart_with('fastnotify');
-	my ($during, $later) = map { new_database($_) } qw(during later);
+	my ($during, $from_standby, $later) = map { new_database($_) } qw(during from_standby later);
 	restore_tables('during');
 	is($during->sqlstate(take_sql('own')), 'FN001', 'a dump from that run has a gap');
+
+	my $standby = standby_of($node, 'standby');
+	must('pg_dump', '-d', $standby->connstr('other'), '-Fc', '-f', $dump);
+	restore_tables('from_standby');
+	is($from_standby->sqlstate(take_sql('own')), 'FN001', 'as has one from a standby');
 
 	dump_database('other');
 	restore_tables('later');

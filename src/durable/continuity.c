@@ -296,10 +296,11 @@ continuity_shmem_request(void)
 	named_locks_request("FastnotifyContinuity", 1);
 }
 
+/* pg_upgrade starts both clusters alike, but we have never been loaded in the new one. */
 static bool
 starts_as_a_copy(void)
 {
-	return IsBinaryUpgrade || file_exists(STANDBY_SIGNAL_FILE) ||
+	return (IsBinaryUpgrade && !file_exists(BREAK_FILE)) || file_exists(STANDBY_SIGNAL_FILE) ||
 		   file_exists(RECOVERY_SIGNAL_FILE) || file_exists(BACKUP_LABEL_FILE);
 }
 

@@ -14,11 +14,13 @@
 #include "access/xlog.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_extension.h"
+#include "utils/guc.h"
 
 #include "base/compat.h"
 #include "durable/continuity.h"
 #include "durable/dumps.h"
 #include "durable/load.h"
+#include "durable/log.h"
 
 static LOCKTAG
 dump_lock(void)
@@ -29,20 +31,52 @@ dump_lock(void)
 	return tag;
 }
 
-/* Writes gaps into the log that may show only in the age of rows, which a dump does not copy. */
-static void
-record_gaps(void)
+/* Returns a subscription whose gap shows only in the age of its row, or NULL. */
+static const Definition *
+find_unrecorded_gap(void)
 {
-	DurableDatabase *database;
+	const Definition *found = NULL;
 	ListCell *cell;
+	Logs logs;
 
+	if (!logs_open(&logs))
+		return NULL;
 	foreach(cell, definitions_list())
-		if (continuity_broke_after(((const Definition *) lfirst(cell))->xmin))
-		{
-			if ((database = durable_database()) != NULL)
-				durable_repair_log(database, true);
-			return;
-		}
+	{
+		const Definition *definition = lfirst(cell);
+
+		if (continuity_broke_after(definition->xmin) &&
+			!log_has_gap(&logs, definition->id, definition->token))
+			found = definition;
+	}
+	logs_close(&logs);
+	return found;
+}
+
+/* Sees to it that a copy of the database, which will know nothing of our breaks, has their gaps. */
+static void
+pass_on_gaps(void)
+{
+	const Definition *definition = find_unrecorded_gap();
+	DurableDatabase *database;
+
+	if (definition == NULL)
+		return;
+
+	/* pg_upgrade takes the tables' files as they are, and has already read the next xid. */
+	if (IsBinaryUpgrade)
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("durable subscription \"%s\" has a gap that pg_upgrade would lose",
+						NameStr(definition->name)),
+				 errdetail("The server has run without fastnotify, and the database has not "
+						   "recorded that."),
+				 errhint("Start the old server, run pg_dump --schema-only on this database, and "
+						 "upgrade again.")));
+	if (RecoveryInProgress())
+		SetConfigOption(DUMP_HAS_GAP, "on", PGC_SUSET, PGC_S_SESSION);
+	else if ((database = durable_database()) != NULL)
+		durable_repair_log(database, true);
 }
 
 /* Looks at a SET command that is about to run, and prepares for the dump that it may begin. */
@@ -51,13 +85,12 @@ dumps_notice_set(const VariableSetStmt *statement)
 {
 	LOCKTAG tag = dump_lock();
 
-	/* Nothing may be written in the old cluster of pg_upgrade. */
-	if (statement->name == NULL || namespace_search_path[0] != '\0' || IsBinaryUpgrade ||
-		RecoveryInProgress())
+	if (statement->name == NULL || namespace_search_path[0] != '\0')
 		return;
 	if (strcmp(statement->name, "synchronize_seqscans") == 0)
-		record_gaps();
-	else if (strcmp(statement->name, "TRANSACTION") == 0 && !synchronize_seqscans)
+		pass_on_gaps();
+	else if (strcmp(statement->name, "TRANSACTION") == 0 && !synchronize_seqscans &&
+			 !RecoveryInProgress())
 		LockAcquire(&tag, AccessShareLock, false, false);
 }
 

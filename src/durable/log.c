@@ -220,6 +220,18 @@ log_is_native(Relation table)
 	return first_row(table, ROW_NATIVE, NULL, 0, &row);
 }
 
+/* Tells whether a row says that a subscription has a gap, as long as it has this token. */
+bool
+log_has_gap(const Logs *logs, uint64 id, uint64 token)
+{
+	LogRow row;
+
+	for (int i = 0; i < NUM_LOGS; i++)
+		if (first_row(logs->tables[i], ROW_GAP, &id, token - 1, &row) && row.upto == token)
+			return true;
+	return false;
+}
+
 static char *
 put_text(char *place, Span text)
 {

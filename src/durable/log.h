@@ -68,6 +68,7 @@ extern TableScan log_scan_begin(Relation table, RowKind kind, const uint64 *subs
 extern bool log_has_header(Relation table);
 extern void log_insert_header(Relation table, uint64 position);
 extern bool log_is_native(Relation table);
+extern bool log_has_gap(const Logs *logs, uint64 id, uint64 token);
 
 extern Size log_message_size(const Message *message);
 extern Datum log_make_messages(const Message *const *messages, int count, Size size);

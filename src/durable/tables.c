@@ -38,11 +38,12 @@ static const char *const relation_names[NUM_RELATIONS] = {
 
 /*
  * The rows of a log that are dumped; see RowKind.  A dump from a server that is running without
- * the library lacks the headers, which is a gap.
+ * the library lacks the headers, which is a gap.  So does one that has DUMP_HAS_GAP set.
  */
 #define LOG_FILTER                                                                                 \
 	"WHERE kind <> 'n' AND (kind <> 'h' OR EXISTS (SELECT FROM pg_catalog.pg_settings "            \
-	"WHERE name = 'fastnotify.max_durable_backlog'))"
+	"WHERE name = 'fastnotify.max_durable_backlog') AND "                                          \
+	"pg_catalog.current_setting('" DUMP_HAS_GAP "', true) IS NULL)"
 
 /* All are invalid unless the extension is installed, at a version that has the tables. */
 static Oid relation_oids[NUM_RELATIONS];

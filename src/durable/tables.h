@@ -32,6 +32,9 @@ typedef struct TableScan
 	SysScanDesc scan;
 } TableScan;
 
+/* A setting of a dump's session, which makes it leave out the headers of the logs. */
+#define DUMP_HAS_GAP "fastnotify_dump.has_gap"
+
 extern Oid durable_relation_oid(DurableRelation which);
 extern Oid durable_table_lock(DurableRelation which, LOCKMODE mode);
 extern Relation durable_table_try_open(DurableRelation which, LOCKMODE mode);
