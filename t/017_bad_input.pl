@@ -106,7 +106,8 @@ subtest 'a library that was not preloaded' => sub {
 			(SELECT string_agg('NULL::' || t::regtype, ', ') FROM unnest(proargtypes) t))
 		FROM pg_proc WHERE probin LIKE '%/fastnotify' AND pronamespace = 'public'::regnamespace
 			AND NOT proisstrict AND prorettype::regtype::text !~ 'trigger'
-			AND proname NOT IN ('fastnotify_rule_written', 'fastnotify_unwatch')
+			AND proname NOT IN ('fastnotify_rule_written', 'fastnotify_durable_restored',
+				'fastnotify_unwatch')
 		SQL
 	cmp_ok(scalar @$calls, '>=', 5, 'the functions are still there');
 	for my $call (map { $_->[0] } @$calls)
