@@ -80,8 +80,13 @@ sub held_ok ($sent, $name)
 	my $all = stuck_listener($node, map { "c$_" } 0 .. 9);
 	my @one = map { stuck_listener($node, "c$_") } 0 .. 9;
 	send_series($sender, q{'c' || n % 10}, 5000);
-	$_->disconnect for $all, @one[ 1 .. 9 ];
-	wait_for_exit($_) for $all, @one[ 1 .. 9 ];
+
+	# The one with all channels leaves last, so that its exit frees the others' backlog.
+	for my $leaver (@one[ 1 .. 9 ], $all)
+	{
+		$leaver->disconnect;
+		wait_for_exit($leaver);
+	}
 	held_ok(500_000, 'a listener does not keep the files of one that also had other channels');
 	baseline_ok($node, 'overlapping', $one[0]);
 }
