@@ -6,6 +6,7 @@
 
 #include "base/compat.h"
 #include "courier/loan.h"
+#include "sql/execute_privilege.h"
 #include "sql/view_rows.h"
 #include "store/inbox.h"
 
@@ -17,6 +18,7 @@ fastnotify_stat_loans(PG_FUNCTION_ARGS)
 {
 	View view;
 
+	require_execute(fcinfo, "fastnotify_stat_listeners", NULL, 0);
 	view_begin(&view, fcinfo);
 	for (int backend = 0; backend < MaxBackends; backend++)
 	{

@@ -27,6 +27,7 @@
 #include "session/listener_info.h"
 #include "shmem_dir.h"
 #include "sql/bypass.h"
+#include "sql/execute_privilege.h"
 #include "sql/view_rows.h"
 #include "standby/replay_watch.h"
 #include "standby/standby.h"
@@ -80,6 +81,7 @@ fastnotify_stat_server_extra(PG_FUNCTION_ARGS)
 	uint64 counts[NUM_COUNTERS];
 	UnheardChannel unheard;
 
+	require_execute(fcinfo, "fastnotify_stat_server", NULL, 0);
 	view_begin(&view, fcinfo);
 	counters_read(counts);
 	for (int i = COUNTER_DELIVERED_BY_COURIER; i < COUNTER_LATENCY; i++)

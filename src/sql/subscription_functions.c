@@ -14,7 +14,7 @@
 
 #include "base/compat.h"
 #include "sql/arguments.h"
-#include "sql/subscription_privileges.h"
+#include "sql/execute_privilege.h"
 #include "subscription/read.h"
 #include "subscription/subscribe.h"
 #include "subscription/wait.h"

@@ -14,7 +14,7 @@
 #include "durable/load.h"
 #include "durable/maintenance.h"
 #include "durable/reading.h"
-#include "sql/subscription_privileges.h"
+#include "sql/execute_privilege.h"
 #include "sql/view_rows.h"
 #include "store/inbox.h"
 #include "subscription/subscription.h"

@@ -1,6 +1,6 @@
 -- Who may use what.
 BEGIN;
-SELECT plan(16);
+SELECT plan(19);
 
 CREATE ROLE regress_plain;
 CREATE ROLE regress_monitor IN ROLE pg_monitor;
@@ -50,6 +50,14 @@ SET ROLE regress_plain;
 SELECT lives_ok($$ SELECT fastnotify_listen_prefix('a'), fastnotify_stats_reset() $$,
     'both can be granted');
 SELECT throws_ok($$ SELECT fastnotify_notify('a') $$, '42501', NULL, 'sending can be revoked');
+RESET ROLE;
+
+REVOKE EXECUTE ON FUNCTION
+    fastnotify_stat_server, fastnotify_stat_listeners, fastnotify_stat_subscriptions FROM PUBLIC;
+SET ROLE regress_plain;
+SELECT throws_ok(format('SELECT %I()', name), '42501', NULL, name || ' follows its sibling')
+FROM unnest('{fastnotify_stat_server_extra, fastnotify_stat_loans,
+              fastnotify_stat_subscriptions_extra}'::text[]) name;
 RESET ROLE;
 
 -- Strict default privileges close the functions that applications call, but

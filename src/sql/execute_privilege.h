@@ -1,9 +1,9 @@
 /*
- * subscription_privileges.h
+ * execute_privilege.h
  *	  Lets the EXECUTE privilege of one of our functions guard another.
  */
-#ifndef FASTNOTIFY_SUBSCRIPTION_PRIVILEGES_H
-#define FASTNOTIFY_SUBSCRIPTION_PRIVILEGES_H
+#ifndef FASTNOTIFY_EXECUTE_PRIVILEGE_H
+#define FASTNOTIFY_EXECUTE_PRIVILEGE_H
 
 #include "fmgr.h"
 

@@ -1,5 +1,5 @@
 /*
- * subscription_privileges.c
+ * execute_privilege.c
  *	  Lets the EXECUTE privilege of one of our functions guard another.
  *
  * So a REVOKE that was made for an older function covers what has been added beside it.
@@ -10,7 +10,7 @@
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
-#include "sql/subscription_privileges.h"
+#include "sql/execute_privilege.h"
 
 /* Tells whether the user may execute a function in the schema of the one being called. */
 bool
