@@ -7,6 +7,9 @@
  */
 #include "postgres.h"
 
+#include "lib/stringinfo.h"
+#include "utils/memutils.h"
+
 #include "base/compat.h"
 #include "base/settings.h"
 #include "base/test_step.h"
@@ -22,13 +25,26 @@
 /* A smaller run on disk is worth merging with its neighbours. */
 #define LOOSE_RUN_SIZE (256 * 1024)
 
+/*
+ * The buffer outlives a transaction that has gone to memory.  With payloads of a megabyte, malloc
+ * would otherwise return it to the system each time, and faulting it in again doubles their cost.
+ */
+static StringInfoData buffer; /* the next file, and at its end the open run */
+
 /* Starts on a transaction that will store about this much. */
 void
 run_writer_begin(RunWriter *writer, int32 pid, uint64 size)
 {
 	/* No one transaction may crowd out the others. */
 	*writer = (RunWriter){pid, size <= SETTING_BYTES(queue_memory) / 16, .frame_start = -1};
-	initStringInfo(&writer->buffer);
+	if (buffer.data == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+		initStringInfo(&buffer);
+		MemoryContextSwitchTo(caller);
+	}
+	buffer.len = 0;
 }
 
 static void
@@ -41,29 +57,28 @@ write_file(RunWriter *writer)
 
 	test_step("file-write");
 	file_io_get_ready();
-	frames_seal(number, writer->buffer.data, writer->buffer.len);
-	file = queue_file_create(number, writer->buffer.data, writer->buffer.len, &problem);
+	frames_seal(number, buffer.data, buffer.len);
+	file = queue_file_create(number, buffer.data, buffer.len, &problem);
 	if (file == NULL)
 		file_report(ERROR, &problem);
 	foreach(cell, writer->unwritten)
 		queue_file_add_run(file, lfirst(cell));
 	queue_file_finish(file);
-	queue_unreserve(writer->buffer.len);
+	queue_unreserve(buffer.len);
 
 	list_free(writer->unwritten);
 	writer->unwritten = NIL;
-	writer->run_start = writer->buffer.len = 0;
+	writer->run_start = buffer.len = 0;
 	CHECK_FOR_INTERRUPTS();
 }
 
 static void
 close_frame(RunWriter *writer, bool continues)
 {
-	Frame frame = {.size = writer->buffer.len - writer->frame_start,
-				   .pid = writer->pid,
-				   .continues = continues};
+	Frame frame = {
+		.size = buffer.len - writer->frame_start, .pid = writer->pid, .continues = continues};
 
-	memcpy(writer->buffer.data + writer->frame_start, &frame, sizeof(Frame));
+	memcpy(buffer.data + writer->frame_start, &frame, sizeof(Frame));
 	writer->frame_start = -1;
 }
 
@@ -71,11 +86,11 @@ static void
 close_run(RunWriter *writer, StreamAppend *append)
 {
 	int partition = append->stream->partition;
-	uint32 size = writer->buffer.len - writer->run_start;
+	uint32 size = buffer.len - writer->run_start;
 	Run *run = NULL;
 
 	if (writer->tries_memory)
-		run = run_create_in_memory(partition, writer->buffer.data + writer->run_start, size);
+		run = run_create_in_memory(partition, buffer.data + writer->run_start, size);
 	if (run == NULL)
 		run = run_create_on_disk(partition, writer->run_start, size, size < LOOSE_RUN_SIZE);
 	if (run == NULL)
@@ -88,42 +103,41 @@ close_run(RunWriter *writer, StreamAppend *append)
 
 	if (!run->is_on_disk)
 	{
-		writer->buffer.len = writer->run_start;
+		buffer.len = writer->run_start;
 		queue_unreserve(size);
 		return;
 	}
 	writer->tries_memory = false;
 	writer->unwritten = lappend(writer->unwritten, run);
-	writer->run_start = writer->buffer.len;
-	if (writer->buffer.len >= FILE_SIZE)
+	writer->run_start = buffer.len;
+	if (buffer.len >= FILE_SIZE)
 		write_file(writer);
 }
 
 void
 run_writer_add(RunWriter *writer, StreamAppend *append, const Message *message, uint32 ordinal)
 {
-	StringInfo buffer = &writer->buffer;
 	size_t size = message_size(message);
 	Message *copy;
 
-	if (writer->frame_start >= 0 && buffer->len - writer->frame_start >= FRAME_SIZE)
+	if (writer->frame_start >= 0 && buffer.len - writer->frame_start >= FRAME_SIZE)
 	{
 		close_frame(writer, true);
-		if (writer->tries_memory ? buffer->len - writer->run_start >= MEMORY_RUN_SIZE
-								 : buffer->len >= FILE_SIZE)
+		if (writer->tries_memory ? buffer.len - writer->run_start >= MEMORY_RUN_SIZE
+								 : buffer.len >= FILE_SIZE)
 			close_run(writer, append);
 	}
-	if (buffer->len + sizeof(Frame) + size >= buffer->maxlen)
-		enlargeStringInfo(buffer, sizeof(Frame) + size);
+	if (buffer.len + sizeof(Frame) + size >= buffer.maxlen)
+		enlargeStringInfo(&buffer, sizeof(Frame) + size);
 	if (writer->frame_start < 0)
 	{
-		writer->frame_start = buffer->len;
-		buffer->len += sizeof(Frame);
+		writer->frame_start = buffer.len;
+		buffer.len += sizeof(Frame);
 	}
 
-	copy = memcpy(buffer->data + buffer->len, message, size);
+	copy = memcpy(buffer.data + buffer.len, message, size);
 	copy->ordinal = ordinal;
-	buffer->len += size;
+	buffer.len += size;
 }
 
 void
@@ -141,5 +155,9 @@ run_writer_end(RunWriter *writer)
 	Assert(writer->frame_start < 0);
 	if (writer->unwritten != NIL)
 		write_file(writer);
-	pfree(writer->buffer.data);
+	if (!writer->tries_memory)
+	{
+		pfree(buffer.data);
+		buffer.data = NULL;
+	}
 }

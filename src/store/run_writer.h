@@ -5,7 +5,6 @@
 #ifndef FASTNOTIFY_RUN_WRITER_H
 #define FASTNOTIFY_RUN_WRITER_H
 
-#include "lib/stringinfo.h"
 #include "nodes/pg_list.h"
 
 #include "base/message.h"
@@ -13,14 +12,13 @@
 
 /*
  * For each StreamAppend, the caller adds its messages in order and then ends it.  After an error,
- * appends_resolve() frees all that was made.
+ * appends_resolve() frees all that was made.  A process uses one writer at a time.
  */
 typedef struct RunWriter
 {
 	int32 pid;
 	bool tries_memory;
-	StringInfoData buffer; /* the next file, and at its end the open run */
-	int run_start;
+	int run_start;	 /* in the buffer */
 	int frame_start; /* of the open frame, or -1 */
 	List *unwritten; /* the runs in the buffer */
 } RunWriter;
