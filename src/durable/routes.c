@@ -22,6 +22,7 @@
 #include "utils/inval.h"
 #include "utils/memutils.h"
 
+#include "base/test_step.h"
 #include "durable/routes.h"
 
 /* Databases that share a version only empty each other's caches. */
@@ -69,6 +70,12 @@ static struct
 	uint64 prefix_lengths; /* a bit for each, if there is a filter */
 } cached;
 
+/*
+ * What was found since the last refresh, and cannot be cached.  A second look could find other
+ * subscriptions, which would then get only part of a transaction.  It is in TopTransactionContext.
+ */
+static cache_hash *passing_routes;
+
 static const Matches no_matches = {.is_settled = true};
 
 static void
@@ -114,6 +121,7 @@ routes_refresh(void)
 	uint64 version = pg_atomic_read_u64(&versions[MyDatabaseId % NUM_VERSIONS]);
 	Relation table;
 
+	passing_routes = NULL;
 	if (likely(version == cached.version && (!cached.has_rows || !cache_is_full())))
 		return cached.has_rows;
 
@@ -139,16 +147,6 @@ routes_refresh(void)
 	}
 	cached.version = version;
 	return cached.has_rows;
-}
-
-static void
-remember(Span channel, const Matches *matches)
-{
-	bool found;
-
-	channel.data =
-		memcpy(MemoryContextAlloc(context, channel.length), channel.data, channel.length);
-	cache_insert(cached.routes, channel, &found)->matches = matches;
 }
 
 /* Returns the word of the filter in which a name has two bits, and sets those. */
@@ -257,9 +255,23 @@ copy_matches(const Matches *matches, MemoryContext target)
 	return copy;
 }
 
+/* Enters a copy of what was found into a hash table, and returns that copy. */
+static const Matches *
+remember(cache_hash *routes, Span channel, const Matches *matches)
+{
+	bool found;
+
+	matches = copy_matches(matches, routes->ctx);
+	channel.data =
+		memcpy(MemoryContextAlloc(routes->ctx, channel.length), channel.data, channel.length);
+	cache_insert(routes, channel, &found)->matches = matches;
+	return matches;
+}
+
 /*
  * Returns the subscriptions that want a channel, in the order of their ids.  One comes more
- * than once only if several uncommitted changes add the channel to it.
+ * than once only if several uncommitted changes add the channel to it.  The transaction must have
+ * called routes_refresh(), and the answer stays the same until it does so again.
  */
 const Matches *
 routes_find(Span channel)
@@ -271,10 +283,12 @@ routes_find(Span channel)
 	Relation table;
 	Matches found;
 
+	/* The filter may be newer than an earlier answer, so it comes second. */
+	if ((entry = cache_lookup(cached.routes, channel)) != NULL ||
+		(passing_routes != NULL && (entry = cache_lookup(passing_routes, channel)) != NULL))
+		return entry->matches;
 	if (cached.filter != NULL && !passes_filter(channel))
 		return &no_matches;
-	if ((entry = cache_lookup(cached.routes, channel)) != NULL)
-		return entry->matches;
 	if ((table = durable_table_try_open(TABLE_CHANNELS, AccessShareLock)) == NULL)
 		return &no_matches;
 
@@ -285,12 +299,13 @@ routes_find(Span channel)
 	channel_rows_match(table, channel, cached.has_prefixes, &found);
 	normalize(&found);
 	if (found.is_settled && !cache_is_full())
-	{
-		result = copy_matches(&found, context);
-		remember(channel, result);
-	}
+		result = remember(cached.routes, channel, &found);
 	else
-		result = copy_matches(&found, caller);
+	{
+		if (passing_routes == NULL)
+			passing_routes = cache_create(TopTransactionContext, 16, NULL);
+		result = remember(passing_routes, channel, &found);
+	}
 
 	/* Each attempt costs about as much as the misses since the last one. */
 	if (cached.filter == NULL && cached.misses < MAX_NAMES / 8 && ++cached.misses >= 16 &&
@@ -300,5 +315,6 @@ routes_find(Span channel)
 	table_close(table, AccessShareLock);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
+	test_step("durable-looked-up");
 	return result;
 }
