@@ -25,9 +25,8 @@
 #define QUICK_SUCCESSION 100
 #define PAUSE_LENGTH 150
 
-/* Usually enough for the server to get from a commit to its read.  It may be doubled so often. */
+/* Enough for the server to get from a commit to its read. */
 #define YIELD_LENGTH 50
-#define MAX_YIELD_DOUBLINGS 8
 
 /* A pause that has only this much left is not worth another sleep. */
 #define PAUSE_SLACK 25
@@ -144,14 +143,11 @@ pause_start_timer(const Pause *pause)
 	start_timer(pause->until);
 }
 
-/*
- * Likewise, but in a moment, so that the server can read from the client first.  The moment is
- * longer after some that were too short.
- */
+/* Likewise, but in a moment, so that the server can read from the client first. */
 void
-pause_start_yield_timer(uint32 too_short)
+pause_start_yield_timer(void)
 {
-	start_timer(GetCurrentTimestamp() + (YIELD_LENGTH << Min(too_short, MAX_YIELD_DOUBLINGS)));
+	start_timer(GetCurrentTimestamp() + YIELD_LENGTH);
 }
 
 /* Tells whether the timer has yet to set the latch. */
