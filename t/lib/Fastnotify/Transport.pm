@@ -117,18 +117,20 @@ sub _check_unlisten ($sender, $connect)
 }
 
 # Whenever the client has read a notification, more are sent, so the backend is never done.
-# The backlog must be more than the socket takes at once.
+# The backlog must be more than the socket takes at once, and stays small however slow the backend is.
 sub _check_flood ($sender, $connect)
 {
 	my $send = sub { $sender->query("SELECT fastnotify_notify('a', repeat('x', 300000))") };
-	my $blocked =
-	  "SELECT stall_reason IS NOT NULL AND pending > 12 FROM pg_stat_fastnotify_listeners";
+	my $status = "SELECT pending > 12, stall_reason IS NOT NULL FROM pg_stat_fastnotify_listeners";
 	for my $case ([ 'a Parse', '' ], [ 'a Close and a Parse', $CLOSE ])
 	{
 		my $listener = $connect->();
 		$listener->query($LISTEN);
 		my $flood = sub {
-			$send->() until $sender->query("$blocked WHERE pid = " . $listener->pid) eq 't';
+			while ((my $is = $sender->query("$status WHERE pid = " . $listener->pid)) ne 't|t')
+			{
+				$send->() if $is =~ /^f/;
+			}
 		};
 		$flood->();
 		$listener->send_bytes($case->[1], statement_messages('SELECT 1'), sync_message());
