@@ -25,8 +25,9 @@
 #define QUICK_SUCCESSION 100
 #define PAUSE_LENGTH 150
 
-/* Enough for the server to get from a commit to its read. */
+/* Usually enough for the server to get from a commit to its read.  It may be doubled so often. */
 #define YIELD_LENGTH 50
+#define MAX_YIELD_DOUBLINGS 8
 
 /* A pause that has only this much left is not worth another sleep. */
 #define PAUSE_SLACK 25
@@ -143,11 +144,14 @@ pause_start_timer(const Pause *pause)
 	start_timer(pause->until);
 }
 
-/* Likewise, but in a moment, so that the server can read from the client first. */
+/*
+ * Likewise, but in a moment, so that the server can read from the client first.  The moment is
+ * longer after some that were too short.
+ */
 void
-pause_start_yield_timer(void)
+pause_start_yield_timer(uint32 too_short)
 {
-	start_timer(GetCurrentTimestamp() + YIELD_LENGTH);
+	start_timer(GetCurrentTimestamp() + (YIELD_LENGTH << Min(too_short, MAX_YIELD_DOUBLINGS)));
 }
 
 /* Tells whether the timer has yet to set the latch. */

@@ -36,7 +36,7 @@ extern void round_count(Round *round);
 extern bool pause_after(Pause *pause, const Round *round);
 extern bool pause_is_over(const Pause *pause);
 extern void pause_start_timer(const Pause *pause);
-extern void pause_start_yield_timer(void);
+extern void pause_start_yield_timer(uint32 too_short);
 extern bool pause_timer_is_running(void);
 
 /* Returns the body of a message's NotificationResponse, in the server's encoding. */

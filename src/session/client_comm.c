@@ -91,6 +91,7 @@ static SleepPlace sleep_place = SLEEP_IN_SERVER;
 /* Of the rounds that answer signals. */
 static bool had_input;		/* was the client's input waiting when the last one began? */
 static int rounds_in_a_row; /* that each left another due */
+static uint32 vain_yields;	/* to the server, after which its input was still waiting */
 
 /* What end_serving() restores. */
 static ClientState saved_state;
@@ -365,13 +366,15 @@ after_signalled_round(void)
 {
 	bool is_due = catchupInterruptPending || wakeup_pending() || groups_are_busy();
 
+	if (!had_input)
+		vain_yields = 0;
 	rounds_in_a_row = is_due ? rounds_in_a_row + 1 : 0;
 	if (is_due &&
 		(had_input || (!client_wait_is_possible() && rounds_in_a_row >= MAX_ROUNDS_IN_A_ROW)))
 	{
 		rounds_in_a_row = 0;
 		catchupInterruptPending = false;
-		pause_start_yield_timer();
+		pause_start_yield_timer(vain_yields++);
 	}
 	else
 		rely_on_signal();
@@ -384,6 +387,8 @@ after_signalled_round(void)
 static void
 after_transaction(bool committed)
 {
+	if (!pq_is_reading_msg())
+		vain_yields = 0;
 	if (!is_watching())
 		return;
 	if (committed && wakeup_is_by_signal() && pq_is_reading_msg())
