@@ -30,19 +30,28 @@ $config =~ s/interval: \w+/interval: 100ms/;
 append_to_file("$directory/exporter.yml", $config);
 
 my $address = '127.0.0.1:' . PostgreSQL::Test::Cluster::get_free_port();
-my $exporter = IPC::Run::start(
-	[
-		'prometheus-sql-exporter', '-config.file',
-		"$directory/exporter.yml", '-web.listen-address',
-		$address
-	],
-	'>&',
-	$node->logfile . '.exporter');
+
+sub start_exporter ()
+{
+	return IPC::Run::start(
+		[
+			'prometheus-sql-exporter', '-config.file',
+			"$directory/exporter.yml", '-web.listen-address',
+			$address
+		],
+		'>&',
+		$node->logfile . '.exporter');
+}
+
+my $exporter = start_exporter();
 END { local $?; $exporter->kill_kill if $exporter; }
 
 # Returns a hash from series to value.
 sub scrape ()
 {
+	# The exporter can crash in a race of its own between a query and a scrape.
+	$exporter = start_exporter() unless $exporter->pumpable;
+
 	my $response =
 	  HTTP::Tiny->new(http_proxy => undef, proxy => undef)->get("http://$address/metrics");
 	return { $response->{content} =~ /^(sql_fastnotify\S*\}) (\S+)$/mg };
