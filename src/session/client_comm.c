@@ -91,7 +91,7 @@ static SleepPlace sleep_place = SLEEP_IN_SERVER;
 /* Of the rounds that answer signals. */
 static bool had_input;		/* was the client's input waiting when the last one began? */
 static int rounds_in_a_row; /* that each left another due */
-static uint32 vain_yields;	/* to the server, after which its input was still waiting */
+static uint32 vain_yields;	/* for input, since the last command or the end of a flood */
 
 /* What end_serving() restores. */
 static ClientState saved_state;
@@ -366,15 +366,19 @@ after_signalled_round(void)
 {
 	bool is_due = catchupInterruptPending || wakeup_pending() || groups_are_busy();
 
-	if (!had_input)
+	/* The server also answers signals after it has read, with the input out of our sight. */
+	bool awaits_read = had_input || vain_yields > 0;
+
+	if (!is_due)
 		vain_yields = 0;
 	rounds_in_a_row = is_due ? rounds_in_a_row + 1 : 0;
 	if (is_due &&
-		(had_input || (!client_wait_is_possible() && rounds_in_a_row >= MAX_ROUNDS_IN_A_ROW)))
+		(awaits_read || (!client_wait_is_possible() && rounds_in_a_row >= MAX_ROUNDS_IN_A_ROW)))
 	{
 		rounds_in_a_row = 0;
 		catchupInterruptPending = false;
-		pause_start_yield_timer(vain_yields++);
+		pause_start_yield_timer(vain_yields);
+		vain_yields += awaits_read;
 	}
 	else
 		rely_on_signal();
