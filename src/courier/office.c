@@ -10,6 +10,7 @@
 #include "storage/shmem.h"
 #include "utils/timestamp.h"
 
+#include "base/bgworkers.h"
 #include "base/settings.h"
 #include "courier/office.h"
 #include "latch_wakeup.h"
@@ -133,21 +134,12 @@ void
 office_start_courier(int number)
 {
 	Office *office = office_at(number);
-	BackgroundWorker worker;
 
 	if (pg_atomic_read_u32(&office->pid) != 0 || !take_turn_to_start(office))
 		return;
 
-	worker = (BackgroundWorker){.bgw_name = "fastnotify courier",
-								.bgw_type = "fastnotify courier",
-								.bgw_flags =
-									BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
-								.bgw_start_time = BgWorkerStart_ConsistentState,
-								.bgw_restart_time = BGW_NEVER_RESTART,
-								.bgw_library_name = "fastnotify",
-								.bgw_function_name = "fastnotify_courier_main",
-								.bgw_main_arg = Int32GetDatum(number)};
-	if (RegisterDynamicBackgroundWorker(&worker, NULL))
+	if (request_bgworker("fastnotify courier", "fastnotify_courier_main", Int32GetDatum(number),
+						 BGWORKER_BACKEND_DATABASE_CONNECTION, BgWorkerStart_ConsistentState))
 		pg_atomic_clear_flag(&office->lacks_slot);
 	else if (pg_atomic_test_set_flag(&office->lacks_slot))
 		ereport(LOG_SERVER_ONLY,

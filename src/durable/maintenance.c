@@ -22,6 +22,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "base/bgworkers.h"
 #include "base/wait_events.h"
 #include "durable/load.h"
 #include "durable/maintenance.h"
@@ -108,17 +109,9 @@ maintenance_before_commit(void)
 static bool
 start_worker(Oid dbid)
 {
-	BackgroundWorker worker = {.bgw_name = "fastnotify durable log worker",
-							   .bgw_type = "fastnotify durable log worker",
-							   .bgw_flags =
-								   BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
-							   .bgw_start_time = BgWorkerStart_RecoveryFinished,
-							   .bgw_restart_time = BGW_NEVER_RESTART,
-							   .bgw_library_name = "fastnotify",
-							   .bgw_function_name = "fastnotify_durable_worker_main",
-							   .bgw_main_arg = ObjectIdGetDatum(dbid)};
-
-	return RegisterDynamicBackgroundWorker(&worker, NULL);
+	return request_bgworker("fastnotify durable log worker", "fastnotify_durable_worker_main",
+							ObjectIdGetDatum(dbid), BGWORKER_BACKEND_DATABASE_CONNECTION,
+							BgWorkerStart_RecoveryFinished);
 }
 
 static bool

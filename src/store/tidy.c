@@ -15,6 +15,7 @@
 #include "storage/shmem.h"
 #include "tcop/tcopprot.h"
 
+#include "base/bgworkers.h"
 #include "base/compat.h"
 #include "base/settings.h"
 #include "shmem_dir.h"
@@ -199,17 +200,8 @@ start_janitor(void)
 
 	if (now > seen + JANITOR_INTERVAL * STAMPS_PER_MS &&
 		pg_atomic_compare_exchange_u64(janitor_seen, &seen, now))
-	{
-		BackgroundWorker janitor = {.bgw_name = "fastnotify janitor",
-									.bgw_type = "fastnotify janitor",
-									.bgw_flags = BGWORKER_SHMEM_ACCESS,
-									.bgw_start_time = BgWorkerStart_ConsistentState,
-									.bgw_restart_time = BGW_NEVER_RESTART,
-									.bgw_library_name = "fastnotify",
-									.bgw_function_name = "fastnotify_janitor_main"};
-
-		(void) RegisterDynamicBackgroundWorker(&janitor, NULL);
-	}
+		(void) request_bgworker("fastnotify janitor", "fastnotify_janitor_main", (Datum) 0, 0,
+								BgWorkerStart_ConsistentState);
 }
 
 /* Tidies briefly, and for longer as far as this much of the mess is the caller's own. */
