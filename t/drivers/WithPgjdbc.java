@@ -15,7 +15,7 @@ import java.util.StringJoiner;
 import org.postgresql.PGConnection;
 import org.postgresql.PGNotification;
 
-/** One connection of pgjdbc, steered by t/210_drivers.pl and t/404_driver_table.pl. */
+/** One connection of pgjdbc, steered by the tests in this folder. */
 class WithPgjdbc {
   public static void main(String[] arguments) throws IOException, SQLException {
     var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));

@@ -1,4 +1,4 @@
-"""Unmodified libraries whose LISTEN joins a group, for t/513_group_libraries.pl.
+"""Unmodified libraries whose LISTEN joins a group, for t/groups/513_group_libraries.pl.
 
 Each case starts four listeners, sends twelve times, and prints how often one was woken.
 """

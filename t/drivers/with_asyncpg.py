@@ -1,4 +1,4 @@
-"""One connection of asyncpg, steered by t/210_drivers.pl and t/404_driver_table.pl."""
+"""One connection of asyncpg, steered by the tests in this folder."""
 
 import asyncio
 import sys

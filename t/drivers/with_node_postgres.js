@@ -1,4 +1,4 @@
-// One connection of node-postgres, steered by t/210_drivers.pl and t/404_driver_table.pl.
+// One connection of node-postgres, steered by the tests in this folder.
 const { on } = require("node:events");
 const { createInterface } = require("node:readline");
 const { Client } = require("pg");

@@ -1,4 +1,4 @@
-"""One connection of psycopg 3, steered by t/210_drivers.pl and t/404_driver_table.pl."""
+"""One connection of psycopg 3, steered by the tests in this folder."""
 
 import sys
 

@@ -4,7 +4,7 @@ package Fastnotify::Stress;
 # options for it, which override a test's own:
 #
 #	FASTNOTIFY_STRESS='--seed=7 --deliveries=100000000 --bulk=20000' PROVE_FLAGS=-v \
-#		scripts/check 18 t/181_stress.pl
+#		scripts/check 18 t/stress/181_stress.pl
 
 use v5.36;
 
