@@ -3,7 +3,7 @@ SOURCE_DIR := $(dir $(firstword $(MAKEFILE_LIST)))
 sources = $(sort $(patsubst $(SOURCE_DIR)%,%,$(wildcard $(SOURCE_DIR)$(1))))
 
 EXTENSION = fastnotify
-DATA = fastnotify--1.0.sql fastnotify--1.0--1.1.sql fastnotify_backout.sql
+DATA = $(call sources,fastnotify--*.sql) fastnotify_backout.sql
 PGFILEDESC = "fastnotify - LISTEN/NOTIFY that scales"
 
 MODULE_big = fastnotify

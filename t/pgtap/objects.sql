@@ -15,8 +15,8 @@ WHERE prorettype <> 'trigger'::regtype AND proname !~ '^fastnotify_(grantee|rule
 
 SELECT results_eq(
     $$ SELECT extversion, extrelocatable FROM pg_extension WHERE extname = 'fastnotify' $$,
-    $$ VALUES ('1.1' COLLATE "C", false) $$,
-    'version 1.1, which stays in its schema');
+    $$ VALUES ('1.2' COLLATE "C", false) $$,
+    'version 1.2, which stays in its schema');
 
 SELECT tables_are('public', ARRAY[
     'fastnotify_rule', 'fastnotify_durable_subscriptions', 'fastnotify_durable_channels',
