@@ -19,6 +19,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "base/test_step.h"
 #include "base/wait_events.h"
 #include "subscription/read.h"
 #include "subscription/wait.h"
@@ -143,6 +144,7 @@ wait_for_rows(Reader *reader, const uint64 *after, double milliseconds, const No
 		if (is_alone)
 			(void) GetCatalogSnapshot(RelationRelationId);
 		source->methods->touch(source);
+		test_step(timed_out ? "wait-timed-out" : "wait-woken");
 	}
 	ConditionVariableCancelSleep();
 	MemoryContextSwitchTo(caller);

@@ -50,11 +50,7 @@ for my $name (sort keys %READERS)
 		ok($intact, 'pauses under a flood, and delivers it to its end');
 
 		wait_for_query($admin, 'SELECT state FROM pg_stat_fastnotify_listeners', 'idle');
-		sleep 0.05;
-		wait_asleep($reader);
-		my $woken = times_woken($reader);
-		sleep 0.2;
-		is(times_woken($reader), $woken, 'and then has no timer');
+		ok(wait_at_rest(0.2, $reader), 'and then has no timer');
 		baseline_ok($node, 'then', $listener);
 	};
 }

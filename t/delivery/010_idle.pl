@@ -5,7 +5,6 @@ use v5.36;
 use List::Util qw(pairs);
 use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
-use Time::HiRes qw(sleep);
 
 use Fastnotify::Couriers;
 use Fastnotify::Observe;
@@ -134,18 +133,7 @@ push @checks, 'cache invalidation' => sub {
 
 push @checks, 'no CPU' => sub {
 	my $listener = idle_listener('SELECT pg_stat_force_next_flush()');
-	my @processes = ($listener, couriers($admin));
-	my $usage = sub {
-		[ map { (times_woken($_), cpu_seconds($_)) } @processes ]
-	};
-
-	# Earlier listeners make the courier run as they exit.
-	wait_for_query($admin, 'SELECT count(*) FROM pg_stat_fastnotify_listeners', 1);
-	sleep 0.1;
-	wait_asleep($_) for @processes;
-	my $before = $usage->();
-	sleep 1.2;
-	is_deeply($usage->(), $before, 'neither it nor its courier ever runs');
+	ok(wait_at_rest(1.2, $listener, couriers($admin)), 'neither it nor its courier runs');
 };
 
 push @checks, 'shutdown' => sub {

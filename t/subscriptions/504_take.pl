@@ -2,7 +2,6 @@
 
 use v5.36;
 use Test::More;
-use Time::HiRes qw(sleep);
 
 use Fastnotify::Faults;
 use Fastnotify::Observe;
@@ -29,12 +28,6 @@ sub start_waiting ($client, $name)
 {
 	$client->start("SELECT fastnotify_wait('$name', NULL, '1h')");
 	return wait_for_event($sender, $client, 'Extension');
-}
-
-sub has_answered ($client)
-{
-	vec(my $bits = '', fileno $client->handle, 1) = 1;
-	return scalar select $bits, undef, undef, 0;
 }
 
 for_both_kinds 'a commit acknowledges, a rollback frees' => sub ($name, $after) {
@@ -80,26 +73,43 @@ for_both_kinds 'a taker that loses a race takes the next rows' => sub ($name, $a
 	is(resume($node, $slow)->finish_query, '3 4', 'and nothing is given out twice');
 };
 
-for_both_kinds 'waiting to take' => sub ($name, $after) {
-	is($one->query("SELECT fastnotify_wait('$name', NULL, '10ms')"), 'f', 'times out');
-	start_waiting($_, $name) for $one, $two, $three;
+# Waiters also look for themselves every 250 ms, and would find a row that the test is slow to
+# take.  So they are held until it is taken.  Being woken raises an error, to tell it from a look.
+for_both_kinds 'a row wakes only one of those who wait to take' => sub ($name, $after) {
+	my ($first, @others) = map { connect_to($node) } 1 .. 3;
+	for my $waiter ($first, @others)
+	{
+		is($waiter->query("SELECT fastnotify_wait('$name', NULL, '10ms')"),
+			'f', 'without a row, a wait times out');
+		arm($waiter, error => 'wait-woken');
+		arm($waiter, pause => 'wait-timed-out')
+		  ->start("SELECT fastnotify_wait('$name', NULL, '1h')");
+		wait_paused($node, $waiter);
+	}
 	send_each($sender, $name, 1);
-	my $woken = wait_until(
-		'one wakes',
-		sub {
-			(grep { has_answered($_) } $one, $two, $three)[0];
-		});
-	my @others = grep { $_ != $woken } $one, $two, $three;
-	is($woken->finish_query, 't', 'a row wakes a waiter');
+	is($one->query('BEGIN;' . take_sql($name)), 1, 'a row is sent and taken');
+	resume($node, $_) for $first, @others;
+	is($first->finish->{error}{message}, 'fault at wait-woken', 'the first waiter was woken');
+	for my $waiter (@others)
+	{
+		wait_for_event($sender, $waiter, 'Extension');
+		$waiter->cancel;
+		is($waiter->finish->{error}{sqlstate}, '57014', 'another looks, and goes on waiting');
+	}
+	$one->query('COMMIT');
+};
+
+for_both_kinds 'waiting to take' => sub ($name, $after) {
+	start_waiting($one, $name);
+	send_each($sender, $name, 1);
+	is($one->finish_query, 't', 'a row wakes a waiter');
 
 	my $holder = connect_to($node);
-	is($holder->query('BEGIN;' . take_sql($name)), 1, 'once it is taken');
-	sleep 0.3;
-	is(scalar(grep { has_answered($_) } @others), 0, 'no other is woken');
-
+	is($holder->query('BEGIN;' . take_sql($name)), 1, 'another connection takes it');
+	start_waiting($_, $name) for $two, $three;
 	close $holder->handle;
 	is($_->finish_query, 't', 'a lost connection wakes one, and the next if it does not take')
-	  for @others;
+	  for $two, $three;
 	is(take($one, $name), '1#2', 'the row is free');
 };
 

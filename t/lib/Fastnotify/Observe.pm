@@ -7,12 +7,13 @@ use v5.36;
 
 use Exporter qw(import);
 use PostgreSQL::Test::Utils qw(slurp_file);
+use Time::HiRes qw(sleep);
 
 use Fastnotify::Test;
 
 our @EXPORT = qw(
   holding_conf hold_commit release_commit
-  notify wait_asleep times_woken cpu_seconds
+  notify wait_asleep wait_at_rest times_woken cpu_seconds
 );
 
 # Settings under which hold_commit() works.
@@ -51,6 +52,24 @@ sub notify ($channel, $payload = '')
 sub wait_asleep ($client)
 {
 	return wait_until('the backend sleeps', sub { _proc($client, 'status') =~ /^State:\s+S/m });
+}
+
+# Waits until none of the processes has run at all for so many seconds.  A late signal from
+# something earlier only starts the count again, but a process that spins, or that has a timer
+# with a shorter period, never gets there.
+sub wait_at_rest ($seconds, @processes)
+{
+	my $usage = sub {
+		join ' ', map { (times_woken($_), cpu_seconds($_)) } @processes;
+	};
+	return wait_until(
+		"nothing has run for $seconds s",
+		sub {
+			wait_asleep($_) for @processes;
+			my $before = $usage->();
+			sleep $seconds;
+			return $usage->() eq $before;
+		});
 }
 
 sub times_woken ($client)
