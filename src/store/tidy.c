@@ -18,6 +18,7 @@
 #include "base/bgworkers.h"
 #include "base/compat.h"
 #include "base/settings.h"
+#include "base/test_step.h"
 #include "shmem_dir.h"
 #include "store/file_io.h"
 #include "store/move.h"
@@ -163,6 +164,7 @@ tidy_files(uint64 milliseconds)
 	uint64 deadline = now + milliseconds * STAMPS_PER_MS;
 
 	HOLD_INTERRUPTS();
+	test_step("tidy-begin");
 	for (; now < deadline; now = stamp_now())
 	{
 		if (ProcDiePending)
@@ -181,6 +183,7 @@ fastnotify_janitor_main(Datum arg)
 {
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
+	test_step("janitor-started");
 	do
 	{
 		CHECK_FOR_INTERRUPTS();
