@@ -2,14 +2,19 @@
  * round.c
  *	  Counts a round of delivery, and decides whether the reader pauses after it.
  *
- * Under a flood, a reader that keeps up pays a wakeup and a write for every transaction,
- * and so do the sender and the client.  After two rounds in quick succession it therefore
- * pauses: it stays SIGNALLED, so that senders wake nobody, and a timer starts its next round.
+ * A round is what a reader, be it a courier or the listener's own backend, writes to one
+ * client after one wakeup.  Under a flood, a reader that keeps up makes a round for every
+ * transaction, and the sender, the reader and the client each pay system calls for it.  So
+ * after two rounds in quick succession the reader pauses, to let several transactions collect.
+ * The listener stays SIGNALLED meanwhile, so that senders wake nobody, and a timer starts the
+ * next round.
  *
- * Requests and replies come in quick succession too, but there a pause only makes the
- * sender wait.  They differ from a flood in that the pause collects a single transaction,
- * or that nothing arrives towards its end.  The reader then lets twice as many rounds pass
- * as last time before it tries again.
+ * Requests and replies come in quick succession too.  But there the sender waits for an answer
+ * before it sends again, so a pause collects nothing more and only delays the answer.  The
+ * reader cannot tell the two cases apart beforehand, so it judges each pause by what it has
+ * collected.  After a useless pause it backs off: it makes some quick rounds without pausing
+ * before it tries again.  Their number doubles with each useless pause, and halves with each
+ * useful one.
  */
 #include "postgres.h"
 
@@ -21,30 +26,45 @@
 #include "courier/round.h"
 #include "latch_wakeup.h"
 
-/* In microseconds.  A pause and the wakeup that ends it stay within 200. */
+/* A round is quick if it follows the previous one within this many microseconds. */
 #define QUICK_SUCCESSION 100
+
+/* In microseconds.  With the wakeup that ends it, a pause should delay nothing by over 200. */
 #define PAUSE_LENGTH 150
 
-/* Usually enough for the server to get from a commit to its read.  It may be doubled so often. */
+/*
+ * The microseconds for which a backend first holds off delivery so that it can read from its
+ * client, and how many times that may be doubled.  See pause_start_yield_timer().
+ */
 #define YIELD_LENGTH 50
 #define MAX_YIELD_DOUBLINGS 8
 
-/* A pause that has only this much left is not worth another sleep. */
+/* A pause that has only this many microseconds left is not worth another sleep. */
 #define PAUSE_SLACK 25
 
-/* Requests and replies lose one pause in this many rounds, and a flood is noticed as late. */
+/*
+ * The longest back-off, in quick rounds.  A higher limit would delay fewer replies by a useless
+ * pause, but a flood that follows them would go on for longer before the reader pauses.
+ */
 #define MAX_BACKOFF 1024
 
-/* Elsewhere, a timer may run on for a whole clock tick. */
+/*
+ * Readers pause only on systems whose timers are known to be precise.  On others a timer may
+ * fire a whole clock tick late, which would stretch a pause to milliseconds.
+ */
 #if defined(__linux__) || defined(__APPLE__) || defined(__FreeBSD__)
 #define TIMERS_ARE_PRECISE true
 #else
 #define TIMERS_ARE_PRECISE false
 #endif
 
-static TimeoutId timer = MAX_TIMEOUTS; /* until it is registered */
+/* Ends a pause or a yield.  It is MAX_TIMEOUTS until its first use registers it. */
+static TimeoutId timer = MAX_TIMEOUTS;
 
-/* Adds a notification to the round, in the inbox's order. */
+/*
+ * Adds a notification to the round.  Callers add them in the inbox's order, so a change of the
+ * commit time marks the start of another transaction.
+ */
 void
 round_add(Round *round, const Notification *notification, bool delivered)
 {
@@ -66,12 +86,18 @@ round_count(Round *round)
 	round->uncounted = 0;
 }
 
+/*
+ * Tells whether the pause that this round ends was useful: it has collected several transactions,
+ * and they were still coming in its last two thirds.  If all came at its start, their senders
+ * have probably been waiting for answers since.
+ */
 static bool
 pause_has_paid(const Round *round)
 {
 	return round->transactions >= 2 && round->time - round->last_commit < PAUSE_LENGTH * 2 / 3;
 }
 
+/* Decides whether a pause follows this round, and keeps the back-off up to date. */
 static bool
 should_pause(Pause *pause, const Round *round)
 {
@@ -94,8 +120,8 @@ should_pause(Pause *pause, const Round *round)
 }
 
 /*
- * Ends the reader's pause, if any, with a round that may be empty.  Returns whether another
- * pause begins.
+ * Records a round, which ends the reader's pause if it was in one.  Returns whether a new pause
+ * begins.  None follows an empty round, so a caller that must not pause passes one.
  */
 bool
 pause_after(Pause *pause, const Round *round)
@@ -107,7 +133,10 @@ pause_after(Pause *pause, const Round *round)
 	return pause->until != 0;
 }
 
-/* Tells whether the next round is due.  Setting the clock back ends a pause too. */
+/*
+ * Tells whether the next round is due.  It also is if the system's clock has been set back, since
+ * the pause would otherwise last until the clock had caught up.
+ */
 bool
 pause_is_over(const Pause *pause)
 {
@@ -119,7 +148,10 @@ pause_is_over(const Pause *pause)
 	return now >= pause->until - PAUSE_SLACK || now < pause->last_round;
 }
 
-/* Runs in a signal handler, which has set the latch. */
+/*
+ * Runs in the server's handler of SIGALRM, which sets the latch.  That is not enough for a backend
+ * that senders wake by signal: it delivers only when it sees a catchup interrupt, so raise one.
+ */
 static void
 on_timer(void)
 {
@@ -145,8 +177,12 @@ pause_start_timer(const Pause *pause)
 }
 
 /*
- * Likewise, but in a moment, so that the server can read from the client first.  The moment is
- * longer after some that were too short.
+ * Arranges for this backend to be woken shortly, so that it can yield: stop delivering for long
+ * enough to read its client's command.  The server reads only while no interrupt is pending, which
+ * under a flood would be never for a backend that is woken by signal.
+ *
+ * A slow backend may not get to the command before the timer fires.  "too_short" is the number of
+ * yields in a row that have ended that way, and each of them doubles the length of this one.
  */
 void
 pause_start_yield_timer(uint32 too_short)
