@@ -126,11 +126,11 @@ RETURNS float8 AS 'MODULE_PATHNAME' LANGUAGE C PARALLEL RESTRICTED;
 -- Privileges.  These grants hold whatever the default privileges are.
 
 GRANT EXECUTE ON FUNCTION
-    pg_catalog.fastnotify_pg_notify, pg_catalog.fastnotify_pg_listening_channels,
-    pg_catalog.fastnotify_pg_notification_queue_usage,
-    fastnotify_stat_server, fastnotify_stat_listeners, fastnotify_stat_channels,
-    fastnotify_stat_subscriptions, fastnotify_stat_groups, fastnotify_stat_latency,
-    fastnotify_stat_standby
+    pg_catalog.fastnotify_pg_notify(text, text), pg_catalog.fastnotify_pg_listening_channels(),
+    pg_catalog.fastnotify_pg_notification_queue_usage(),
+    fastnotify_stat_server(), fastnotify_stat_listeners(), fastnotify_stat_channels(),
+    fastnotify_stat_subscriptions(), fastnotify_stat_groups(), fastnotify_stat_latency(),
+    fastnotify_stat_standby()
 TO PUBLIC;
 
 GRANT SELECT ON
@@ -139,4 +139,4 @@ GRANT SELECT ON
     pg_stat_fastnotify_standby
 TO PUBLIC;
 
-REVOKE ALL ON FUNCTION fastnotify_listen_prefix, fastnotify_stats_reset FROM PUBLIC;
+REVOKE ALL ON FUNCTION fastnotify_listen_prefix(text), fastnotify_stats_reset() FROM PUBLIC;

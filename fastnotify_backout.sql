@@ -8,44 +8,57 @@
 
 BEGIN ISOLATION LEVEL READ COMMITTED;
 
--- The functions are taken out of the extension and then replaced in place, so
--- their privileges and whatever depends on them stay.
-DO $$
+-- Other roles may have objects on the caller's search path and in the extension's schema.
+-- So the declarations are qualified, and all else is looked up in pg_catalog alone.
+DO $script$
 DECLARE
     home pg_catalog.name := pg_catalog.current_schema();
     extension_home pg_catalog.name;
+    durable_schema pg_catalog.regnamespace;
     behind pg_catalog.text;
+    signature pg_catalog.text;
+    definition pg_catalog.text;
+    owner pg_catalog.regrole;
 BEGIN
     SET LOCAL search_path = pg_catalog, pg_temp;
+
     SELECT nspname INTO extension_home
     FROM pg_extension JOIN pg_namespace n ON n.oid = extnamespace
     WHERE extname = 'fastnotify';
-    EXECUTE format('SET LOCAL search_path = %I, pg_temp', coalesce(extension_home, home));
+    home := coalesce(extension_home, home);
+    IF home IS NULL THEN
+        RAISE invalid_schema_name USING MESSAGE = 'no schema has been selected to create in';
+    END IF;
 
-    IF extension_home IS NOT NULL
-        AND (SELECT extconfig FROM pg_extension WHERE extname = 'fastnotify')
-            @> ARRAY[to_regclass('fastnotify_durable_subscriptions')::oid]
+    -- The extension lists this table for dumps from the first durable subscription on.
+    SELECT relnamespace INTO durable_schema
+    FROM pg_extension JOIN pg_class c ON c.oid = ANY (extconfig)
+    WHERE extname = 'fastnotify' AND relname = 'fastnotify_durable_subscriptions';
+
+    IF durable_schema IS NOT NULL
         AND coalesce(nullif(current_setting('fastnotify_backout.discard_backlog', true), ''),
                      'off')::boolean IS NOT TRUE
     THEN
         -- This waits for the senders that are writing, and keeps others out.
-        LOCK fastnotify_durable_subscriptions;
-        WITH log AS NOT MATERIALIZED (
-            TABLE fastnotify_durable_log_0 UNION ALL TABLE fastnotify_durable_log_1)
-        SELECT string_agg(quote_ident(s.name), ', ' ORDER BY s.name) INTO behind
-        FROM fastnotify_durable_subscriptions s,
-            LATERAL (SELECT coalesce(range_agg(int8range(since, upto)), '{}')
-                                + int8multirange(int8range(0, s.start))
-                     FROM log WHERE kind = 'a' AND subscription = s.id) a (acknowledged)
-        WHERE EXISTS (
-            SELECT FROM log m
-            WHERE kind = 'm' AND subscription IN (s.id, 0)
-                AND NOT int8range(since, upto) <@ acknowledged
-                AND (subscription = s.id
-                     OR CASE WHEN s.bit_number < 8 * length(recipients)
-                             THEN get_bit(recipients, s.bit_number) = 1 END
-                     OR EXISTS (SELECT FROM log c WHERE c.kind = 'c' AND c.subscription = s.id
-                                    AND c.upto = ANY (m.conditions))));
+        EXECUTE format('LOCK %s.fastnotify_durable_subscriptions', durable_schema);
+        EXECUTE format($query$
+            WITH log AS NOT MATERIALIZED (
+                TABLE %1$s.fastnotify_durable_log_0 UNION ALL TABLE %1$s.fastnotify_durable_log_1)
+            SELECT string_agg(quote_ident(s.name), ', ' ORDER BY s.name)
+            FROM %1$s.fastnotify_durable_subscriptions s,
+                LATERAL (SELECT coalesce(range_agg(int8range(since, upto)), '{}')
+                                    + int8multirange(int8range(0, s.start))
+                         FROM log WHERE kind = 'a' AND subscription = s.id) a (acknowledged)
+            WHERE EXISTS (
+                SELECT FROM log m
+                WHERE kind = 'm' AND subscription IN (s.id, 0)
+                    AND NOT int8range(since, upto) <@ acknowledged
+                    AND (subscription = s.id
+                         OR CASE WHEN s.bit_number < 8 * length(recipients)
+                                 THEN get_bit(recipients, s.bit_number) = 1 END
+                         OR EXISTS (SELECT FROM log c WHERE c.kind = 'c' AND c.subscription = s.id
+                                        AND c.upto = ANY (m.conditions))))
+            $query$, durable_schema) INTO behind;
         IF behind IS NOT NULL THEN
             RAISE object_in_use USING
                 MESSAGE = 'backing out would discard the backlog of durable subscriptions',
@@ -54,28 +67,25 @@ BEGIN
         END IF;
     END IF;
 
-    IF extension_home IS NOT NULL THEN
-        ALTER EXTENSION fastnotify DROP FUNCTION fastnotify_notify(text, text, boolean);
-        ALTER EXTENSION fastnotify DROP FUNCTION fastnotify_listen(text, text);
-        ALTER EXTENSION fastnotify DROP FUNCTION fastnotify_unlisten(text);
-        ALTER EXTENSION fastnotify DROP FUNCTION fastnotify_unlisten_all();
-        ALTER EXTENSION fastnotify DROP FUNCTION fastnotify_listening_channels();
-        DROP EXTENSION fastnotify;
-    END IF;
-END $$;
+    -- The functions are taken out of the extension and then replaced in place, so
+    -- their privileges and whatever depends on them stay.
+    FOR signature, definition IN VALUES
 
-CREATE OR REPLACE FUNCTION fastnotify_notify(channel text, payload text DEFAULT '',
-                                             deduplicate boolean DEFAULT true)
-RETURNS void LANGUAGE plpgsql PARALLEL RESTRICTED SET search_path = pg_catalog, pg_temp AS $$
+('fastnotify_notify(text, text, boolean)', $definition$
+fastnotify_notify(channel text, payload text DEFAULT '',
+                  deduplicate boolean DEFAULT true)
+RETURNS void LANGUAGE plpgsql PARALLEL RESTRICTED SET search_path = pg_catalog, pg_temp AS $body$
 BEGIN
     IF deduplicate IS NOT TRUE THEN
         RAISE feature_not_supported USING MESSAGE = 'keeping repeats needs the extension fastnotify';
     END IF;
     PERFORM pg_notify(channel, payload);
-END $$;
+END $body$
+$definition$),
 
-CREATE OR REPLACE FUNCTION fastnotify_listen(channel text, worker_group text DEFAULT NULL)
-RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+('fastnotify_listen(text, text)', $definition$
+fastnotify_listen(channel text, worker_group text DEFAULT NULL)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $body$
 BEGIN
     IF worker_group IS NOT NULL THEN
         RAISE feature_not_supported USING MESSAGE = 'worker groups need the extension fastnotify';
@@ -85,22 +95,52 @@ BEGIN
         RAISE invalid_parameter_value USING MESSAGE = 'channel name must have 1 to 63 bytes';
     END IF;
     EXECUTE format('LISTEN %I', channel);
-END $$;
+END $body$
+$definition$),
 
-CREATE OR REPLACE FUNCTION fastnotify_unlisten(channel text)
-RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+('fastnotify_unlisten(text)', $definition$
+fastnotify_unlisten(channel text)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $body$
 BEGIN
     IF coalesce(octet_length(channel), 0) NOT BETWEEN 1 AND 63 THEN
         RAISE invalid_parameter_value USING MESSAGE = 'channel name must have 1 to 63 bytes';
     END IF;
     EXECUTE format('UNLISTEN %I', channel);
-END $$;
+END $body$
+$definition$),
 
-CREATE OR REPLACE FUNCTION fastnotify_unlisten_all()
-RETURNS void LANGUAGE plpgsql AS 'BEGIN UNLISTEN *; END';
+('fastnotify_unlisten_all()', $definition$
+fastnotify_unlisten_all()
+RETURNS void LANGUAGE plpgsql AS 'BEGIN UNLISTEN *; END'
+$definition$),
 
-CREATE OR REPLACE FUNCTION fastnotify_listening_channels()
+('fastnotify_listening_channels()', $definition$
+fastnotify_listening_channels()
 RETURNS SETOF text LANGUAGE sql STABLE PARALLEL RESTRICTED ROWS 10
-AS 'SELECT pg_catalog.pg_listening_channels()';
+AS 'SELECT pg_catalog.pg_listening_channels()'
+$definition$)
+
+    LOOP
+        signature := format('%I.%s', home, signature);
+        IF extension_home IS NOT NULL THEN
+            EXECUTE 'ALTER EXTENSION fastnotify DROP FUNCTION ' || signature;
+        END IF;
+        EXECUTE format('CREATE OR REPLACE FUNCTION %I.%s', home, definition);
+
+        -- A replaced function keeps its owner, who could later give it other code to run as its
+        -- callers.  A check before the replacement would miss one that is created in between.
+        SELECT proowner INTO owner FROM pg_proc WHERE oid = signature::regprocedure;
+        IF extension_home IS NULL AND NOT pg_has_role(owner, current_user, 'USAGE') THEN
+            RAISE duplicate_function USING
+                MESSAGE = format('function %s already exists and belongs to role %s',
+                                 signature, owner),
+                HINT = 'Drop the function, or run the script as that role.';
+        END IF;
+    END LOOP;
+
+    IF extension_home IS NOT NULL THEN
+        DROP EXTENSION fastnotify;
+    END IF;
+END $script$;
 
 COMMIT;
