@@ -41,6 +41,7 @@ subtest 'the version has one source' => sub {
 	must("$copy/scripts/sync-version");
 	is(decode_json(slurp_file("$copy/META.json"))->{provides}{fastnotify}{version},
 		'7.8.9', 'a new one reaches what the distribution provides');
+	like(slurp_file("$copy/META.json"), qr/"fastnotify--7\.8\.sql"/, 'the name of its script');
 	like(slurp_file("$copy/fastnotify.control"), qr/^default_version = '7\.8'$/m, 'the extension');
 	like(slurp_file("$copy/debian/changelog"), qr/\Afastnotify \(7\.8\.9\) /, 'and the package');
 };

@@ -17,8 +17,8 @@ delete local $ENV{PG_CONFIG};
 my @make = ('make', '-C', $clone);
 my @git_status = ('git', '-C', $clone, qw(status --short));
 my $files = join ' ', qw(
-  fastnotify--1.0--1.1.sql fastnotify--1.0.sql fastnotify.control fastnotify.so
-  fastnotify_backout.sql);
+  fastnotify--1.0--1.1.sql fastnotify--1.0.sql fastnotify--1.1--1.2.sql fastnotify--1.2.sql
+  fastnotify.control fastnotify.so fastnotify_backout.sql);
 
 my $destination = temporary_directory();
 my @make_elsewhere = ('make', '-C', temporary_directory(), '-f', "$clone/Makefile");
