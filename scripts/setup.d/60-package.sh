@@ -3,7 +3,10 @@
 
 apt_install pgxnclient unzip mmdebstrap lintian postgresql-15-pgaudit
 
-declare -A commit_of=([1.0]=4ce02e6af97a1fbe7b8922802669e26a836940cc)
+declare -A commit_of=(
+	[1.0]=4ce02e6af97a1fbe7b8922802669e26a836940cc
+	[1.1]=12efe9199030c814cfcba81e1b2ac3ff97df7eaf
+)
 git=(git -c safe.directory="$ROOT")
 
 for version in "${!commit_of[@]}"; do

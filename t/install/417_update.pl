@@ -1,105 +1,79 @@
 # long
-# The upgrade from the released 1.0, in the order of docs/upgrading.md: the standby's
+# The upgrade from each release, in the order of docs/upgrading.md: the standby's
 # library, the primary's, and then ALTER EXTENSION UPDATE.
 
 use v5.36;
+use Digest::MD5 qw(md5_hex);
 use PostgreSQL::Test::Utils;
 use Test::More;
 
 use Fastnotify::Install;
 use Fastnotify::Manual;
 use Fastnotify::Released;
+use Fastnotify::Scripts;
 use Fastnotify::Standby;
 use Fastnotify::Test;
 
-my $sources = release_sources('1.0');
-my ($copy, $old_programs) = stage_release($sources);
-my ($version) = slurp_file('fastnotify.control') =~ /^default_version = '(.*)'/m;
-my $directory = temporary_directory();
+my %sources_of = map { $_ => release_sources($_) } qw(1.0 1.1);
+my $version = newest_version();
 my $INSTALLED = "SELECT extversion FROM pg_extension WHERE extname = 'fastnotify'";
-my $IS_NEW_LIBRARY = "SELECT count(*) FROM pg_settings WHERE name = 'fastnotify.couriers'";
 
-# Runs the code with the programs of the primary's installation.
-sub on_primary_host ($code)
+# This server has only the version under test.
+my $fresh = new_node('fresh');
+connect_to($fresh)->query(<<~'SQL');
+	CREATE ROLE app LOGIN; CREATE ROLE deputy LOGIN; CREATE ROLE guest LOGIN; CREATE ROLE "Odd role"
+	SQL
+
+# The checksum of the library that a server has loaded.  It is an error if the file has since
+# been replaced.
+sub loaded_library ($node)
 {
-	local $ENV{PATH} = "$old_programs:$ENV{PATH}";
-	return $code->();
+	return connect_to($node)->query(<<~'SQL');
+		SELECT md5(pg_read_binary_file(substring(pg_read_file('/proc/self/maps')
+		                                         FROM '(?n)/.*/fastnotify\.so.*')))
+		SQL
 }
 
-# All that the catalog says about the extension's objects in the database "postgres" or another.
-sub description ($node, $database)
+# Returns a connection to a new database with this version and these default privileges.
+sub install ($node, $wanted, $defaults)
 {
-	return connect_to($node, database => $database)
-	  ->rows(slurp_file('t/lib/describe_extension.sql'));
+	my $client = new_database($node);
+	$client->query("$DEFAULT_PRIVILEGES{$defaults}; " . install_by($wanted));
+	return $client;
 }
 
-sub dump_shop ($node, $name)
+# Listens on a standby in three ways.  Returns code that tests that these same connections hear
+# everything, at each step.
+sub listen_on_standby ($primary, $standby)
 {
-	must('pg_dump', '-d', $node->connstr('shop'), '-f', "$directory/$name");
-	return;
+	my $reader = connect_to($standby);
+	$reader->query('LISTEN news');
+	my $prefix = connect_to($standby);
+	$prefix->query("SELECT fastnotify_listen_prefix('cache_')");
+	my $after = $prefix->query("SELECT fastnotify_subscribe('mirror', '{news}')");
+
+	return sub ($step) {
+		my $sender = connect_to($primary);
+		$sender->query("BEGIN; NOTIFY news, '$step'; SAVEPOINT s; NOTIFY news, 'undone'");
+		$sender->query("ROLLBACK TO s; SELECT pg_notify('cache_a', '$step'); COMMIT");
+		$sender->query("SELECT fastnotify_notify('news', repeat('x', 1000000))");
+
+		my @heard = ($reader->wait_notifications(2), $reader->drain);
+		is(
+			join(' ', map { $_->{payload} =~ s/x{9,}/length $&/er } @heard),
+			"$step 1000000",
+			'LISTEN on the standby');
+		is(texts($prefix->wait_notifications, $prefix->drain), "cache_a:$step", 'a prefix there');
+
+		my $rows =
+		  $prefix->rows("SELECT id, left(payload, 9) FROM fastnotify_fetch('mirror', '$after')");
+		is_deeply([ map { $_->[1] } @$rows ], [ $step, 'x' x 9 ], 'a subscription there');
+		$after = $rows->[-1][0];
+	};
 }
 
-is(
-	slurp_file('fastnotify--1.0.sql'),
-	slurp_file("$sources/fastnotify--1.0.sql"),
-	'the script of 1.0 is as released');
-
-my $primary = on_primary_host(sub { new_primary('primary', 'news, cache_*') });
-create_old_application($primary);
-
-subtest 'version 1.0' => sub {
-	is(connect_to($primary)->query($_->[0]), $_->[1], $_->[0])
-	  for [ $INSTALLED, '1.0' ], [ $IS_NEW_LIBRARY, 0 ];
-	old_application_works($primary);
-	dump_shop($primary, 'before');
-};
-
-my $standby = standby_of($primary, 'standby');
-my $reader = connect_to($standby);
-$reader->query('LISTEN news');
-my $prefix = connect_to($standby);
-$prefix->query("SELECT fastnotify_listen_prefix('cache_')");
-my $after = $prefix->query("SELECT fastnotify_subscribe('mirror', '{news}')");
-
-# The same connections must hear everything, through all the steps.
-sub standby_hears ($step)
+sub backs_out ($primary)
 {
-	my $sender = connect_to($primary);
-	$sender->query("BEGIN; NOTIFY news, '$step'; SAVEPOINT s; NOTIFY news, 'undone'");
-	$sender->query("ROLLBACK TO s; SELECT pg_notify('cache_a', '$step'); COMMIT");
-	$sender->query("SELECT fastnotify_notify('news', repeat('x', 1000000))");
-
-	my @heard = ($reader->wait_notifications(2), $reader->drain);
-	is(
-		join(' ', map { $_->{payload} =~ s/x{9,}/length $&/er } @heard),
-		"$step 1000000",
-		'LISTEN on the standby');
-	is(texts($prefix->wait_notifications, $prefix->drain), "cache_a:$step", 'a prefix there');
-
-	my $rows =
-	  $prefix->rows("SELECT id, left(payload, 9) FROM fastnotify_fetch('mirror', '$after')");
-	is_deeply([ map { $_->[1] } @$rows ], [ $step, 'x' x 9 ], 'a subscription there');
-	$after = $rows->[-1][0];
-	return;
-}
-
-subtest 'a standby with the new library, and a primary with 1.0' => sub {
-	is($reader->query($IS_NEW_LIBRARY), 1, 'the standby has the new library');
-	standby_hears('mixed');
-};
-
-my $library = must("$old_programs/pg_config", '--pkglibdir') . '/fastnotify.so';
-must('cp', $library, $directory);
-
-subtest 'the new library, before the update' => sub {
-	install_over($copy);
-	on_primary_host(sub { $primary->restart });
-	is(connect_to($primary)->query($_->[0]), $_->[1], $_->[0])
-	  for [ $INSTALLED, '1.0' ], [ $IS_NEW_LIBRARY, 1 ];
-	old_application_works($primary);
-	old_manual_holds($primary, $sources);
-	standby_hears('restarted');
-
 	connect_to($primary)->query('CREATE DATABASE leaving TEMPLATE shop');
 	my $client = connect_to($primary, database => 'leaving');
 	$client->query('DROP SCHEMA public CASCADE');
@@ -107,20 +81,11 @@ subtest 'the new library, before the update' => sub {
 	$client->query(
 		q{SELECT "Events".fastnotify_listen('a'), "Events".fastnotify_notify('a', 'core')});
 	is(texts($client->wait_notifications), 'a:core', 'the new script backs out of the old version');
-};
+	return;
+}
 
-subtest 'going back before the update' => sub {
-	must('install', "$directory/fastnotify.so", $library);
-	on_primary_host(sub { $primary->restart });
-	is(connect_to($primary)->query($IS_NEW_LIBRARY), 0, 'the primary has the old library');
-	old_application_works($primary);
-	standby_hears('back');
-
-	install_over($copy);
-	on_primary_host(sub { $primary->restart });
-};
-
-subtest 'the update' => sub {
+sub update_under_use ($primary, @databases)
+{
 	my $listener = listener_on($primary, 'a');
 	my $sender = connect_to($primary);
 	my $position = $sender->query("SELECT fastnotify_subscribe('kept', '{a}')");
@@ -131,7 +96,7 @@ subtest 'the update' => sub {
 		SQL
 
 	my ($update) = grep { $_->{sql} =~ /ALTER EXTENSION/ } sql_blocks('upgrading.md');
-	for my $admin (map { connect_to($primary, database => $_) } qw(postgres shop))
+	for my $admin (map { connect_to($primary, database => $_) } @databases)
 	{
 		$admin->query("BEGIN; $update->{sql}; ROLLBACK");
 		$admin->query($update->{sql});
@@ -146,35 +111,126 @@ subtest 'the update' => sub {
 		'so does a listener');
 	is($sender->query("SELECT payload FROM fastnotify_fetch('kept', '$position')"),
 		"before\nafter", 'and a subscription');
-};
-
-subtest 'after the update' => sub {
-	old_application_works($primary);
-	old_manual_holds($primary, $sources);
-	standby_hears('updated');
-
-	my $guest = connect_to($primary, database => 'shop', user => 'guest');
-	is($guest->sqlstate(qq{SELECT "Events".fastnotify_$_}), '42501', "the old revocation covers $_")
-	  for "subscribe('s', prefixes => '{p}')", "subscribe('s', '{a}', durable => true)",
-	  "add_channel('s', 'a')";
-	dump_shop($primary, 'after');
-};
-
-my $fresh = new_node('fresh');
-my $expected = description($fresh, 'postgres');
-cmp_ok(scalar @$expected, '>', 100, 'a fresh extension has its objects');
-is_deeply(description($primary, 'postgres'), $expected, 'the updated extension equals it');
-
-my $admin = connect_to($fresh);
-$admin->query('CREATE ROLE app LOGIN; CREATE ROLE deputy LOGIN; CREATE ROLE guest LOGIN');
-for my $dump (qw(before after))
-{
-	subtest "a dump from $dump the upgrade, restored" => sub {
-		$admin->query($_) for 'DROP DATABASE IF EXISTS shop WITH (FORCE)', 'CREATE DATABASE shop';
-		must(qw(psql -Xq -v ON_ERROR_STOP=1 -d), $fresh->connstr('shop'), '-f', "$directory/$dump");
-		old_application_works($fresh);
-	};
+	return;
 }
 
-$_->stop for $fresh, $standby, $primary;
+sub upgrade_from ($release)
+{
+	my $sources = $sources_of{$release};
+	my ($copy, $old_programs) = stage_release($sources);
+	my $library = must("$old_programs/pg_config", '--pkglibdir') . '/fastnotify.so';
+	my $old_library = md5_hex(slurp_file($library));
+	my $directory = temporary_directory();
+	must('cp', $library, $directory);
+
+	# The primary runs the programs of an installation of its own.
+	my $primary = do
+	{
+		local $ENV{PATH} = "$old_programs:$ENV{PATH}";
+		new_primary("primary_$release", 'news, cache_*');
+	};
+	my $restart = sub {
+		local $ENV{PATH} = "$old_programs:$ENV{PATH}";
+		$primary->restart;
+	};
+
+	my @applications = create_old_applications($primary, $release);
+	my $dump = sub ($when) {
+		must('pg_dump', '-d', $primary->connstr($_), '-f', "$directory/$when-$_") for @applications;
+	};
+
+	connect_to($primary)->query('CREATE ROLE "Odd role"');
+	my %database_with;
+	subtest 'the release' => sub {
+		is(connect_to($primary)->query($INSTALLED), $release, 'the extension is the old one');
+		is(loaded_library($primary), $old_library, 'so is the library');
+		old_applications_work($primary, $release);
+		$dump->('before');
+
+		for my $defaults (sort keys %DEFAULT_PRIVILEGES)
+		{
+			my $released = install($primary, $release, $defaults);
+			$database_with{$defaults} = $released->query('SELECT current_database()');
+			same_objects(description(install($fresh, $release, $defaults)),
+				description($released),
+				"today's scripts make the same objects, with default privileges: $defaults");
+		}
+	};
+
+	my $standby = standby_of($primary, "standby_$release");
+	my $standby_hears = listen_on_standby($primary, $standby);
+
+	subtest 'a standby with the new library, and a primary with the old one' => sub {
+		is(loaded_library($standby), loaded_library($fresh), 'the standby has the new library');
+		$standby_hears->('mixed');
+	};
+
+	subtest 'the new library, before the update' => sub {
+		install_over($copy);
+		$restart->();
+		is(connect_to($primary)->query($INSTALLED), $release, 'the extension is the old one');
+		is(loaded_library($primary), loaded_library($fresh), 'the library is the new one');
+		old_applications_work($primary, $release);
+		old_manual_holds($primary, $sources);
+		$standby_hears->('restarted');
+		backs_out($primary);
+	};
+
+	subtest 'going back before the update' => sub {
+		must('install', "$directory/fastnotify.so", $library);
+		$restart->();
+		is(loaded_library($primary), $old_library, 'the primary has the old library');
+		old_applications_work($primary, $release);
+		$standby_hears->('back');
+
+		install_over($copy);
+		$restart->();
+	};
+
+	subtest 'the update' => sub {
+		update_under_use($primary, 'postgres', @applications, values %database_with);
+	};
+
+	subtest 'after the update' => sub {
+		old_applications_work($primary, $release);
+		old_manual_holds($primary, $sources);
+		$standby_hears->('updated');
+
+		my $guest = connect_to($primary, database => 'shop', user => 'guest');
+		is($guest->sqlstate(qq{SELECT "Events".fastnotify_$_}),
+			'42501', "the old revocation covers $_")
+		  for "subscribe('s', prefixes => '{p}')", "subscribe('s', '{a}', durable => true)",
+		  "add_channel('s', 'a')";
+		$dump->('after');
+
+		same_objects(
+			description(connect_to($primary, database => $database_with{$_})),
+			description(install($fresh, $version, $_)),
+			"the extension equals a new one, with default privileges: $_"
+		) for sort keys %database_with;
+	};
+
+	for my $when (qw(before after))
+	{
+		subtest "dumps from $when the upgrade, restored" => sub {
+			for my $database (@applications)
+			{
+				connect_to($fresh)->query($_)
+				  for "DROP DATABASE IF EXISTS $database WITH (FORCE)", "CREATE DATABASE $database";
+				must(
+					qw(psql -Xq -v ON_ERROR_STOP=1 -d),
+					$fresh->connstr($database),
+					'-f', "$directory/$when-$database");
+			}
+			old_applications_work($fresh, $release);
+		};
+	}
+
+	$_->stop for $standby, $primary;
+	return;
+}
+
+subtest "from $_" => \&upgrade_from, $_ for sort keys %sources_of;
+
+$fresh->stop;
 done_testing();

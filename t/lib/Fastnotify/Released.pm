@@ -1,6 +1,6 @@
 package Fastnotify::Released;
 
-# An application that was written for version 1.0, and what must hold for it in every later one.
+# An application for each release, and what must hold for it in every later version.
 
 use v5.36;
 
@@ -11,7 +11,7 @@ use Test::More;
 use Fastnotify::Manual;
 use Fastnotify::Test;
 
-our @EXPORT = qw(create_old_application old_application_works old_manual_holds);
+our @EXPORT = qw(create_old_applications old_applications_work old_manual_holds);
 
 # A call of each function of 1.0 that applications use, and what it returns.
 my @CALLS = (
@@ -40,7 +40,7 @@ my %FUNCTION_OF = (
 # Makes the database "shop".  There, a view of the application's depends on each function and view
 # of the extension.  The role "app" may use all of them, "deputy" by the grant of "app", and "guest"
 # none.
-sub create_old_application ($node)
+sub _create_shop ($node)
 {
 	my $admin = connect_to($node);
 	$admin->query('CREATE ROLE app LOGIN; CREATE ROLE deputy LOGIN; CREATE ROLE guest LOGIN');
@@ -101,7 +101,7 @@ sub _calls_work ($client, $way, $sql_of)
 	return;
 }
 
-sub old_application_works ($node)
+sub _shop_works ($node)
 {
 	my ($app, $deputy, $guest) = map { _connect($node, user => $_) } qw(app deputy guest);
 	my $direct = sub ($call) { "SELECT $call->[1]" };
@@ -170,7 +170,70 @@ sub old_application_works ($node)
 	return;
 }
 
-# Runs the SQL of the manual of 1.0 in the database "postgres".
+# Makes the database "depot", with what 1.1 can store: a rule, a watch, and a durable backlog of
+# which a part is acknowledged.
+sub _create_depot ($node)
+{
+	connect_to($node)->query('CREATE DATABASE depot');
+	my $admin = connect_to($node, database => 'depot');
+	$admin->query(<<~'SQL');
+		CREATE EXTENSION fastnotify;
+		GRANT EXECUTE ON FUNCTION fastnotify_subscribe_durable TO app;
+		CREATE TABLE parcels (id integer PRIMARY KEY);
+		GRANT INSERT ON parcels TO app;
+		SELECT fastnotify_watch('parcels', 'parcels');
+		SELECT fastnotify_protect('jobs'),
+		       fastnotify_grant('listen', 'jobs', 'app'), fastnotify_grant('notify', 'jobs', 'app');
+		SQL
+	my $app = connect_to($node, database => 'depot', user => 'app');
+	$app->query($_)
+	  for "SELECT fastnotify_subscribe_durable('work', '{jobs}')",
+	  (map { "NOTIFY jobs, '$_'" } qw(done first second)), "SELECT fastnotify_take('work', 1)";
+	return;
+}
+
+sub _depot_works ($node)
+{
+	my ($app, $guest) = map { connect_to($node, database => 'depot', user => $_) } qw(app guest);
+	is($guest->sqlstate($_), '42501', "the rule refuses $_") for 'LISTEN jobs', 'NOTIFY jobs';
+
+	# What is taken is sent again, so that the next call finds the same backlog.
+	is($app->query("SELECT payload FROM fastnotify_take('work')"),
+		"first\nsecond", 'the durable backlog is whole');
+	$app->query("NOTIFY jobs, '$_'") for qw(first second);
+
+	state $id = 0;
+	$guest->query('LISTEN parcels');
+	$app->query('INSERT INTO parcels VALUES (' . ++$id . ')');
+	like(texts($guest->wait_notifications), qr/^parcels:.*"id": ?$id\b/, 'the watch announces');
+	$_->disconnect for $app, $guest;
+	wait_for_exit($_) for $app, $guest;
+	return;
+}
+
+my @APPLICATIONS = (
+	{ since => '1.0', database => 'shop', create => \&_create_shop, works => \&_shop_works },
+	{ since => '1.1', database => 'depot', create => \&_create_depot, works => \&_depot_works });
+
+sub _applications_for ($release)
+{
+	return grep { $_->{since} le $release } @APPLICATIONS;
+}
+
+# Makes the applications that a release can run, and returns the names of their databases.
+sub create_old_applications ($node, $release)
+{
+	$_->{create}->($node) for _applications_for($release);
+	return map { $_->{database} } _applications_for($release);
+}
+
+sub old_applications_work ($node, $release)
+{
+	$_->{works}->($node) for _applications_for($release);
+	return;
+}
+
+# Runs the SQL of a release's manual in the database "postgres".
 sub old_manual_holds ($node, $sources)
 {
 	my ($admin, $here) = (connect_to($node), getcwd());
@@ -180,8 +243,8 @@ sub old_manual_holds ($node, $sources)
 	  for sql_blocks('monitoring.md'), grep { $_->{heading} =~ /views/ } sql_blocks('adopting.md');
 	chdir $here or die "$here: $!\n";
 
-	$admin->query(
-		"DROP OWNED BY gateway; DROP ROLE gateway; SELECT fastnotify_unsubscribe('archive')");
+	$admin->query('DROP OWNED BY gateway; DROP ROLE gateway; DROP ROLE IF EXISTS mailer');
+	$admin->query("SELECT fastnotify_unsubscribe('archive')");
 	return;
 }
 
