@@ -6,7 +6,7 @@ permissions:
   contents: read
 
 jobs:
-  # The README's test command, on the Debian release that it is written for.
+  # The README's full test run, on the Debian release that it is written for.
   test:
     strategy:
       fail-fast: false
@@ -27,7 +27,7 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
-      - run: scripts/test
+      - run: scripts/test --all
 
   assertions:
     strategy:

@@ -120,7 +120,7 @@ build_tree() {
 	fi
 	for makefile in Makefile t/modules/*/Makefile; do
 		[[ -f $makefile ]] || continue
-		as_tester make -s -C "${makefile%Makefile}." "${rebuild[@]}" \
+		as_tester make -s -j "$(nproc)" -C "${makefile%Makefile}." "${rebuild[@]}" \
 			PG_CONFIG="$PG_CONFIG" COPT="$flags" install >&2
 	done
 	echo "$flags" >"$STAGE/flags"

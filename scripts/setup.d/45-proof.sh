@@ -1,4 +1,4 @@
 # shellcheck shell=bash
-# The model checker, and what the stress checker is built with.
+# The model checker.
 
-apt_install spin libpq-dev pkg-config
+apt_install spin

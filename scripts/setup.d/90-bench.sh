@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # What the benchmark compares with, Redis and pgmq's SQL, and what it traces with.
 
-apt_install libpq-dev pkg-config binutils strace
+apt_install binutils strace
 
 if ! package_installed redis-server; then
 	apt_install redis-server

@@ -29,7 +29,9 @@ sub stress_conf ()
 # Senders connect to the first node, and readers to the second.
 sub stress_ok ($senders, $readers, @options)
 {
-	system_or_bail(qw(make -s -C stress));
+
+	# Tests that run side by side must not build it at the same time.
+	system_or_bail(qw(flock stress make -s -C stress));
 	my @command = (
 		'stress/fastnotify_stress',
 		"--timeout=$PostgreSQL::Test::Utils::timeout_default",
