@@ -25,6 +25,7 @@
 #include "storage/lock.h"
 #include "storage/proc.h"
 #include "storage/procsignal.h"
+#include "storage/shmem.h"
 #include "utils/acl.h"
 #include "utils/rel.h"
 #include "utils/syscache.h"
@@ -35,7 +36,6 @@
 #endif
 #if PG_VERSION_NUM >= 170000
 #include "common/file_utils.h"
-
 #endif
 
 /* Declares a function that SQL calls.  Before 16, the server's macro does not export it. */
@@ -82,6 +82,17 @@ input_is_buffered(void)
 	return pq_buffer_remaining_data() > 0;
 #else
 	return pq_buffer_has_data();
+#endif
+}
+
+/* Makes or finds a hash table in shared memory, with room for exactly so many entries. */
+static inline HTAB *
+shmem_init_fixed_hash(const char *name, int entries, HASHCTL *control, int flags)
+{
+#if PG_VERSION_NUM >= 190000
+	return ShmemInitHash(name, entries, control, flags);
+#else
+	return ShmemInitHash(name, entries, entries, control, flags);
 #endif
 }
 
@@ -142,7 +153,8 @@ reindex_with_toast(Oid relid)
 
 /*
  * Does core deliver what was sent between a LISTEN and its commit, to a backend that already
- * listens on something else?  From 19 on, senders may move such a backend past their notifications.
+ * listens on something else?  From 19 on, it hears only from the start of that commit: until then,
+ * senders do not know of its new channel, and may move it past their notifications.
  */
 #define CORE_HEARS_FROM_STATEMENT (PG_VERSION_NUM < 190000)
 

@@ -2,10 +2,10 @@
  * shared.c
  *	  What the modules that keep state in shared memory have in common.
  *
- * Allocators inside the reserved segment are DSA areas that may not grow.  Allocating and freeing therefore make
- * no system call, and an object has the same address in every process, so
- * shared structures link to each other with ordinary pointers.  Backends
- * inherit the postmaster's attachment.
+ * Our allocators are DSA areas inside the reserved segment, which may not grow.  Allocating and
+ * freeing therefore make no system call, and an object has the same address in every process, so
+ * shared structures link to each other with ordinary pointers.  Backends inherit the postmaster's
+ * attachment.
  */
 #include "postgres.h"
 
@@ -29,6 +29,7 @@ named_locks_request(const char *tranche, int count)
 /*
  * Returns the locks of a tranche, while shared memory is being initialized.  Under
  * EXEC_BACKEND only the postmaster can look them up, so it leaves the address for its children.
+ * Call it once for each tranche: from 19 on, the postmaster cannot ask for one struct twice.
  */
 LWLockPadded *
 named_locks(const char *tranche)

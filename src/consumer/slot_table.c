@@ -7,6 +7,7 @@
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 
+#include "base/compat.h"
 #include "base/shared.h"
 #include "consumer/slot_table.h"
 
@@ -52,13 +53,13 @@ void
 slot_table_init(SlotTable *table, const char *tranche, int capacity)
 {
 	HASHCTL control = {.keysize = sizeof(Oid), .entrysize = sizeof(Owner)};
-	char name[SHMEM_INDEX_KEYSIZE];
+	char name[NAMEDATALEN];
 	bool found;
 
 	table->lock = &named_locks(tranche)->lock;
 	table->capacity = capacity;
 	snprintf(name, sizeof(name), "%s owners", tranche);
-	table->owners = ShmemInitHash(name, capacity, capacity, &control, HASH_ELEM | HASH_BLOBS);
+	table->owners = shmem_init_fixed_hash(name, capacity, &control, HASH_ELEM | HASH_BLOBS);
 	snprintf(name, sizeof(name), "%s index", tranche);
 	table->index = ShmemInitStruct(name, index_size(capacity), &found);
 	if (found)

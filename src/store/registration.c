@@ -31,13 +31,14 @@ static void
 registration_shmem_request(void)
 {
 	pool_request(pool_cells(), sizeof(Registration));
+	named_locks_request("FastnotifyListens", 1);
 }
 
 static void
 registration_shmem_init(void)
 {
 	pool = pool_init("fastnotify listens", pool_cells(), sizeof(Registration),
-					 named_locks("FastnotifyHeap")->lock.tranche);
+					 named_locks("FastnotifyListens")->lock.tranche);
 }
 
 const Module registration_module = {.shmem_request = registration_shmem_request,
