@@ -1,21 +1,27 @@
 /*
  * fastnotify.c
- *	  Wires the modules to the server.  docs/internals.md has a map of them.
+ *	  Lists the modules, and wires them to the server.  docs/internals.md has a map of them.
  */
 #include "postgres.h"
 
 #include "fmgr.h"
 #include "miscadmin.h"
-#include "storage/ipc.h"
-#include "storage/lwlock.h"
 
+#include "base/always_triggers.h"
 #include "base/counters.h"
+#include "base/dropped_objects.h"
 #include "base/module.h"
 #include "base/settings.h"
 #include "base/test_step.h"
+#include "consumer/ledger.h"
 #include "courier/courier.h"
-#include "durable/durable.h"
+#include "durable/continuity.h"
+#include "durable/dumps.h"
+#include "durable/routes.h"
+#include "durable/state.h"
 #include "group/group.h"
+#include "group/membership.h"
+#include "hooks/hooks.h"
 #include "latch_wakeup.h"
 #include "privilege/changes.h"
 #include "send/admission.h"
@@ -24,11 +30,14 @@
 #include "shmem_dir.h"
 #include "sql/bypass.h"
 #include "sql/intercept.h"
+#include "sql/plan_rewrite.h"
+#include "sql/stand_ins.h"
+#include "sql/unplanned.h"
 #include "standby/replay_watch.h"
 #include "standby/replicate.h"
 #include "standby/replication_worker.h"
 #include "standby/standby.h"
-#include "store/consumer.h"
+#include "store/doorbell.h"
 #include "store/evict.h"
 #include "store/inbox.h"
 #include "store/inflight.h"
@@ -37,56 +46,67 @@
 #include "store/run.h"
 #include "store/stream.h"
 #include "store/tidy.h"
+#include "subscription/commands.h"
+#include "subscription/endings.h"
 #include "subscription/subscription.h"
-#include "transaction.h"
 #include "watch/watch.h"
 
 PG_MODULE_MAGIC;
 
 PGDLLEXPORT void _PG_init(void);
 
-/* Connections are the first consumers, so that a backend's inbox has the backend's number. */
 static const Module *const modules[] = {
-	&connection_module,	 &subscriptions_module, &groups_module,
-	&test_step_module,	 &counters_module,		&wakeup_module,
-	&inflight_module,	 &run_module,			&tidy_module,
-	&queue_size_module,	 &stream_module,		&registration_module,
-	&inbox_module,		 &registry_module,		&evict_module,
-	&admission_module,	 &listener_info_module, &replay_watch_module,
-	&replicate_module,	 &standby_module,		&replication_worker_module,
-	&privilege_module,	 &durable_module,		&courier_module,
-	&watch_module,		 &bypass_module,		&intercept_module,
-	&transaction_module,
+	/* The consumers need these two to set up their shared memory. */
+	&inbox_module,
+	&ledger_module,
+
+	/* The consumers.  Connections are first, so that a backend's inbox has the backend's number. */
+	&connection_module,
+	&subscriptions_module,
+	&groups_module,
+
+	/* These see a utility statement in this order.  A group member is busy before anything waits. */
+	&membership_module,
+	&privilege_module,
+	&watch_module,
+	&always_triggers_module,
+	&dumps_module,
+	&subscription_commands_module,
+	&unplanned_module,
+
+	/* This is the last of them, since it may keep a NOTIFY from all that follow. */
+	&intercept_module,
+
+	/* The order of the rest does not matter. */
+	&admission_module,
+	&bypass_module,
+	&continuity_module,
+	&counters_module,
+	&courier_module,
+	&doorbell_module,
+	&dropped_objects_module,
+	&durable_state_module,
+	&endings_module,
+	&evict_module,
+	&inflight_module,
+	&listener_info_module,
+	&plan_rewrite_module,
+	&queue_size_module,
+	&registration_module,
+	&registry_module,
+	&replay_watch_module,
+	&replicate_module,
+	&replication_worker_module,
+	&routes_module,
+	&run_module,
+	&stand_ins_module,
+	&standby_module,
+	&stream_module,
+	&test_step_module,
+	&tidy_module,
+	&wakeup_module,
+	NULL,
 };
-
-static shmem_request_hook_type next_shmem_request_hook;
-static shmem_startup_hook_type next_shmem_startup_hook;
-
-static void
-request_shmem(void)
-{
-	if (next_shmem_request_hook != NULL)
-		next_shmem_request_hook();
-	for (int i = 0; i < lengthof(modules); i++)
-		if (modules[i]->shmem_request != NULL)
-			modules[i]->shmem_request();
-}
-
-static void
-init_shmem(void)
-{
-	if (next_shmem_startup_hook != NULL)
-		next_shmem_startup_hook();
-
-	/* A process that did not request the memory itself has yet to number the inboxes. */
-	(void) inbox_count();
-
-	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-	for (int i = 0; i < lengthof(modules); i++)
-		if (modules[i]->shmem_init != NULL)
-			modules[i]->shmem_init();
-	LWLockRelease(AddinShmemInitLock);
-}
 
 void
 _PG_init(void)
@@ -96,12 +116,10 @@ _PG_init(void)
 		return;
 
 	settings_define(replication_worker_note_setting, couriers_note_setting);
-	next_shmem_request_hook = shmem_request_hook;
-	shmem_request_hook = request_shmem;
-	next_shmem_startup_hook = shmem_startup_hook;
-	shmem_startup_hook = init_shmem;
-
-	for (int i = 0; i < lengthof(modules); i++)
-		if (modules[i]->install != NULL)
-			modules[i]->install();
+	install_server_hooks(modules);
+	install_redo_hooks(modules);
+	install_transaction_callbacks();
+	foreach_module(module, modules)
+		if ((*module)->install != NULL)
+			(*module)->install();
 }

@@ -77,7 +77,6 @@ static void
 wakeup_shmem_request(void)
 {
 	RequestAddinShmemSpace(mul_size(MaxBackends, sizeof(Sleeper)));
-	doorbells_shmem_request();
 }
 
 static void
@@ -85,7 +84,6 @@ wakeup_shmem_init(void)
 {
 	bool found;
 
-	doorbells_shmem_init();
 	sleepers = ShmemInitStruct("fastnotify states", MaxBackends * sizeof(Sleeper), &found);
 	if (found)
 		return;

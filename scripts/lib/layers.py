@@ -20,6 +20,7 @@ LAYERS = [
     "standby",
     "watch",
     "sql",
+    "hooks",
     "wiring",
 ]
 
@@ -27,7 +28,6 @@ LAYERS = [
 AT_THE_TOP = {
     "shmem_dir": "store",
     "latch_wakeup": "store",
-    "transaction": "wiring",
     "fastnotify": "wiring",
 }
 

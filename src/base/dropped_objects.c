@@ -24,9 +24,11 @@ typedef struct StagedDrop
 static List *drops;
 
 /* Notes an object that is being dropped, if it is of interest. */
-void
-dropped_objects_note(Oid classid, Oid objectid)
+static void
+object_accessed(ObjectAccessType access, Oid classid, Oid objectid, int subid)
 {
+	if (access != OAT_DROP)
+		return;
 	if (classid == DatabaseRelationId || classid == AuthIdRelationId ||
 		(classid == ProcedureRelationId && is_extension_marker(objectid)))
 	{
@@ -36,6 +38,8 @@ dropped_objects_note(Oid classid, Oid objectid)
 		drop->object.objectid = classid == ProcedureRelationId ? MyDatabaseId : objectid;
 	}
 }
+
+const Module dropped_objects_module = {.object_accessed = object_accessed};
 
 /* Visits what the current transaction has dropped. */
 void

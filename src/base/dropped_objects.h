@@ -17,9 +17,9 @@ typedef struct DroppedObject
 	Oid objectid; /* for the extension, its database */
 } DroppedObject;
 
+extern const Module dropped_objects_module;
 extern const Participant dropped_objects_participant;
 
-extern void dropped_objects_note(Oid classid, Oid objectid);
 extern void dropped_objects_visit(void (*visit)(const DroppedObject *object));
 
 static inline bool

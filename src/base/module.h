@@ -5,10 +5,22 @@
 #ifndef FASTNOTIFY_MODULE_H
 #define FASTNOTIFY_MODULE_H
 
-/* A module that has shared memory or hooks.  fastnotify.c lists them.  Any callback may be NULL. */
+#include "catalog/objectaccess.h"
+
+struct PlannedStmt;
+struct UtilityCall;
+struct XLogReaderState;
+
+/* A set of resource managers has one bit for each. */
+#define RMGR_BIT(manager) ((uint32) 1 << (manager))
+
+/*
+ * A module that has shared memory, or must hear from the server.  fastnotify.c lists them, and
+ * the hooks in src/hooks call each callback in the order of that list.  Any callback may be NULL.
+ */
 typedef struct Module
 {
-	/* Installs hooks and registers callbacks, while the library is being preloaded. */
+	/* Sets the module up, while the library is being preloaded.  It installs no hook. */
 	void (*install)(void);
 
 	/* Requests shared memory and locks. */
@@ -16,11 +28,36 @@ typedef struct Module
 
 	/* Finds the shared memory, and initializes it if it is new. */
 	void (*shmem_init)(void);
+
+	/* Runs a utility statement, usually by passing it on; see utility_call.h. */
+	void (*run_utility)(struct UtilityCall *call);
+
+	/* Tells whether the planner must not inline this SQL function. */
+	bool (*forbids_inlining)(Oid function);
+
+	/* These may change a plan that has just been made, and one that is about to run. */
+	void (*after_planning)(struct PlannedStmt *statement);
+	void (*before_execution)(struct PlannedStmt *statement);
+
+	/* Hears that an object is being created, altered, dropped, truncated or used. */
+	void (*object_accessed)(ObjectAccessType access, Oid classid, Oid objectid, int subid);
+
+	/* May change an error or other message on its way to the log. */
+	void (*before_logging)(ErrorData *error);
+
+	/*
+	 * Hears, in the startup process, that WAL is about to be replayed.  Returns the set of resource
+	 * managers whose records the module needs in this recovery.  Only those are passed to the two
+	 * other callbacks, which cannot fail.
+	 */
+	uint32 (*redo_begins)(void);
+	void (*before_redo)(struct XLogReaderState *record);
+	void (*after_redo)(struct XLogReaderState *record);
 } Module;
 
 /*
- * A module that has work to do at the end of a transaction.  transaction.c lists them, and
- * calls each callback in the order of that list.  Any callback may be NULL.
+ * A module that has work to do at the end of a transaction.  hooks/transaction.c lists them,
+ * and calls each callback in the order of that list.  Any callback may be NULL.
  */
 typedef struct Participant
 {

@@ -71,9 +71,6 @@ typedef struct Continuity
 
 static Continuity *shared;
 static LWLock *lock;
-static void (*inner_xlog_startup)(void);
-static void (*inner_xlog_redo)(XLogReaderState *record);
-static void (*inner_xact_redo)(XLogReaderState *record);
 
 static bool
 file_exists(const char *path)
@@ -166,16 +163,15 @@ place_witness_at_exit(int code, Datum arg)
 	place_witness();
 }
 
-/* Covers a run that is killed while it replays WAL. */
-static void
-place_witness_before_redo(void)
+/* Covers a run that is killed while it replays WAL.  Only a standby or a copy follows other runs. */
+static uint32
+redo_begins(void)
 {
-	if (inner_xlog_startup != NULL)
-		inner_xlog_startup();
 	LWLockAcquire(lock, LW_EXCLUSIVE);
 	place_witness();
 	LWLockRelease(lock);
 	test_step("durable-recovering");
+	return ArchiveRecoveryRequested ? RMGR_BIT(RM_XLOG_ID) | RMGR_BIT(RM_XACT_ID) : 0;
 }
 
 static void
@@ -196,8 +192,8 @@ vouch(void)
  * Puts the witness back and vouches for this run, if that is still to do.  Every process
  * commits a transaction as it starts, so this precedes any subscription.
  */
-void
-continuity_before_commit(void)
+static void
+vouch_if_due(void)
 {
 	bool may_write_wal;
 
@@ -220,14 +216,13 @@ continuity_before_commit(void)
 
 /* Follows the ends and beginnings of runs.  After a restart, records can be replayed again. */
 static void
-watch_xlog_redo(XLogReaderState *record)
+follow_runs(XLogReaderState *record)
 {
 	uint8 kind = XLogRecGetInfo(record) & ~XLR_INFO_MASK;
 	XLogRecPtr from = shared->history.unvouched_from;
 	Voucher voucher;
 
-	inner_xlog_redo(record);
-	if (!ArchiveRecoveryRequested)
+	if (XLogRecGetRmid(record) != RM_XLOG_ID)
 		return;
 	if ((kind == XLOG_CHECKPOINT_SHUTDOWN || kind == XLOG_END_OF_RECOVERY) && from == 0)
 	{
@@ -246,19 +241,19 @@ watch_xlog_redo(XLogReaderState *record)
 	}
 }
 
+/* Records a break before a commit that nobody has vouched for becomes visible. */
 static void
-watch_xact_redo(XLogReaderState *record)
+check_commit(XLogReaderState *record)
 {
 	XLogRecPtr from = shared->history.unvouched_from;
 
-	if (unlikely(from != 0) && ArchiveRecoveryRequested && record->ReadRecPtr > from &&
+	if (unlikely(from != 0) && XLogRecGetRmid(record) == RM_XACT_ID && record->ReadRecPtr > from &&
 		(XLogRecGetInfo(record) & XLOG_XACT_OPMASK) == XLOG_XACT_COMMIT)
 	{
 		LWLockAcquire(lock, LW_EXCLUSIVE);
 		set_history((History){BREAK_IS_NOW, from});
 		LWLockRelease(lock);
 	}
-	inner_xact_redo(record);
 }
 
 /* Tells whether the server has run without the library since a transaction wrote a row. */
@@ -268,25 +263,17 @@ continuity_broke_after(TransactionId xid)
 	uint64 next = U64FromFullTransactionId(ReadNextFullTransactionId());
 	uint64 break_xid;
 
-	continuity_before_commit();
+	vouch_if_due();
 	LWLockAcquire(lock, LW_SHARED);
 	break_xid = shared->history.break_xid;
 	LWLockRelease(lock);
 
-	/* The row is taken to be as young as its 32 bits allow. */
+	/*
+	 * A row has only the low 32 bits of its transaction's id.  We widen them to the latest id that
+	 * ends in those bits, which is the true one unless four billion transactions have passed.
+	 */
 	return break_xid != 0 &&
 		   (!TransactionIdIsNormal(xid) || next - (uint32) ((uint32) next - xid) < break_xid);
-}
-
-static void
-continuity_install(void)
-{
-	inner_xlog_startup = RmgrTable[RM_XLOG_ID].rm_startup;
-	RmgrTable[RM_XLOG_ID].rm_startup = place_witness_before_redo;
-	inner_xlog_redo = RmgrTable[RM_XLOG_ID].rm_redo;
-	RmgrTable[RM_XLOG_ID].rm_redo = watch_xlog_redo;
-	inner_xact_redo = RmgrTable[RM_XACT_ID].rm_redo;
-	RmgrTable[RM_XACT_ID].rm_redo = watch_xact_redo;
 }
 
 static void
@@ -334,6 +321,10 @@ continuity_shmem_init(void)
 	has_started = true;
 }
 
-const Module continuity_module = {.install = continuity_install,
-								  .shmem_request = continuity_shmem_request,
-								  .shmem_init = continuity_shmem_init};
+const Module continuity_module = {.shmem_request = continuity_shmem_request,
+								  .shmem_init = continuity_shmem_init,
+								  .redo_begins = redo_begins,
+								  .before_redo = check_commit,
+								  .after_redo = follow_runs};
+
+const Participant continuity_participant = {.pre_commit = vouch_if_due};

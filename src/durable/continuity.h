@@ -8,8 +8,8 @@
 #include "base/module.h"
 
 extern const Module continuity_module;
+extern const Participant continuity_participant;
 
-extern void continuity_before_commit(void);
 extern bool continuity_broke_after(TransactionId xid);
 
 #endif

@@ -11,12 +11,14 @@
 #include "postgres.h"
 
 #include "access/tableam.h"
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_extension.h"
 #include "utils/guc.h"
 
 #include "base/compat.h"
+#include "base/utility_call.h"
 #include "durable/continuity.h"
 #include "durable/dumps.h"
 #include "durable/load.h"
@@ -80,8 +82,8 @@ pass_on_gaps(void)
 }
 
 /* Looks at a SET command that is about to run, and prepares for the dump that it may begin. */
-void
-dumps_notice_set(const VariableSetStmt *statement)
+static void
+notice_set(const VariableSetStmt *statement)
 {
 	LOCKTAG tag = dump_lock();
 
@@ -93,6 +95,16 @@ dumps_notice_set(const VariableSetStmt *statement)
 			 !RecoveryInProgress())
 		LockAcquire(&tag, AccessShareLock, false, false);
 }
+
+static void
+run_utility(UtilityCall *call)
+{
+	if (IsA(utility_statement(call), VariableSetStmt) && !IsInParallelMode())
+		notice_set((const VariableSetStmt *) utility_statement(call));
+	utility_pass_on(call);
+}
+
+const Module dumps_module = {.run_utility = run_utility};
 
 /* Keeps dumps from starting until the transaction ends, or returns false if one is running. */
 bool

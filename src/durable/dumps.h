@@ -5,9 +5,10 @@
 #ifndef FASTNOTIFY_DUMPS_H
 #define FASTNOTIFY_DUMPS_H
 
-#include "nodes/parsenodes.h"
+#include "base/module.h"
 
-extern void dumps_notice_set(const VariableSetStmt *statement);
+extern const Module dumps_module;
+
 extern bool dumps_try_to_exclude(void);
 extern void dumps_admit(void);
 

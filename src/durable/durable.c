@@ -1,6 +1,6 @@
 /*
  * durable.c
- *	  Subscriptions that outlive a restart: the parts, and the end of a transaction.
+ *	  What durable subscriptions do at the end of a transaction.
  *
  * docs/durable-storage.md has a map of this folder.
  */
@@ -13,7 +13,6 @@
 #include "base/dropped_objects.h"
 #include "durable/append.h"
 #include "durable/changes.h"
-#include "durable/continuity.h"
 #include "durable/durable.h"
 #include "durable/guard.h"
 #include "durable/maintenance.h"
@@ -22,36 +21,8 @@
 #include "send/outbox.h"
 #include "send/publish.h"
 
-static const Module *const parts[] = {&durable_state_module, &routes_module, &continuity_module,
-									  &guard_module};
-
-#define CALL_PARTS(callback)                                                                       \
-	for (int i = 0; i < lengthof(parts); i++)                                                      \
-		if (parts[i]->callback != NULL)                                                            \
-	parts[i]->callback()
-
 /* Has this transaction changed the channels, or the tables themselves? */
 static bool routes_changed;
-
-static void
-install(void)
-{
-	CALL_PARTS(install);
-}
-
-static void
-shmem_request(void)
-{
-	CALL_PARTS(shmem_request);
-}
-
-static void
-shmem_init(void)
-{
-	CALL_PARTS(shmem_init);
-}
-
-const Module durable_module = {install, shmem_request, shmem_init};
 
 static bool
 is_wanted(Span channel)
@@ -64,7 +35,6 @@ pre_commit(void)
 {
 	Mailing mailing;
 
-	continuity_before_commit();
 	durable_changes_record();
 	if (outbox_get(&mailing) && !RecoveryInProgress() && append_mailing(&mailing))
 	{

@@ -15,6 +15,7 @@
 #include "utils/resowner.h"
 
 #include "base/compat.h"
+#include "base/settings.h"
 #include "durable/guard.h"
 #include "durable/log.h"
 #include "durable/owners.h"
@@ -24,15 +25,6 @@ SQL_FUNCTION(fastnotify_durable_restored);
 
 /* The last subtransaction that has inserted rows with SQL, if any has. */
 static SubTransactionId restored_in;
-static bool is_preloaded;
-
-static void
-guard_install(void)
-{
-	is_preloaded = true;
-}
-
-const Module guard_module = {.install = guard_install};
 
 /* Tells whether this transaction has inserted rows with SQL. */
 bool
@@ -99,7 +91,7 @@ note_restore(void)
 		refuse_to_mix();
 
 	/* Without preloading, nothing would forget this at the end of the transaction. */
-	if (is_preloaded)
+	if (library_is_preloaded())
 		restored_in = GetCurrentSubTransactionId();
 	durable_tables_include_in_dumps();
 }

@@ -5,10 +5,6 @@
 #ifndef FASTNOTIFY_GUARD_H
 #define FASTNOTIFY_GUARD_H
 
-#include "base/module.h"
-
-extern const Module guard_module;
-
 extern bool guard_saw_restore(void);
 extern void guard_forget_restore(void);
 

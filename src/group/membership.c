@@ -9,6 +9,7 @@
 #include "utils/memutils.h"
 
 #include "base/settings.h"
+#include "base/utility_call.h"
 #include "group/group.h"
 #include "group/membership.h"
 
@@ -221,3 +222,19 @@ groups_claim(Batch *batch)
 	member_claim(membership->member, batch);
 	return batch->count > 0;
 }
+
+/* A member that is woken by signal has no earlier way than these two to see that it is busy. */
+static void
+before_execution(PlannedStmt *statement)
+{
+	groups_set_idle(false);
+}
+
+static void
+run_utility(UtilityCall *call)
+{
+	groups_set_idle(false);
+	utility_pass_on(call);
+}
+
+const Module membership_module = {.run_utility = run_utility, .before_execution = before_execution};

@@ -8,11 +8,14 @@
 #include "nodes/pg_list.h"
 
 #include "base/message.h"
+#include "base/module.h"
 #include "store/reading.h"
 
 /* The ways of joining a group, which can be combined. */
 #define JOIN_BY_FUNCTION 0x1
 #define JOIN_BY_LISTEN 0x2
+
+extern const Module membership_module;
 
 /* listens.c joins at a statement, plans before the commit, and finishes after it. */
 extern void groups_join(const ChannelKey *key, const char *name, Oid role, bool *is_new);

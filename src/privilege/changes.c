@@ -14,7 +14,9 @@
 
 #include "access/twophase.h"
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "access/xlog_internal.h"
+#include "access/xlogrecovery.h"
 #include "replication/logicalworker.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
@@ -23,6 +25,7 @@
 
 #include "base/compat.h"
 #include "base/test_step.h"
+#include "base/utility_call.h"
 #include "latch_wakeup.h"
 #include "privilege/changes.h"
 #include "privilege/rule_table.h"
@@ -33,7 +36,6 @@
 static const SysCacheId caches_of_rights[] = {AUTHOID, AUTHMEMROLEMEM, DATABASEOID};
 
 static pg_atomic_uint64 *state;
-static void (*inner_redo)(XLogReaderState *wal);
 
 static uint64 version = 1;
 
@@ -105,8 +107,8 @@ affect_rights(const SharedInvalidationMessage *messages, int count)
  * Opens the bracket for COMMIT PREPARED.  What that changes is not known beforehand, but
  * this backend receives its invalidations like any other.
  */
-void
-rights_before_commit_prepared(void)
+static void
+before_commit_prepared(void)
 {
 	/* Inside a block the statement fails, and the bracket could stay open for long. */
 	if (in_bracket || IsTransactionBlock() || IsSubTransaction())
@@ -114,6 +116,17 @@ rights_before_commit_prepared(void)
 	AcceptInvalidationMessages();
 	version_before_prepared = version;
 	open_bracket();
+}
+
+static void
+run_utility(UtilityCall *call)
+{
+	const Node *statement = utility_statement(call);
+
+	if (IsA(statement, TransactionStmt) &&
+		((const TransactionStmt *) statement)->kind == TRANS_STMT_COMMIT_PREPARED)
+		before_commit_prepared();
+	utility_pass_on(call);
 }
 
 /*
@@ -175,12 +188,23 @@ record_affects_rights(XLogReaderState *wal)
 	return affect_rights(commit.msgs, commit.nmsgs);
 }
 
+/* Only a hot standby has listeners during recovery. */
+static uint32
+redo_begins(void)
+{
+	return ArchiveRecoveryRequested && EnableHotStandby ? RMGR_BIT(RM_XACT_ID) : 0;
+}
+
 static void
-bracketed_redo(XLogReaderState *wal)
+before_redo(XLogReaderState *wal)
 {
 	if (record_affects_rights(wal))
 		open_bracket();
-	inner_redo(wal);
+}
+
+static void
+after_redo(XLogReaderState *wal)
+{
 	if (in_bracket)
 		close_bracket(true);
 }
@@ -197,8 +221,6 @@ install(void)
 	rule_table_install();
 	for (int i = 0; i < lengthof(caches_of_rights); i++)
 		CacheRegisterSyscacheCallback(caches_of_rights[i], on_role_change, 0);
-	inner_redo = RmgrTable[RM_XACT_ID].rm_redo;
-	RmgrTable[RM_XACT_ID].rm_redo = bracketed_redo;
 }
 
 static void
@@ -217,7 +239,12 @@ shmem_init(void)
 		pg_atomic_init_u64(state, 0);
 }
 
-const Module privilege_module = {
-	.install = install, .shmem_request = shmem_request, .shmem_init = shmem_init};
+const Module privilege_module = {.install = install,
+								 .shmem_request = shmem_request,
+								 .shmem_init = shmem_init,
+								 .run_utility = run_utility,
+								 .redo_begins = redo_begins,
+								 .before_redo = before_redo,
+								 .after_redo = after_redo};
 
 const Participant privilege_participant = {.pre_commit = pre_commit, .after_locks = after_locks};

@@ -20,6 +20,5 @@ extern uint64 rights_epoch(void);
 extern bool rights_epoch_holds(uint64 epoch);
 
 extern uint64 roles_version(void);
-extern void rights_before_commit_prepared(void);
 
 #endif

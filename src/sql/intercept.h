@@ -1,6 +1,6 @@
 /*
  * intercept.h
- *	  The hooks through which plain SQL reaches fastnotify.
+ *	  Runs the statements NOTIFY, LISTEN, UNLISTEN and DISCARD ALL.
  */
 #ifndef FASTNOTIFY_INTERCEPT_H
 #define FASTNOTIFY_INTERCEPT_H

@@ -5,7 +5,8 @@
  * Working on the plan, not on the query, covers what the planner inlines.  The
  * stand-ins have the signatures and properties of their built-ins, so only the
  * function's OID changes.  Index, merge and hash conditions are passed over,
- * since the planner puts no volatile function there.
+ * since the planner puts no volatile function there, and so are the bounds of
+ * FOR PORTION OF, where it refuses one.
  */
 #include "postgres.h"
 
@@ -150,7 +151,7 @@ rewrite_all_plans(PlannedStmt *statement)
 }
 
 /* Rewrites a new plan.  One that keeps pg_notify() is marked, as depending on that. */
-void
+static void
 rewrite_statement(PlannedStmt *statement)
 {
 	left_builtin = false;
@@ -171,7 +172,7 @@ rewrite_statement(PlannedStmt *statement)
  * The plan cache learns of that only at the next lock or transaction.  A cached plan can be
  * changed in place: whoever is running it has already looked up its functions.
  */
-void
+static void
 rewrite_if_outdated(PlannedStmt *statement)
 {
 	ListCell *cell;
@@ -185,3 +186,6 @@ rewrite_if_outdated(PlannedStmt *statement)
 			rewrite_all_plans(statement);
 	}
 }
+
+const Module plan_rewrite_module = {.after_planning = rewrite_statement,
+									.before_execution = rewrite_if_outdated};

@@ -5,10 +5,12 @@
 #ifndef FASTNOTIFY_PLAN_REWRITE_H
 #define FASTNOTIFY_PLAN_REWRITE_H
 
-#include "nodes/plannodes.h"
+#include "nodes/nodes.h"
+
+#include "base/module.h"
+
+extern const Module plan_rewrite_module;
 
 extern void rewrite_expression(Node *expression);
-extern void rewrite_statement(PlannedStmt *statement);
-extern void rewrite_if_outdated(PlannedStmt *statement);
 
 #endif

@@ -84,9 +84,11 @@ check_builtin(Oid builtin)
  * Checks a function that the server is about to use.  A stand-in needs the privilege of its
  * built-in.  One that was created in single-user mode has an OID below the normal ones.
  */
-void
-stand_in_check_use(Oid funcid)
+static void
+object_accessed(ObjectAccessType access, Oid classid, Oid funcid, int subid)
 {
+	if (access != OAT_FUNCTION_EXECUTE)
+		return;
 	if (funcid == F_PG_NOTIFY && !announcing)
 		bypass_note_builtin();
 	if (funcid < FirstGenbkiObjectId)
@@ -95,6 +97,8 @@ stand_in_check_use(Oid funcid)
 		if (funcid == stand_in_oid(i))
 			check_builtin(builtins[i]);
 }
+
+const Module stand_ins_module = {.object_accessed = object_accessed};
 
 /*
  * Checks a NOTIFY or pg_notify(), and tells whether it skips core.  What core would refuse

@@ -6,9 +6,11 @@
 #define FASTNOTIFY_STAND_INS_H
 
 #include "base/message.h"
+#include "base/module.h"
+
+extern const Module stand_ins_module;
 
 extern Oid stand_in_for(Oid funcid);
-extern void stand_in_check_use(Oid funcid);
 
 extern bool check_plain_send(Span channel, Span payload);
 

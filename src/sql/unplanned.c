@@ -19,6 +19,8 @@
 #include "utils/fmgroids.h"
 
 #include "base/compat.h"
+#include "base/installed.h"
+#include "base/utility_call.h"
 #include "sql/plan_rewrite.h"
 #include "sql/stand_ins.h"
 #include "sql/unplanned.h"
@@ -108,7 +110,7 @@ find_calls(Node *statement)
 }
 
 /* Returns the statement to run in place of this one, which is left as it is. */
-PlannedStmt *
+static PlannedStmt *
 rewrite_utility(PlannedStmt *statement)
 {
 	ListCell *cell;
@@ -125,6 +127,13 @@ rewrite_utility(PlannedStmt *statement)
 			rewrite_expression(lfirst(cell));
 	}
 	return statement;
+}
+
+static void
+run_utility(UtilityCall *call)
+{
+	call->statement = rewrite_utility(call->statement);
+	utility_pass_on(call);
 }
 
 static bool
@@ -149,7 +158,7 @@ column_contains(HeapTuple function, AttrNumber column, const char *wanted)
  * Tells whether this is a volatile SQL function whose body mentions pg_notify().  In an
  * expression, the server inlines no other function that has such a call.
  */
-bool
+static bool
 sql_function_may_notify(Oid funcid)
 {
 	HeapTuple function = SearchSysCache1(PROCOID, ObjectIdGetDatum(funcid));
@@ -170,3 +179,15 @@ sql_function_may_notify(Oid funcid)
 	ReleaseSysCache(function);
 	return may_notify;
 }
+
+/*
+ * Keeps a function that calls pg_notify() from being inlined, since the result may never be part
+ * of a plan.  Even the planner makes such expressions: it loads the constraints of domains.
+ */
+static bool
+forbids_inlining(Oid funcid)
+{
+	return extension_is_installed() && sql_function_may_notify(funcid);
+}
+
+const Module unplanned_module = {.run_utility = run_utility, .forbids_inlining = forbids_inlining};

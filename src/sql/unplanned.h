@@ -5,9 +5,8 @@
 #ifndef FASTNOTIFY_UNPLANNED_H
 #define FASTNOTIFY_UNPLANNED_H
 
-#include "nodes/plannodes.h"
+#include "base/module.h"
 
-extern PlannedStmt *rewrite_utility(PlannedStmt *statement);
-extern bool sql_function_may_notify(Oid funcid);
+extern const Module unplanned_module;
 
 #endif

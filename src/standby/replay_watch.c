@@ -2,12 +2,13 @@
  * replay_watch.c
  *	  Tells the follower how far replay has come, as soon as it has.
  *
- * The server has no hook for this, so two redo functions are wrapped.  They set a
- * latch and never wait.  Until one of our records has been replayed they do not
- * even that, so a standby whose primary replicates nothing pays nothing.
+ * The startup process calls us after it has replayed a commit or a logical message.  We set a
+ * latch and never wait.  Until one of our records has been replayed we do not even that, so a
+ * standby whose primary replicates nothing pays next to nothing.
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
 #include "access/xlog_internal.h"
 #include "access/xlogrecovery.h"
 #include "storage/ipc.h"
@@ -29,7 +30,6 @@ typedef struct WatchShared
 } WatchShared;
 
 static WatchShared *shared;
-static void (*inner_redo[RM_N_BUILTIN_IDS])(XLogReaderState *wal);
 
 static void
 replay_watch_shmem_request(void)
@@ -50,16 +50,20 @@ replay_watch_shmem_init(void)
 	shared->latch = NULL;
 }
 
-/*
- * Replays a record and wakes the follower.  After a commit's redo, its rows are
- * visible and its locks are gone.
- */
+static uint32
+redo_begins(void)
+{
+	return ArchiveRecoveryRequested && EnableHotStandby
+			   ? RMGR_BIT(RM_XACT_ID) | RMGR_BIT(RM_LOGICALMSG_ID)
+			   : 0;
+}
+
+/* Wakes the follower.  After a commit's redo, its rows are visible and its locks are gone. */
 static void
-watched_redo(XLogReaderState *wal)
+after_redo(XLogReaderState *wal)
 {
 	RmgrId manager = XLogRecGetRmid(wal);
 
-	inner_redo[manager](wal);
 	if (manager == RM_XACT_ID ? replay_has_met_ours() : record_is_ours(wal))
 	{
 		if (manager != RM_XACT_ID && record_is_list(wal))
@@ -69,23 +73,9 @@ watched_redo(XLogReaderState *wal)
 	}
 }
 
-static void
-wrap_redo(RmgrId manager)
-{
-	inner_redo[manager] = RmgrTable[manager].rm_redo;
-	RmgrTable[manager].rm_redo = watched_redo;
-}
-
-static void
-replay_watch_install(void)
-{
-	wrap_redo(RM_XACT_ID);
-	wrap_redo(RM_LOGICALMSG_ID);
-}
-
 /*
  * Returns how far replay has come.  The server's own position moves only after our
- * wakeup.  The wrapped records do not change the timeline, so the one that is read
+ * wakeup.  The records that we follow do not change the timeline, so the one that is read
  * afterwards is new enough.
  */
 XLogRecPtr
@@ -137,6 +127,7 @@ replay_wake_watcher(void)
 		SetLatch(latch);
 }
 
-const Module replay_watch_module = {.install = replay_watch_install,
-									.shmem_request = replay_watch_shmem_request,
-									.shmem_init = replay_watch_shmem_init};
+const Module replay_watch_module = {.shmem_request = replay_watch_shmem_request,
+									.shmem_init = replay_watch_shmem_init,
+									.redo_begins = redo_begins,
+									.after_redo = after_redo};

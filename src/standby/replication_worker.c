@@ -121,12 +121,12 @@ replication_worker_note_setting(const char *value, void *extra)
 
 /* Takes up an open request for a worker. */
 static void
-retry_at_commit(XactEvent event, void *arg)
+retry_at_commit(void)
 {
 	static TimestampTz last_try;
 	TimestampTz now;
 
-	if (event != XACT_EVENT_PRE_COMMIT || likely(!(pg_atomic_read_u32(state) & WANTED)))
+	if (likely(!(pg_atomic_read_u32(state) & WANTED)))
 		return;
 	now = GetCurrentTimestamp();
 	if (!TimestampDifferenceExceeds(last_try, now, RETRY_INTERVAL))
@@ -143,7 +143,6 @@ worker_install(void)
 
 	if (is_needed_at_start())
 		RegisterBackgroundWorker(&worker);
-	RegisterXactCallback(retry_at_commit, NULL);
 }
 
 static void
@@ -228,3 +227,5 @@ fastnotify_worker_main(Datum arg)
 const Module replication_worker_module = {.install = worker_install,
 										  .shmem_request = worker_shmem_request,
 										  .shmem_init = worker_shmem_init};
+
+const Participant replication_worker_participant = {.pre_commit = retry_at_commit};

@@ -8,6 +8,7 @@
 #include "base/module.h"
 
 extern const Module replication_worker_module;
+extern const Participant replication_worker_participant;
 extern void replication_worker_note_setting(const char *value, void *extra);
 
 #endif

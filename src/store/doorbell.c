@@ -43,13 +43,13 @@ marks_of(int office, int partition)
 	return (pg_atomic_uint64 *) (marks + (office * PARTITIONS + partition) * PARTITION_SIZE);
 }
 
-void
+static void
 doorbells_shmem_request(void)
 {
 	RequestAddinShmemSpace(LATCHES_SIZE + MARKS_SIZE);
 }
 
-void
+static void
 doorbells_shmem_init(void)
 {
 	bool found;
@@ -132,3 +132,6 @@ doorbell_visit_marked(int office, void (*visit)(int backend))
 		}
 	}
 }
+
+const Module doorbell_module = {.shmem_request = doorbells_shmem_request,
+								.shmem_init = doorbells_shmem_init};

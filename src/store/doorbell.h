@@ -5,8 +5,9 @@
 #ifndef FASTNOTIFY_DOORBELL_H
 #define FASTNOTIFY_DOORBELL_H
 
-extern void doorbells_shmem_request(void);
-extern void doorbells_shmem_init(void);
+#include "base/module.h"
+
+extern const Module doorbell_module;
 
 extern void doorbell_ring(int office, int backend);
 extern void doorbells_defer(bool on);

@@ -53,7 +53,6 @@ static const Explanation explanations[] = {
 static pg_atomic_uint64 *notices;
 
 static bool is_evicted; /* is this backend ending for that reason? */
-static emit_log_hook_type next_emit_log_hook;
 
 static void
 evict_shmem_request(void)
@@ -105,13 +104,11 @@ explain_termination(ErrorData *edata)
 		edata->message = pstrdup(explanation->message);
 		edata->hint = pstrdup(explanation->hint);
 	}
-	if (next_emit_log_hook != NULL)
-		next_emit_log_hook(edata);
 }
 
 /*
- * Returns the body of an ErrorResponse, with the reason in it if it reports an eviction.  The hook
- * above has not seen the error if log_min_messages keeps it out of the log.
+ * Returns the body of an ErrorResponse, with the reason in it if it reports an eviction.  The
+ * function above has not seen the error if log_min_messages keeps it out of the log.
  */
 Span
 evict_explain_to_client(Span body)
@@ -135,13 +132,6 @@ evict_explain_to_client(Span body)
 					 unpack_sql_state(explanation->sqlstate), '\0', PG_DIAG_MESSAGE_PRIMARY,
 					 explanation->message, '\0', PG_DIAG_MESSAGE_HINT, explanation->hint, '\0');
 	return (Span){rewritten.data, rewritten.len + 1};
-}
-
-static void
-evict_install_hook(void)
-{
-	next_emit_log_hook = emit_log_hook;
-	emit_log_hook = explain_termination;
 }
 
 /* Terminates a listening backend, and leaves it the reason. */
@@ -188,6 +178,6 @@ evict_after_drops(bool committed)
 
 const Participant evict_participant = {.at_end = evict_after_drops};
 
-const Module evict_module = {.install = evict_install_hook,
-							 .shmem_request = evict_shmem_request,
-							 .shmem_init = evict_shmem_init};
+const Module evict_module = {.shmem_request = evict_shmem_request,
+							 .shmem_init = evict_shmem_init,
+							 .before_logging = explain_termination};

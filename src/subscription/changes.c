@@ -14,7 +14,6 @@
 #include "consumer/handshake.h"
 #include "store/inflight.h"
 #include "subscription/changes.h"
-#include "subscription/claims.h"
 
 typedef enum ChangeKind
 {
@@ -182,15 +181,8 @@ settle_changes(SubTransactionId subid, bool committed)
 }
 
 static void
-pre_commit(void)
-{
-	claims_participant.pre_commit();
-}
-
-static void
 check_two_phase(void)
 {
-	claims_participant.check_two_phase();
 	if (changes != NIL)
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("cannot PREPARE a transaction that has changed a subscription")));
@@ -199,16 +191,14 @@ check_two_phase(void)
 static void
 rollback_to(SubTransactionId subid)
 {
-	claims_participant.rollback_to(subid);
 	settle_changes(subid, false);
 }
 
 static void
 at_end(bool committed)
 {
-	claims_participant.at_end(committed);
 	settle_changes(InvalidSubTransactionId, committed);
 }
 
-const Participant subscription_changes_participant = {pre_commit, check_two_phase, rollback_to,
-													  at_end};
+const Participant subscription_changes_participant = {
+	.check_two_phase = check_two_phase, .rollback_to = rollback_to, .at_end = at_end};

@@ -12,17 +12,14 @@
 #include "nodes/makefuncs.h"
 #include "parser/parse_func.h"
 #include "storage/lmgr.h"
-#include "tcop/utility.h"
 
 #include "base/compat.h"
 #include "base/installed.h"
+#include "base/utility_call.h"
 #include "consumer/source.h"
 #include "durable/changes.h"
-#include "durable/dumps.h"
 #include "durable/owners.h"
 #include "subscription/commands.h"
-
-static ProcessUtility_hook_type next_utility_hook;
 
 /* Drops the subscriptions of some roles, or with "heir", gives them to that role. */
 static void
@@ -106,14 +103,9 @@ accept_old_signature(PlannedStmt *plan)
 }
 
 static void
-on_utility(PlannedStmt *plan, const char *query, bool read_only_tree, ProcessUtilityContext context,
-		   ParamListInfo params, QueryEnvironment *environment, DestReceiver *destination,
-		   QueryCompletion *completion)
+run_utility(UtilityCall *call)
 {
-	const Node *statement = plan->utilityStmt;
-
-	if (IsA(statement, VariableSetStmt) && !IsInParallelMode())
-		dumps_notice_set((const VariableSetStmt *) statement);
+	const Node *statement = utility_statement(call);
 
 	/* The server refuses these commands in a read-only transaction. */
 	if (!XactReadOnly && !IsInParallelMode())
@@ -128,15 +120,9 @@ on_utility(PlannedStmt *plan, const char *query, bool read_only_tree, ProcessUti
 		else if (IsA(statement, DropStmt))
 			lock_before_dropping((const DropStmt *) statement);
 		else if (IsA(statement, GrantStmt))
-			plan = accept_old_signature(plan);
+			call->statement = accept_old_signature(call->statement);
 	}
-	(next_utility_hook != NULL ? next_utility_hook : standard_ProcessUtility)(
-		plan, query, read_only_tree, context, params, environment, destination, completion);
+	utility_pass_on(call);
 }
 
-void
-subscription_commands_install(void)
-{
-	next_utility_hook = ProcessUtility_hook;
-	ProcessUtility_hook = on_utility;
-}
+const Module subscription_commands_module = {.run_utility = run_utility};

@@ -5,6 +5,8 @@
 #ifndef FASTNOTIFY_COMMANDS_H
 #define FASTNOTIFY_COMMANDS_H
 
-extern void subscription_commands_install(void);
+#include "base/module.h"
+
+extern const Module subscription_commands_module;
 
 #endif

@@ -19,7 +19,6 @@
 #include "base/settings.h"
 #include "consumer/slot_table.h"
 #include "store/inbox.h"
-#include "subscription/commands.h"
 #include "subscription/subscription.h"
 
 typedef enum SlotState
@@ -63,8 +62,6 @@ subscriptions_shmem_request(void)
 {
 	RequestAddinShmemSpace(table_size());
 	slot_table_request("FastnotifySubscription", fastnotify_settings.max_subscriptions);
-	ledger_module.shmem_request();
-	endings_module.shmem_request();
 }
 
 static void
@@ -72,8 +69,6 @@ subscriptions_shmem_init(void)
 {
 	bool found;
 
-	ledger_module.shmem_init();
-	endings_module.shmem_init();
 	slot_table_init(&slots, "FastnotifySubscription", fastnotify_settings.max_subscriptions);
 	table = ShmemInitStruct("fastnotify subscriptions", table_size(), &found);
 	if (found)
@@ -426,7 +421,6 @@ static void
 subscriptions_install(void)
 {
 	consumer_register(&subscription_consumer);
-	subscription_commands_install();
 }
 
 const Module subscriptions_module = {.install = subscriptions_install,

@@ -13,20 +13,21 @@
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 
+#include "base/always_triggers.h"
+#include "base/utility_call.h"
 #include "watch/bulk.h"
 #include "watch/drops.h"
 #include "watch/install.h"
 #include "watch/rewrite.h"
 #include "watch/watch.h"
 
-struct WatchedCommand
+/* A statement that may concern a watched table. */
+typedef struct WatchedCommand
 {
 	Node *statement;
 	List *rewrites;
 	List *disabled; /* the leaves whose trigger the statement may enable again */
-};
-
-static object_access_hook_type next_object_access_hook;
+} WatchedCommand;
 
 /* Returns the table that a finished statement has named, and still has locked, or InvalidOid. */
 static Oid
@@ -67,22 +68,6 @@ after_partition_command(const RangeVar *parent, AlterTableType type, const Parti
 		install_truncate_triggers(table_named(parent));
 }
 
-static bool
-enables_triggers(const AlterTableStmt *statement)
-{
-	ListCell *cell;
-
-	foreach(cell, statement->cmds)
-	{
-		AlterTableType type = lfirst_node(AlterTableCmd, cell)->subtype;
-
-		if (type == AT_EnableTrig || type == AT_EnableAlwaysTrig || type == AT_EnableTrigAll ||
-			type == AT_EnableTrigUser)
-			return true;
-	}
-	return false;
-}
-
 /* Returns the leaves whose row trigger is disabled, if the statement may enable it. */
 static List *
 before_enabling(AlterTableStmt *statement)
@@ -91,7 +76,7 @@ before_enabling(AlterTableStmt *statement)
 	ListCell *cell;
 	Oid table;
 
-	if (!enables_triggers(statement) || !any_table_is_watched())
+	if (triggers_enabled_by(statement) == ENABLES_NONE || !any_table_is_watched())
 		return NIL;
 
 	/* This checks the user's rights and takes the lock, as the statement is about to. */
@@ -198,8 +183,9 @@ may_concern_watches(Node *statement)
 	}
 }
 
-WatchedCommand *
-watch_before_utility(Node *statement)
+/* Returns NULL if nothing is to follow the statement. */
+static WatchedCommand *
+before_utility(Node *statement)
 {
 	WatchedCommand *command;
 
@@ -223,14 +209,11 @@ watch_before_utility(Node *statement)
 	return command;
 }
 
-void
-watch_after_utility(const WatchedCommand *command)
+static void
+after_utility(const WatchedCommand *command)
 {
-	Node *statement;
+	Node *statement = command->statement;
 
-	if (command == NULL)
-		return;
-	statement = command->statement;
 	CommandCounterIncrement();
 	if (IsA(statement, AlterTableStmt))
 		after_alter_table((AlterTableStmt *) statement, command);
@@ -240,6 +223,16 @@ watch_after_utility(const WatchedCommand *command)
 		after_rename_column((RenameStmt *) statement);
 	else
 		after_create_trigger((CreateTrigStmt *) statement);
+}
+
+static void
+run_utility(UtilityCall *call)
+{
+	const WatchedCommand *command = before_utility(utility_statement(call));
+
+	utility_pass_on(call);
+	if (command != NULL)
+		after_utility(command);
 }
 
 /*
@@ -271,20 +264,11 @@ before_drop_column(Oid table, AttrNumber number)
 }
 
 static void
-on_object_access(ObjectAccessType access, Oid classid, Oid objectid, int subid, void *arg)
+object_accessed(ObjectAccessType access, Oid classid, Oid objectid, int subid)
 {
-	if (next_object_access_hook != NULL)
-		next_object_access_hook(access, classid, objectid, subid, arg);
 	if (access == OAT_DROP && classid == RelationRelationId && subid > 0 &&
 		can_be_watched(objectid))
 		before_drop_column(objectid, subid);
 }
 
-static void
-install_hook(void)
-{
-	next_object_access_hook = object_access_hook;
-	object_access_hook = on_object_access;
-}
-
-const Module watch_module = {.install = install_hook};
+const Module watch_module = {.run_utility = run_utility, .object_accessed = object_accessed};

@@ -14,17 +14,8 @@
 #ifndef FASTNOTIFY_WATCH_H
 #define FASTNOTIFY_WATCH_H
 
-#include "nodes/nodes.h"
-
 #include "base/module.h"
 
 extern const Module watch_module;
-
-/* A statement that may concern a watched table. */
-typedef struct WatchedCommand WatchedCommand;
-
-/* The utility hook calls these around each statement, and passes on the result, even if NULL. */
-extern WatchedCommand *watch_before_utility(Node *statement);
-extern void watch_after_utility(const WatchedCommand *command);
 
 #endif

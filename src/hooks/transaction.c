@@ -10,7 +10,9 @@
 
 #include "base/dropped_objects.h"
 #include "base/staged.h"
+#include "durable/continuity.h"
 #include "durable/durable.h"
+#include "hooks/hooks.h"
 #include "privilege/changes.h"
 #include "send/outbox.h"
 #include "send/publish.h"
@@ -18,31 +20,58 @@
 #include "session/listens.h"
 #include "sql/bypass.h"
 #include "standby/replicate.h"
+#include "standby/replication_worker.h"
 #include "standby/standby.h"
 #include "store/evict.h"
 #include "store/tidy.h"
 #include "subscription/changes.h"
-#include "transaction.h"
+#include "subscription/claims.h"
 
-/*
- * Listens go first, so that the transaction hears itself, and so that it never waits for
- * a sender while others may be waiting for it.  Whatever reads the outbox or the dropped
- * objects comes before those forget their contents.
- */
 static const Participant *const participants[] = {
+	/* Its WAL record need only precede the commit's, so it is done while nobody waits for us. */
+	&continuity_participant,
+
+	/*
+	 * Listens are settled before anything is sent, so that the transaction hears itself.  They may
+	 * still wait for a lock, which they must not do once listeners can be waiting for us.
+	 */
 	&listens_participant,
+
+	/* Claims are settled first, while the subscription that they are on has not been dropped. */
+	&claims_participant,
 	&subscription_changes_participant,
+
+	/* It ends the consumers of dropped objects, so those of this transaction must be settled. */
 	&evict_participant,
+
+	/* Its bracket closes, and listeners check their rights, before our own sends wake them. */
 	&privilege_participant,
+
+	/* These two can wait, or warn.  No listener is held up yet. */
 	&bypass_participant,
 	&handover_participant,
+
+	/* The announcement precedes the three that look up who listens; see store/inflight.h. */
 	&announce_participant,
+
+	/* It writes to tables and can be slow, so it precedes the runs at which readers must stop. */
 	&durable_participant,
 	&publish_participant,
+
+	/* Only what the queue has admitted is written to the WAL. */
 	&replicate_participant,
+
+	/* It only asks for a worker, and could stand anywhere. */
+	&replication_worker_participant,
+
+	/* It cleans up after all that have freed backlog. */
 	&tidy_participant,
+
+	/* These forget their contents, after all that read them. */
 	&outbox_participant,
 	&dropped_objects_participant,
+
+	/* It arranges the next wakeup, so it must see those that this transaction has sent itself. */
 	&client_participant,
 };
 
@@ -134,12 +163,10 @@ on_resource_release(ResourceReleasePhase phase, bool is_commit, bool is_top_leve
 	CALL_PARTICIPANTS(after_locks, committed);
 }
 
-static void
-install(void)
+void
+install_transaction_callbacks(void)
 {
 	RegisterXactCallback(on_transaction_event, NULL);
 	RegisterSubXactCallback(on_subtransaction_event, NULL);
 	RegisterResourceReleaseCallback(on_resource_release, NULL);
 }
-
-const Module transaction_module = {.install = install};

@@ -14,13 +14,15 @@
 #include "catalog/namespace.h"
 #include "commands/extension.h"
 
+#include "base/always_triggers.h"
 #include "base/compat.h"
 #include "base/installed.h"
-#include "sql/always_triggers.h"
+#include "base/utility_call.h"
 
-static bool
-enables_all_triggers(const AlterTableStmt *statement)
+Enabling
+triggers_enabled_by(const AlterTableStmt *statement)
 {
+	Enabling enabling = ENABLES_NONE;
 	ListCell *cell;
 
 	foreach(cell, statement->cmds)
@@ -28,9 +30,11 @@ enables_all_triggers(const AlterTableStmt *statement)
 		AlterTableType type = lfirst_node(AlterTableCmd, cell)->subtype;
 
 		if (type == AT_EnableTrigAll || type == AT_EnableTrigUser)
-			return true;
+			return ENABLES_ALL;
+		if (type == AT_EnableTrig || type == AT_EnableAlwaysTrig)
+			enabling = ENABLES_NAMED;
 	}
-	return false;
+	return enabling;
 }
 
 /* Enables ALWAYS those of a table's triggers that are ours, and fire on the origin only. */
@@ -50,15 +54,16 @@ restore_triggers(Relation table, bool recurse)
 	}
 }
 
-/* Follows a statement that has succeeded, and so has checked the user and locked the table. */
-void
-always_triggers_after_utility(Node *statement)
+static void
+run_utility(UtilityCall *call)
 {
-	const AlterTableStmt *alter = (AlterTableStmt *) statement;
+	const AlterTableStmt *alter = (AlterTableStmt *) utility_statement(call);
+	bool enables_all = IsA(alter, AlterTableStmt) && triggers_enabled_by(alter) == ENABLES_ALL;
 	Relation table;
 
-	if (!IsA(statement, AlterTableStmt) || !enables_all_triggers(alter) ||
-		!extension_is_installed())
+	/* A statement that succeeds has checked the user, and locked the table. */
+	utility_pass_on(call);
+	if (!enables_all || !extension_is_installed())
 		return;
 	CommandCounterIncrement();
 	table = table_openrv_extended(alter->relation, ShareRowExclusiveLock, true);
@@ -68,3 +73,5 @@ always_triggers_after_utility(Node *statement)
 	table_close(table, NoLock);
 	CommandCounterIncrement();
 }
+
+const Module always_triggers_module = {.run_utility = run_utility};

@@ -1,0 +1,150 @@
+/*
+ * server_hooks.c
+ *	  Sets the server's hook variables.
+ *
+ * Each hook also calls the one that another library had installed before.
+ */
+#include "postgres.h"
+
+#include "executor/executor.h"
+#include "optimizer/planner.h"
+#include "storage/ipc.h"
+#include "storage/lwlock.h"
+#include "utils/memutils.h"
+
+#include "base/compat.h"
+#include "base/utility_call.h"
+#include "hooks/hooks.h"
+
+/* Some hooks run for every statement, so each has a list of just the modules that want it. */
+static struct
+{
+	ModuleList shmem_request;
+	ModuleList shmem_init;
+	ModuleList run_utility;
+	ModuleList forbids_inlining;
+	ModuleList after_planning;
+	ModuleList before_execution;
+	ModuleList object_accessed;
+	ModuleList before_logging;
+} wanting;
+
+static struct
+{
+	shmem_request_hook_type shmem_request_hook;
+	shmem_startup_hook_type shmem_startup_hook;
+	ProcessUtility_hook_type ProcessUtility_hook;
+	needs_fmgr_hook_type needs_fmgr_hook;
+	planner_hook_type planner_hook;
+	ExecutorStart_hook_type ExecutorStart_hook;
+	object_access_hook_type object_access_hook;
+	emit_log_hook_type emit_log_hook;
+} next;
+
+#define CALL_MODULES(callback, ...)                                                                \
+	foreach_module(module, wanting.callback)                                                       \
+	(*module)->callback(__VA_ARGS__)
+
+static void
+on_shmem_request(void)
+{
+	if (next.shmem_request_hook != NULL)
+		next.shmem_request_hook();
+	CALL_MODULES(shmem_request, );
+}
+
+static void
+on_shmem_startup(void)
+{
+	if (next.shmem_startup_hook != NULL)
+		next.shmem_startup_hook();
+	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
+	CALL_MODULES(shmem_init, );
+	LWLockRelease(AddinShmemInitLock);
+}
+
+static void
+on_utility(PlannedStmt *statement, const char *query, bool read_only_tree,
+		   ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
+		   DestReceiver *dest, QueryCompletion *completion)
+{
+	utility_pass_on(&(UtilityCall){statement, query, read_only_tree, context, params, environment,
+								   dest, completion, wanting.run_utility,
+								   next.ProcessUtility_hook});
+}
+
+/* The planner does not inline a function that needs the function manager's hook. */
+static bool
+on_needs_fmgr(Oid function)
+{
+	if (next.needs_fmgr_hook != NULL && next.needs_fmgr_hook(function))
+		return true;
+	foreach_module(module, wanting.forbids_inlining)
+		if ((*module)->forbids_inlining(function))
+			return true;
+	return false;
+}
+
+static PlannedStmt *
+on_planning(PLANNER_PARAMETERS)
+{
+	PlannedStmt *statement =
+		(next.planner_hook != NULL ? next.planner_hook : standard_planner)(PLANNER_ARGUMENTS);
+
+	CALL_MODULES(after_planning, statement);
+	return statement;
+}
+
+static void
+on_executor_start(QueryDesc *query, int flags)
+{
+	CALL_MODULES(before_execution, query->plannedstmt);
+	(next.ExecutorStart_hook != NULL ? next.ExecutorStart_hook : standard_ExecutorStart)(query,
+																						 flags);
+}
+
+static void
+on_object_access(ObjectAccessType access, Oid classid, Oid objectid, int subid, void *arg)
+{
+	if (next.object_access_hook != NULL)
+		next.object_access_hook(access, classid, objectid, subid, arg);
+	CALL_MODULES(object_accessed, access, classid, objectid, subid);
+}
+
+static void
+on_log_message(ErrorData *error)
+{
+	CALL_MODULES(before_logging, error);
+	if (next.emit_log_hook != NULL)
+		next.emit_log_hook(error);
+}
+
+#define INSTALL_HOOK(hook, function, callback)                                                     \
+	do                                                                                             \
+	{                                                                                              \
+		const Module **list = MemoryContextAllocZero(TopMemoryContext, size);                      \
+                                                                                                   \
+		wanting.callback = list;                                                                   \
+		foreach_module(module, modules)                                                            \
+			if ((*module)->callback != NULL)                                                       \
+				*list++ = *module;                                                                 \
+		next.hook = hook;                                                                          \
+		hook = function;                                                                           \
+	} while (0)
+
+void
+install_server_hooks(ModuleList modules)
+{
+	Size size = sizeof(Module *);
+
+	foreach_module(module, modules)
+		size += sizeof(Module *);
+	INSTALL_HOOK(shmem_request_hook, on_shmem_request, shmem_request);
+	INSTALL_HOOK(shmem_startup_hook, on_shmem_startup, shmem_init);
+	INSTALL_HOOK(ProcessUtility_hook, on_utility, run_utility);
+	INSTALL_HOOK(needs_fmgr_hook, on_needs_fmgr, forbids_inlining);
+	INSTALL_HOOK(planner_hook, on_planning, after_planning);
+	INSTALL_HOOK(ExecutorStart_hook, on_executor_start, before_execution);
+	INSTALL_HOOK(object_access_hook, on_object_access, object_accessed);
+	INSTALL_HOOK(emit_log_hook, on_log_message, before_logging);
+}
