@@ -31,12 +31,12 @@
 #define WARNING_INTERVAL_MS 5000
 
 /* Messages that follow each other in the log, and go to the same subscriptions. */
-typedef struct Run
+typedef struct Sequence
 {
 	const Matches *matches;
 	int first; /* an index of "messages" */
 	Amount amount;
-} Run;
+} Sequence;
 
 typedef struct Recipient
 {
@@ -68,7 +68,7 @@ typedef struct Recipient
 static struct
 {
 	List *messages;
-	List *runs;
+	List *sequences;
 	recipients_hash *recipients;
 	Draft *draft;
 } sending;
@@ -86,9 +86,9 @@ route_messages(const Mailing *mailing)
 {
 	const Message *previous = NULL;
 	const Matches *matches = NULL;
-	Run *run = NULL;
+	Sequence *sequence = NULL;
 
-	sending.messages = sending.runs = NIL;
+	sending.messages = sending.sequences = NIL;
 	if (!routes_refresh())
 		return false;
 	foreach_message(message, mailing)
@@ -98,16 +98,16 @@ route_messages(const Mailing *mailing)
 		previous = message;
 		if (matches->count == 0)
 			continue;
-		if (run == NULL || !same_matches(run->matches, matches))
+		if (sequence == NULL || !same_matches(sequence->matches, matches))
 		{
-			run = palloc(sizeof(Run));
-			*run = (Run){matches, list_length(sending.messages)};
-			sending.runs = lappend(sending.runs, run);
+			sequence = palloc(sizeof(Sequence));
+			*sequence = (Sequence){matches, list_length(sending.messages)};
+			sending.sequences = lappend(sending.sequences, sequence);
 		}
-		amount_add(&run->amount, (Amount){1, message_bytes(message)});
+		amount_add(&sequence->amount, (Amount){1, message_bytes(message)});
 		sending.messages = lappend(sending.messages, message);
 	}
-	return run != NULL;
+	return sequence != NULL;
 }
 
 /* Adds up what each subscription gets. */
@@ -117,14 +117,14 @@ count_recipients(void)
 	ListCell *cell;
 
 	sending.recipients = recipients_create(CurrentMemoryContext, 2, NULL);
-	foreach(cell, sending.runs)
+	foreach(cell, sending.sequences)
 	{
-		const Run *run = lfirst(cell);
+		const Sequence *sequence = lfirst(cell);
 
 		CHECK_FOR_INTERRUPTS();
-		for (int i = 0; i < run->matches->count; i++)
+		for (int i = 0; i < sequence->matches->count; i++)
 		{
-			const Match *match = &run->matches->items[i];
+			const Match *match = &sequence->matches->items[i];
 			bool found;
 			Recipient *recipient = recipients_insert(sending.recipients, match->id, &found);
 
@@ -133,7 +133,7 @@ count_recipients(void)
 			if (i > 0 && match[-1].id == match->id)
 				continue;
 			amount_add(match->change == 0 ? &recipient->certain : &recipient->tentative,
-					   run->amount);
+					   sequence->amount);
 			if (match->change != 0 &&
 				(recipient->oldest_change == 0 || match->change < recipient->oldest_change))
 				recipient->oldest_change = match->change;
@@ -224,9 +224,9 @@ draw_positions(DurableDatabase *database, TimestampTz now)
 		if (recipient->oldest_change != 0 && subscription->held_from == 0)
 			subscription->held_from = draft->position;
 	}
-	foreach(cell, sending.runs)
+	foreach(cell, sending.sequences)
 	{
-		uint64 size = backlog_size(((Run *) lfirst(cell))->amount) + NOTIFICATION_OVERHEAD;
+		uint64 size = backlog_size(((Sequence *) lfirst(cell))->amount) + NOTIFICATION_OVERHEAD;
 
 		database->size += size;
 		database->churn += size;
@@ -273,13 +273,13 @@ address_row(LogRow *row, const Matches *matches)
 }
 
 static void
-write_run(Relation table, const Run *run, LogRow row)
+write_sequence(Relation table, const Sequence *sequence, LogRow row)
 {
 	const Message *messages[MAX_ROW_MESSAGES_SIZE / (2 * VARHDRSZ)];
-	int end = run->first + run->amount.count;
+	int end = sequence->first + sequence->amount.count;
 
-	address_row(&row, run->matches);
-	for (int next = run->first; next < end;)
+	address_row(&row, sequence->matches);
+	for (int next = sequence->first; next < end;)
 	{
 		Size size = 0;
 		int count = 0;
@@ -303,7 +303,7 @@ write_run(Relation table, const Run *run, LogRow row)
 }
 
 static void
-write_runs(const DurableDatabase *database, const LogRow *common)
+write_sequences(const DurableDatabase *database, const LogRow *common)
 {
 	Relation table = log_open_for_writing(database->current_log);
 	MemoryContext context =
@@ -311,9 +311,9 @@ write_runs(const DurableDatabase *database, const LogRow *common)
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	ListCell *cell;
 
-	foreach(cell, sending.runs)
+	foreach(cell, sending.sequences)
 	{
-		write_run(table, lfirst(cell), *common);
+		write_sequence(table, lfirst(cell), *common);
 		MemoryContextReset(context);
 	}
 	MemoryContextSwitchTo(caller);
@@ -356,9 +356,9 @@ append_mailing(const Mailing *mailing)
 								 NameStr(half_full)),
 						  errdetail("Senders on its channels will fail once it reaches \"%s\".",
 									"fastnotify.max_durable_backlog")));
-	write_runs(database,
-			   &(LogRow){ROW_MESSAGES, .sent_at = now, .sender_xid = GetTopFullTransactionId(),
-						 .sender_pid = mailing->pid});
+	write_sequences(database,
+					&(LogRow){ROW_MESSAGES, .sent_at = now, .sender_xid = GetTopFullTransactionId(),
+							  .sender_pid = mailing->pid});
 	test_step("durable-written");
 	return true;
 }

@@ -27,31 +27,31 @@
 #include "durable/routes.h"
 #include "store/inflight.h"
 
-typedef enum ChangeKind
+typedef enum DurableChangeKind
 {
 	CHANGE_CREATE,
 	CHANGE_REDEFINE,
 	CHANGE_ADD_CHANNELS,
 	CHANGE_REMOVE_CHANNELS,
 	CHANGE_DROP
-} ChangeKind;
+} DurableChangeKind;
 
-typedef struct Change
+typedef struct DurableChange
 {
 	SubTransactionId subid;
-	ChangeKind kind;
+	DurableChangeKind kind;
 	DurableSubscription *subscription; /* with a reference; may be NULL */
 	uint64 number;					   /* of one that adds channels */
 	uint64 token;					   /* of one that redefines */
 	Oid owner;						   /* likewise */
-} Change;
+} DurableChange;
 
 static List *changes;
 
-static Change *
-begin_change(ChangeKind kind, const Definition *definition)
+static DurableChange *
+begin_change(DurableChangeKind kind, const Definition *definition)
 {
-	Change *change = staged_add(&changes, sizeof(Change));
+	DurableChange *change = staged_add(&changes, sizeof(DurableChange));
 
 	change->kind = kind;
 	if (definition != NULL)
@@ -98,7 +98,7 @@ void
 durable_create(const char *name, Definition *definition)
 {
 	DurableDatabase *database;
-	Change *change;
+	DurableChange *change;
 
 	durable_require_primary(name);
 	table_close(durable_table_open(TABLE_SUBSCRIPTIONS, RowExclusiveLock), NoLock);
@@ -129,7 +129,7 @@ durable_create(const char *name, Definition *definition)
 void
 durable_redefine(Definition *definition, uint64 token, Oid owner)
 {
-	Change *change = begin_change(CHANGE_REDEFINE, definition);
+	DurableChange *change = begin_change(CHANGE_REDEFINE, definition);
 
 	change->token = token;
 	change->owner = owner;
@@ -201,7 +201,7 @@ durable_drop(const Definition *definition)
 static uint64
 begin_adding(const Definition *definition)
 {
-	Change *change = begin_change(CHANGE_ADD_CHANNELS, definition);
+	DurableChange *change = begin_change(CHANGE_ADD_CHANNELS, definition);
 	DurableSubscription *subscription = change->subscription;
 	DurableDatabase *database = durable_database();
 
@@ -260,7 +260,7 @@ durable_changes_record(void)
 		return;
 	foreach(cell, changes)
 	{
-		const Change *change = lfirst(cell);
+		const DurableChange *change = lfirst(cell);
 
 		if (change->number == 0)
 			continue;
@@ -274,7 +274,7 @@ durable_changes_record(void)
 
 /* Acts on the outcome of a change, and returns whether that ends the subscription. */
 static bool
-settle_change(const Change *change, bool committed)
+settle_change(const DurableChange *change, bool committed)
 {
 	DurableSubscription *subscription = change->subscription;
 
@@ -299,7 +299,7 @@ settle_change(const Change *change, bool committed)
 }
 
 static void
-finish_change(const Change *change, bool committed)
+finish_change(const DurableChange *change, bool committed)
 {
 	DurableSubscription *subscription = change->subscription;
 	bool ends;
@@ -322,7 +322,7 @@ void
 durable_changes_settle(SubTransactionId subid, bool committed)
 {
 	int before = list_length(changes);
-	Change *change;
+	DurableChange *change;
 
 	if (committed)
 	{

@@ -19,16 +19,16 @@
 #include "durable/reading.h"
 
 /* Each log has a subscription's own rows, and those that it may share with others. */
-#define NUM_STREAMS (2 * NUM_LOGS)
+#define NUM_SCANS (2 * NUM_LOGS)
 
 /* Rows in the order of their positions. */
-typedef struct Stream
+typedef struct RowScan
 {
 	Relation table;
 	TableScan scan;
 	HeapTuple tuple; /* NULL at the end */
 	LogRow row;
-} Stream;
+} RowScan;
 
 static DurableSubscription *
 subscription_of(const Source *source)
@@ -78,20 +78,20 @@ await_horizon(const DurableSubscription *subscription)
 }
 
 static void
-advance(Stream *stream)
+advance(RowScan *rows)
 {
-	if ((stream->tuple = table_scan_next(&stream->scan)) != NULL)
-		log_row_from_tuple(stream->table, stream->tuple, &stream->row);
+	if ((rows->tuple = table_scan_next(&rows->scan)) != NULL)
+		log_row_from_tuple(rows->table, rows->tuple, &rows->row);
 }
 
-static Stream *
-earliest(Stream *streams)
+static RowScan *
+earliest(RowScan *scans)
 {
-	Stream *first = NULL;
+	RowScan *first = NULL;
 
-	for (Stream *stream = streams; stream < streams + NUM_STREAMS; stream++)
-		if (stream->tuple != NULL && (first == NULL || stream->row.since < first->row.since))
-			first = stream;
+	for (RowScan *rows = scans; rows < scans + NUM_SCANS; rows++)
+		if (rows->tuple != NULL && (first == NULL || rows->row.since < first->row.since))
+			first = rows;
 	return first;
 }
 
@@ -123,24 +123,24 @@ scan_subscription(const DurableSubscription *subscription, const SourceScan *sca
 	uint64 end = Min(scan->to, horizon);
 	FullTransactionId next_xid =
 		scan->snapshot != NULL ? ReadNextFullTransactionId() : InvalidFullTransactionId;
-	Stream streams[NUM_STREAMS];
-	Stream *stream;
+	RowScan scans[NUM_SCANS];
+	RowScan *rows;
 	Logs logs;
 
 	if (end <= scan->from || !logs_open(&logs))
 		return scan->from;
-	for (int i = 0; i < NUM_STREAMS; i++)
+	for (int i = 0; i < NUM_SCANS; i++)
 	{
 		uint64 key = i < NUM_LOGS ? subscription->id : SEVERAL_SUBSCRIPTIONS;
 
-		streams[i].table = logs.tables[i % NUM_LOGS];
-		streams[i].scan = log_scan_begin(streams[i].table, ROW_MESSAGES, &key, scan->from);
-		advance(&streams[i]);
+		scans[i].table = logs.tables[i % NUM_LOGS];
+		scans[i].scan = log_scan_begin(scans[i].table, ROW_MESSAGES, &key, scan->from);
+		advance(&scans[i]);
 	}
 
-	for (; (stream = earliest(streams)) != NULL && stream->row.since < end; advance(stream))
+	for (; (rows = earliest(scans)) != NULL && rows->row.since < end; advance(rows))
 	{
-		const LogRow *row = &stream->row;
+		const LogRow *row = &rows->row;
 
 		CHECK_FOR_INTERRUPTS();
 		if (!log_row_is_for(&logs, row, subscription->id, subscription->bit))
@@ -155,8 +155,8 @@ scan_subscription(const DurableSubscription *subscription, const SourceScan *sca
 			break;
 	}
 
-	for (int i = 0; i < NUM_STREAMS; i++)
-		table_scan_end(&streams[i].scan);
+	for (int i = 0; i < NUM_SCANS; i++)
+		table_scan_end(&scans[i].scan);
 	logs_close(&logs);
 	return end;
 }

@@ -17,11 +17,11 @@
 #include "miscadmin.h"
 #include "port/atomics.h"
 #include "storage/shmem.h"
-#include "port/pg_bitutils.h"
 #include "storage/ipc.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
 
+#include "base/name_filter.h"
 #include "base/test_step.h"
 #include "durable/routes.h"
 
@@ -33,9 +33,6 @@
 
 /* Bounds the names that are read at once.  Their filter takes a megabyte. */
 #define MAX_NAMES (256 * 1024)
-
-/* About one in 250 other channels passes the filter, for its name and for each length of prefix. */
-#define FILTER_BITS_PER_NAME 32
 
 typedef struct CachedRoute
 {
@@ -65,9 +62,7 @@ static struct
 	bool has_prefixes;
 	int misses;
 	cache_hash *routes;
-	uint64 *filter;		   /* of all channels and prefixes, or NULL */
-	uint32 filter_words;   /* a power of two */
-	uint64 prefix_lengths; /* a bit for each, if there is a filter */
+	NameFilter *filter; /* of all channels and prefixes, or NULL */
 } cached;
 
 /*
@@ -149,31 +144,13 @@ routes_refresh(void)
 	return cached.has_rows;
 }
 
-/* Returns the word of the filter in which a name has two bits, and sets those. */
-static uint64 *
-filter_word(Span name, bool is_prefix, uint64 *bits)
-{
-	uint64 hash = hash_bytes_extended((const unsigned char *) name.data, name.length, is_prefix);
-
-	*bits = UINT64CONST(1) << (hash & 63) | UINT64CONST(1) << (hash >> 6 & 63);
-	return &cached.filter[hash >> 32 & (cached.filter_words - 1)];
-}
-
 static void
 add_to_filter(const List *names, bool is_prefix)
 {
 	ListCell *cell;
 
 	foreach(cell, names)
-	{
-		Span name = cstring_span(lfirst(cell));
-		uint64 bits;
-		uint64 *word = filter_word(name, is_prefix, &bits);
-
-		*word |= bits;
-		if (is_prefix)
-			cached.prefix_lengths |= UINT64CONST(1) << Min(name.length, 63);
-	}
+		name_filter_add(cached.filter, cstring_span(lfirst(cell)), is_prefix);
 }
 
 /* Makes the filter, unless there are more than so many names. */
@@ -186,29 +163,9 @@ try_to_make_filter(Relation table, int max_count)
 
 	if (count > max_count)
 		return;
-	cached.filter_words = pg_nextpower2_32(Max(count * FILTER_BITS_PER_NAME / 64, 64));
-	cached.filter = MemoryContextAllocZero(context, cached.filter_words * sizeof(uint64));
+	cached.filter = name_filter_create(context, count);
 	add_to_filter(channels, false);
 	add_to_filter(prefixes, true);
-}
-
-static bool
-filter_has(Span name, bool is_prefix)
-{
-	uint64 bits;
-	const uint64 *word = filter_word(name, is_prefix, &bits);
-
-	return (*word & bits) == bits;
-}
-
-static bool
-passes_filter(Span channel)
-{
-	for (size_t length = 0; cached.prefix_lengths != 0 && length <= channel.length; length++)
-		if ((cached.prefix_lengths >> Min(length, 63) & 1) &&
-			filter_has((Span){channel.data, length}, true))
-			return true;
-	return filter_has(channel, false);
 }
 
 static int
@@ -287,7 +244,7 @@ routes_find(Span channel)
 	if ((entry = cache_lookup(cached.routes, channel)) != NULL ||
 		(passing_routes != NULL && (entry = cache_lookup(passing_routes, channel)) != NULL))
 		return entry->matches;
-	if (cached.filter != NULL && !passes_filter(channel))
+	if (cached.filter != NULL && !name_filter_may_cover(cached.filter, channel))
 		return &no_matches;
 	if ((table = durable_table_try_open(TABLE_CHANNELS, AccessShareLock)) == NULL)
 		return &no_matches;

@@ -9,7 +9,6 @@
 #include "postgres.h"
 
 #include "access/heapam.h"
-#include "access/heaptoast.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/dependency.h"
@@ -188,27 +187,16 @@ insert_into_index(Relation table, Oid index_oid, HeapTuple tuple, Datum *values,
 	index_close(index, RowExclusiveLock);
 }
 
-/* Storing a long value needs a snapshot.  The server's assertions ask for one for any row. */
-static bool
-may_need_snapshot(HeapTuple tuple)
-{
-#ifdef USE_ASSERT_CHECKING
-	return true;
-#else
-	return tuple->t_len > TOAST_TUPLE_THRESHOLD || HeapTupleHasExternal(tuple);
-#endif
-}
-
 /*
  * Inserts a row, which logical decoding does not see.  The caller keeps unique keys unique.
- * No snapshot is active during a commit.
+ * The server wants a snapshot in case a long value is stored, and a commit has none active.
  */
 void
 durable_table_insert(Relation table, Datum *values, bool *nulls)
 {
 	HeapTuple tuple = heap_form_tuple(RelationGetDescr(table), values, nulls);
 	List *indexes = RelationGetIndexList(table);
-	bool needs_snapshot = !ActiveSnapshotSet() && may_need_snapshot(tuple);
+	bool needs_snapshot = !ActiveSnapshotSet();
 	ListCell *cell;
 
 	if (needs_snapshot)

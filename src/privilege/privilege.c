@@ -12,13 +12,13 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "port/pg_bitutils.h"
 #include "storage/bufmgr.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
 
 #include "base/compat.h"
+#include "base/name_filter.h"
 #include "privilege/changes.h"
 #include "privilege/privilege.h"
 #include "privilege/rule_cache.h"
@@ -51,26 +51,21 @@ static uint64 version = 1;
 static uint64 known_rules;
 static uint64 known_roles;
 
-/*
- * A filter of the rules under which one role may not notify.  It is small enough for the
- * processor's cache, which thousands of rules are not.  A channel gets the same answer as the
- * longest rule that covers it, so one that matches nothing here is allowed.
- */
-#define FILTER_BITS (1 << 17)
-#define MIN_LOOKUPS 16 /* clearing the bits costs about as much as these */
+/* Building a filter costs at least as much as so many lookups. */
+#define MIN_LOOKUPS 16
 
+/*
+ * A filter of the rules under which one role may not notify.  A channel gets the same answer as
+ * the longest rule that covers it, so the role may notify on any that the filter rules out.
+ */
 static struct
 {
 	Oid role;
 	uint64 version;
 	uint64 questions; /* that it has needed a lookup for, in this version */
 	bool is_built;
-	bool has_names;
-	uint64 prefix_lengths; /* one bit for each */
-	uint8 bits[FILTER_BITS / 8];
+	NameFilter *filter;
 } refused;
-
-StaticAssertDecl(MAX_CHANNEL_LENGTH < 64, "each length of a prefix needs a bit");
 
 /* Reads the server's invalidations.  A transaction has done so at its start, and seldom must. */
 static void
@@ -260,31 +255,23 @@ privilege_protects(Span name, bool is_prefix)
 	return question.is_protected;
 }
 
-static inline uint32
-filter_position(const char *name, size_t length)
-{
-	return hash_bytes((const unsigned char *) name, length) % FILTER_BITS;
-}
-
 static void
 filter_rule(Span name, bool is_prefix)
 {
 	Question question = {refused.role, name, is_prefix};
-	uint32 position = filter_position(name.data, name.length);
 
 	CHECK_FOR_INTERRUPTS();
 	(void) answer_from_cache(&question);
-	if (question.granted & PRIVILEGE_NOTIFY)
-		return;
-	refused.bits[position / 8] |= 1 << position % 8;
-	refused.has_names |= !is_prefix;
-	refused.prefix_lengths |= (uint64) is_prefix << name.length;
+	if (!(question.granted & PRIVILEGE_NOTIFY))
+		name_filter_add(refused.filter, name, is_prefix);
 }
 
 /* Counts a sender's lookup, and builds the filter once they have cost as much as that does. */
 static void
 count_lookup(Oid role)
 {
+	NameFilter *filter;
+
 	if (refused.role != role || refused.version != version)
 	{
 		refused.role = role;
@@ -295,35 +282,20 @@ count_lookup(Oid role)
 	if (knowledge != RULES_CACHED || !IsTransactionState() || !OidIsValid(role) ||
 		++refused.questions != Max(rule_cache_count(), MIN_LOOKUPS))
 		return;
-	refused.has_names = false;
-	refused.prefix_lengths = 0;
-	memset(refused.bits, 0, sizeof(refused.bits));
+	filter = name_filter_create(TopMemoryContext, rule_cache_count());
+	if (refused.filter != NULL)
+		pfree(refused.filter);
+	refused.filter = filter;
 	rule_cache_visit(filter_rule);
 	refused.is_built = true;
-}
-
-static inline bool
-filter_has(const char *name, size_t length)
-{
-	uint32 position = filter_position(name, length);
-
-	return refused.bits[position / 8] & 1 << position % 8;
 }
 
 /* Tells whether the filter shows that a role may notify.  It also may if this says no. */
 static inline bool
 surely_may_notify(Oid role, Span channel)
 {
-	if (!refused.is_built || refused.role != role || refused.version != version)
-		return false;
-	for (uint64 lengths = refused.prefix_lengths; lengths != 0; lengths &= lengths - 1)
-	{
-		size_t length = pg_rightmost_one_pos64(lengths);
-
-		if (length <= channel.length && filter_has(channel.data, length))
-			return false;
-	}
-	return !refused.has_names || !filter_has(channel.data, channel.length);
+	return refused.is_built && refused.role == role && refused.version == version &&
+		   !name_filter_may_cover(refused.filter, channel);
 }
 
 /* A name that is too long for a channel passes: whoever uses it gets another error. */

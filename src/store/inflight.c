@@ -103,9 +103,7 @@ join_senders(void)
 	mine = &announcements[backend].announcement;
 }
 
-/*
- * Announces the current transaction's channels, of which each has a sample message. 
- */
+/* Announces the current transaction's channels, of which each has a sample message. */
 void
 inflight_announce(Oid dbid, const Message *const *samples, int count)
 {

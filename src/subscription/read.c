@@ -379,7 +379,11 @@ read_take(Reader *reader, uint64 max_count, const RowSink *sink)
 		MemoryContextReset(context);
 		portion = read_portion(source, &range, range.failures > 0 ? 1 : max_count - rows, true);
 
-		/* A range that has nothing for us is held too, so that it does not stay for good. */
+		/*
+		 * Hold the range even if it gave no row, because all of it was left out or was for other
+		 * subscriptions.  Our commit then acknowledges it.  Otherwise it would stay free for ever,
+		 * and keep the ledger's floor from rising.
+		 */
 		portion.range.state = RANGE_TAKEN;
 		if ((portion.visited.count > 0 || portion.reached == range.end) &&
 			!reader_claim(reader, &range, &portion.range))

@@ -69,7 +69,7 @@ snapshots_are_spent(const Node *call)
 
 /*
  * Stops holding back vacuum and replay.  The statement's snapshot stays on the server's stack,
- * unused. 
+ * unused.
  */
 static void
 give_up_xmin(void)

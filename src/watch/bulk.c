@@ -30,7 +30,7 @@ typedef struct Walk Walk;
 struct Walk
 {
 	/* Takes a row, in a memory context that is then reset.  Returns false to end the pass. */
-	bool (*visit)(Walk *walk, const Source *source, HeapTuple row);
+	bool (*visit)(Walk *walk, const EventSource *source, HeapTuple row);
 
 	Place place; /* scratch space */
 	RowEvent event;
@@ -61,7 +61,7 @@ leaf_tables(Oid table)
 }
 
 static bool
-walk_leaf(Walk *walk, const Definition *definition, Oid leaf)
+walk_leaf(Walk *walk, const Watch *definition, Oid leaf)
 {
 	MemoryContext leaf_context =
 		AllocSetContextCreate(CurrentMemoryContext, "fastnotify leaf", ALLOCSET_DEFAULT_SIZES);
@@ -69,7 +69,7 @@ walk_leaf(Walk *walk, const Definition *definition, Oid leaf)
 		AllocSetContextCreate(leaf_context, "fastnotify row", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(leaf_context);
 	Relation table = table_open(leaf, NoLock);
-	Source *source = source_open(definition, table);
+	EventSource *source = source_open(definition, table);
 	SysScanDesc scan = systable_beginscan(table, InvalidOid, false, SnapshotSelf, 0, NULL);
 	bool goes_on = true;
 	HeapTuple row;
@@ -92,7 +92,7 @@ walk_leaf(Walk *walk, const Definition *definition, Oid leaf)
 
 /* Visits the rows, and tells whether that came to their end. */
 static bool
-walk_rows(Walk *walk, const Definition *definition, Oid table)
+walk_rows(Walk *walk, const Watch *definition, Oid table)
 {
 	bool goes_on = true;
 	ListCell *cell;
@@ -106,7 +106,7 @@ walk_rows(Walk *walk, const Definition *definition, Oid table)
 }
 
 static bool
-reset_channel(Walk *walk, const Source *source, HeapTuple row)
+reset_channel(Walk *walk, const EventSource *source, HeapTuple row)
 {
 	StringInfo channel = &walk->place.channel;
 	bool found = true;
@@ -121,10 +121,10 @@ reset_channel(Walk *walk, const Source *source, HeapTuple row)
 
 /* Resets the channel of a template that has no placeholder. */
 static void
-reset_only_channel(const Definition *definition, Oid table, Reset reset)
+reset_only_channel(const Watch *definition, Oid table, Reset reset)
 {
 	Relation relation = table_open(table, NoLock);
-	Source *source = source_open(definition, relation);
+	EventSource *source = source_open(definition, relation);
 	StringInfoData channel;
 
 	initStringInfo(&channel);
@@ -135,7 +135,7 @@ reset_only_channel(const Definition *definition, Oid table, Reset reset)
 
 /* Sends one event on each channel that has rows of this table or partition. */
 void
-bulk_reset(const Definition *definition, Oid table, Reset reset)
+bulk_reset(const Watch *definition, Oid table, Reset reset)
 {
 	HASHCTL names = {
 		.keysize = NAMEDATALEN, .entrysize = NAMEDATALEN, .hcxt = CurrentMemoryContext};
@@ -155,7 +155,7 @@ bulk_reset(const Definition *definition, Oid table, Reset reset)
 }
 
 static bool
-measure_row(Walk *walk, const Source *source, HeapTuple row)
+measure_row(Walk *walk, const EventSource *source, HeapTuple row)
 {
 	for (int i = 0; i < source->key_count; i++)
 		walk->bytes += column_size(&source->key[i], row);
@@ -165,7 +165,7 @@ measure_row(Walk *walk, const Source *source, HeapTuple row)
 }
 
 static bool
-announce_row(Walk *walk, const Source *source, HeapTuple row)
+announce_row(Walk *walk, const EventSource *source, HeapTuple row)
 {
 	source_locate(source, row, &walk->place);
 	event_send_row(source, walk->event, &walk->place, row);
@@ -173,7 +173,7 @@ announce_row(Walk *walk, const Source *source, HeapTuple row)
 }
 
 static void
-announce_partition(const Definition *definition, Oid table, RowEvent event)
+announce_partition(const Watch *definition, Oid table, RowEvent event)
 {
 	if (!definition->is_enabled)
 		return;
@@ -185,14 +185,14 @@ announce_partition(const Definition *definition, Oid table, RowEvent event)
 
 /* Announces that a partition's rows have become rows of the watched table. */
 void
-bulk_arrival(const Definition *definition, Oid table)
+bulk_arrival(const Watch *definition, Oid table)
 {
 	announce_partition(definition, table, EVENT_INSERT);
 }
 
 /* Announces that the rows of the watched table, or of one of its partitions, are leaving. */
 void
-bulk_departure(const Definition *definition, Oid table)
+bulk_departure(const Watch *definition, Oid table)
 {
 	if (table == definition->root)
 		bulk_reset(definition, table, RESET_EMPTY);

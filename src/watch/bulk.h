@@ -10,8 +10,8 @@
 #include "watch/event.h"
 
 extern List *leaf_tables(Oid table);
-extern void bulk_reset(const Definition *definition, Oid table, Reset reset);
-extern void bulk_arrival(const Definition *definition, Oid table);
-extern void bulk_departure(const Definition *definition, Oid table);
+extern void bulk_reset(const Watch *definition, Oid table, Reset reset);
+extern void bulk_arrival(const Watch *definition, Oid table);
+extern void bulk_departure(const Watch *definition, Oid table);
 
 #endif

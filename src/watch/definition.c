@@ -69,10 +69,10 @@ check_literals(const char *template, const List *literals)
 }
 
 /* Makes a definition from a template, with the names that stand in its placeholders. */
-Definition *
+Watch *
 definition_parse(const char *template)
 {
-	Definition *definition = palloc0(sizeof(Definition));
+	Watch *definition = palloc0(sizeof(Watch));
 	StringInfoData literal;
 
 	initStringInfo(&literal);
@@ -104,7 +104,7 @@ definition_parse(const char *template)
 
 /* Returns the first position of a name in definition->columns, or -1. */
 int
-definition_position(const Definition *definition, const char *column)
+definition_position(const Watch *definition, const char *column)
 {
 	for (int i = 0; i < list_length(definition->columns); i++)
 		if (strcmp(list_nth(definition->columns, i), column) == 0)
@@ -114,7 +114,7 @@ definition_position(const Definition *definition, const char *column)
 
 /* Returns the row trigger's arguments, as a list of String nodes. */
 List *
-definition_arguments(const Definition *definition)
+definition_arguments(const Watch *definition)
 {
 	StringInfoData pattern;
 	List *arguments;
@@ -175,10 +175,10 @@ table_of_original(Oid trigger)
 }
 
 /* Reads the definition from a table's row trigger. */
-Definition *
+Watch *
 definition_of_trigger(Oid table, const Trigger *trigger)
 {
-	Definition *definition = NULL;
+	Watch *definition = NULL;
 
 	if (trigger->tgnargs >= FIRST_COLUMN_ARGUMENT &&
 		strcmp(trigger->tgargs[0], FORMAT_VERSION) == 0)
@@ -202,12 +202,12 @@ definition_of_trigger(Oid table, const Trigger *trigger)
 }
 
 /* Returns the definition of a table that the caller has locked, or NULL if it is not watched. */
-Definition *
+Watch *
 definition_of_table(Oid table)
 {
 	Relation relation = table_open(table, NoLock);
 	const Trigger *trigger = find_watch_trigger(relation, true);
-	Definition *definition = trigger != NULL ? definition_of_trigger(table, trigger) : NULL;
+	Watch *definition = trigger != NULL ? definition_of_trigger(table, trigger) : NULL;
 
 	table_close(relation, NoLock);
 	return definition;
@@ -222,7 +222,7 @@ definitions_under(Oid table, LOCKMODE lockmode)
 
 	foreach(cell, find_all_inheritors(table, lockmode, NULL))
 	{
-		Definition *definition = definition_of_table(lfirst_oid(cell));
+		Watch *definition = definition_of_table(lfirst_oid(cell));
 
 		if (definition != NULL && definition->root == lfirst_oid(cell))
 			definitions = lappend(definitions, definition);
@@ -258,7 +258,7 @@ definition_rename_column(Oid table, const char *old_name, const char *new_name)
 	Relation relation = table_open(table, NoLock);
 	const Trigger *trigger = find_watch_trigger(relation, true);
 	Oid trigger_oid = trigger != NULL ? trigger->tgoid : InvalidOid;
-	Definition *definition = trigger != NULL ? definition_of_trigger(table, trigger) : NULL;
+	Watch *definition = trigger != NULL ? definition_of_trigger(table, trigger) : NULL;
 	ListCell *cell;
 
 	if (definition != NULL && definition_position(definition, old_name) >= 0)

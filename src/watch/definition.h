@@ -12,25 +12,25 @@
 /* The name of a column that has been dropped */
 #define DROPPED_COLUMN ""
 
-typedef struct Definition
+typedef struct Watch
 {
 	Oid root;		 /* the watched table; a partition has the definition of its ancestor */
 	bool is_enabled; /* false after ALTER TABLE ... DISABLE TRIGGER */
 	List *literals;	 /* the template's text before, between and after its placeholders */
 	List *columns;	 /* names: one for each placeholder, and then those for "row" */
-} Definition;
+} Watch;
 
 static inline int
-placeholder_count(const Definition *definition)
+placeholder_count(const Watch *definition)
 {
 	return list_length(definition->literals) - 1;
 }
 
-extern Definition *definition_parse(const char *template);
-extern int definition_position(const Definition *definition, const char *column);
-extern List *definition_arguments(const Definition *definition);
-extern Definition *definition_of_trigger(Oid table, const Trigger *trigger);
-extern Definition *definition_of_table(Oid table);
+extern Watch *definition_parse(const char *template);
+extern int definition_position(const Watch *definition, const char *column);
+extern List *definition_arguments(const Watch *definition);
+extern Watch *definition_of_trigger(Oid table, const Trigger *trigger);
+extern Watch *definition_of_table(Oid table);
 extern List *definitions_under(Oid table, LOCKMODE lockmode);
 extern void definition_rename_column(Oid table, const char *old_name, const char *new_name);
 

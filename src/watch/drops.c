@@ -39,7 +39,7 @@ may_drop(Oid table)
 static void
 announce_table(Oid table, const List *ancestors)
 {
-	Definition *definition;
+	Watch *definition;
 	ListCell *cell;
 
 	/* Another session's temporary table can be dropped, but not read. */

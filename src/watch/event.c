@@ -57,7 +57,7 @@ span_of(const StringInfoData *string)
 }
 
 static Obstacle
-find_obstacle(const Source *source, Span channel)
+find_obstacle(const EventSource *source, Span channel)
 {
 	if (!library_is_preloaded())
 		return OBSTACLE_NO_LIBRARY;
@@ -72,7 +72,7 @@ find_obstacle(const Source *source, Span channel)
 
 /* Tells whether an event may be sent on a channel, and reports it if not. */
 static bool
-may_send(const Source *source, Span channel)
+may_send(const EventSource *source, Span channel)
 {
 	Obstacle obstacle = find_obstacle(source, channel);
 
@@ -88,7 +88,7 @@ may_send(const Source *source, Span channel)
 }
 
 void
-event_send_reset(const Source *source, const StringInfoData *channel, Reset reset)
+event_send_reset(const EventSource *source, const StringInfoData *channel, Reset reset)
 {
 	char *payload;
 
@@ -103,7 +103,7 @@ event_send_reset(const Source *source, const StringInfoData *channel, Reset rese
 
 /* Appends the named columns or, if they leave no room for the closing brace, says so. */
 static void
-append_row(const Source *source, HeapTuple row, StringInfo payload)
+append_row(const EventSource *source, HeapTuple row, StringInfo payload)
 {
 	int length = payload->len;
 
@@ -120,7 +120,7 @@ append_row(const Source *source, HeapTuple row, StringInfo payload)
  * row has no key that could be sent, all that clients can do is to read the table again.
  */
 void
-event_send_row(const Source *source, RowEvent event, const Place *place, HeapTuple row)
+event_send_row(const EventSource *source, RowEvent event, const Place *place, HeapTuple row)
 {
 	StringInfoData payload;
 

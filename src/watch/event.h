@@ -22,7 +22,8 @@ typedef enum Reset
 	RESET_RELOAD_ONCE /* likewise, when no events of rows can follow, so one is enough */
 } Reset;
 
-extern void event_send_row(const Source *source, RowEvent event, const Place *place, HeapTuple row);
-extern void event_send_reset(const Source *source, const StringInfoData *channel, Reset reset);
+extern void event_send_row(const EventSource *source, RowEvent event, const Place *place,
+						   HeapTuple row);
+extern void event_send_reset(const EventSource *source, const StringInfoData *channel, Reset reset);
 
 #endif

@@ -62,7 +62,7 @@ report_overlap(Oid table, Oid watched)
 static void
 require_no_watch_above(Oid table)
 {
-	Definition *definition = get_rel_relispartition(table) ? definition_of_table(table) : NULL;
+	Watch *definition = get_rel_relispartition(table) ? definition_of_table(table) : NULL;
 
 	if (definition != NULL && definition->root != table)
 		report_overlap(table, definition->root);
@@ -76,8 +76,8 @@ require_no_watch_below(Oid table)
 	if (get_rel_relkind(table) != RELKIND_PARTITIONED_TABLE)
 		return;
 	foreach(cell, definitions_under(table, ShareRowExclusiveLock))
-		if (((Definition *) lfirst(cell))->root != table)
-			report_overlap(table, ((Definition *) lfirst(cell))->root);
+		if (((Watch *) lfirst(cell))->root != table)
+			report_overlap(table, ((Watch *) lfirst(cell))->root);
 }
 
 /* Returns the number of a column that a trigger can read. */
@@ -99,7 +99,7 @@ require_column(Relation table, const char *name)
 }
 
 static void
-check_placeholders(const Definition *definition, Relation table)
+check_placeholders(const Watch *definition, Relation table)
 {
 	ListCell *cell;
 
@@ -113,7 +113,7 @@ check_placeholders(const Definition *definition, Relation table)
 }
 
 static void
-add_row_columns(Definition *definition, Relation table, ArrayType *names)
+add_row_columns(Watch *definition, Relation table, ArrayType *names)
 {
 	ArrayIterator iterator = array_create_iterator(names, 0, NULL);
 	Bitmapset *seen = NULL;
@@ -138,7 +138,7 @@ add_row_columns(Definition *definition, Relation table, ArrayType *names)
 }
 
 static bool
-has_row_security(const Source *source)
+has_row_security(const EventSource *source)
 {
 	bool found = source->has_row_security;
 	ListCell *cell;
@@ -155,7 +155,7 @@ has_row_security(const Source *source)
 
 /* Refuses a watch whose events would be withheld, as far as that is known now. */
 static void
-check_source(const Source *source)
+check_source(const EventSource *source)
 {
 	Span start = cstring_span(linitial(source->definition->literals));
 	bool is_prefix = placeholder_count(source->definition) > 0;
@@ -177,7 +177,7 @@ check_source(const Source *source)
 Datum
 fastnotify_watch(PG_FUNCTION_ARGS)
 {
-	Definition *definition;
+	Watch *definition;
 	Relation table;
 
 	require_preload();

@@ -96,7 +96,7 @@ remove_truncate_triggers(Oid table)
 
 /* Watches a table, in place of how it was watched before. */
 void
-install_watch(const Definition *definition)
+install_watch(const Watch *definition)
 {
 	CreateTrigStmt *statement = makeNode(CreateTrigStmt);
 

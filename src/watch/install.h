@@ -9,7 +9,7 @@
 
 #include "watch/definition.h"
 
-extern void install_watch(const Definition *definition);
+extern void install_watch(const Watch *definition);
 extern bool remove_watch(Oid table);
 extern void install_truncate_triggers(Oid table);
 extern void remove_truncate_triggers(Oid table);

@@ -55,10 +55,10 @@ append_types(List *types, const Column *columns, int count)
 }
 
 static Rewrite *
-describe(const Definition *definition, Oid relid)
+describe(const Watch *definition, Oid relid)
 {
 	Relation table = table_open(relid, NoLock);
-	Source *source = source_open(definition, table);
+	EventSource *source = source_open(definition, table);
 	Rewrite *rewrite = palloc0(sizeof(Rewrite));
 
 	rewrite->table = relid;
@@ -94,7 +94,7 @@ adds_primary_key(const AlterTableCmd *command)
 
 /* Notes how a table is now.  If its channels can change, this is the last time to tell the old ones. */
 static Rewrite *
-begin_rewrite(const Definition *definition, Oid table, const List *columns)
+begin_rewrite(const Watch *definition, Oid table, const List *columns)
 {
 	Rewrite *rewrite = describe(definition, table);
 	bool affects_channel = false;
@@ -118,7 +118,7 @@ begin_rewrite(const Definition *definition, Oid table, const List *columns)
 static List *
 begin_rewrites(Oid table, const List *columns)
 {
-	Definition *definition = definition_of_table(table);
+	Watch *definition = definition_of_table(table);
 	List *definitions = definitions_under(table, AccessExclusiveLock);
 	List *rewrites = NIL;
 	ListCell *cell;
@@ -176,7 +176,7 @@ rewrites_after(const List *rewrites)
 	foreach(cell, rewrites)
 	{
 		const Rewrite *before = lfirst(cell);
-		Definition *definition = definition_of_table(before->table);
+		Watch *definition = definition_of_table(before->table);
 
 		if (definition != NULL && has_changed(before, describe(definition, before->table)))
 			bulk_reset(definition, before->table, RESET_RELOAD);

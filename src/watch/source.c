@@ -62,7 +62,7 @@ qualified_name(const FormData_pg_class *table)
 
 /* Reads what is needed of the watched table, which a partition's writer need not have locked. */
 static void
-describe_root(Source *source)
+describe_root(EventSource *source)
 {
 	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(source->definition->root));
 	Form_pg_class root;
@@ -84,7 +84,7 @@ describe_root(Source *source)
 
 /* Finds the primary key.  The relation cache does not name a deferrable one on all versions. */
 static void
-describe_key(Source *source)
+describe_key(EventSource *source)
 {
 	ListCell *cell;
 
@@ -112,7 +112,7 @@ describe_key(Source *source)
 
 /* Sets up those of a range of the definition's columns that exist, and returns their number. */
 static int
-describe_columns(const Source *source, int first, int end, Column **columns)
+describe_columns(const EventSource *source, int first, int end, Column **columns)
 {
 	int count = 0;
 
@@ -129,10 +129,10 @@ describe_columns(const Source *source, int first, int end, Column **columns)
 }
 
 /* Applies a definition to a table, allocating in the current memory context. */
-Source *
-source_open(const Definition *definition, Relation table)
+EventSource *
+source_open(const Watch *definition, Relation table)
 {
-	Source *source = palloc0(sizeof(Source));
+	EventSource *source = palloc0(sizeof(EventSource));
 	int placeholders = placeholder_count(definition);
 	int columns = list_length(definition->columns);
 
@@ -178,7 +178,7 @@ append_escaped(StringInfo channel, const char *value, char separator)
 
 /* Fills in the template.  The channel is left empty if the row gives no valid name. */
 void
-source_find_channel(const Source *source, HeapTuple row, StringInfo channel)
+source_find_channel(const EventSource *source, HeapTuple row, StringInfo channel)
 {
 	const List *literals = source->definition->literals;
 	int placeholders = placeholder_count(source->definition);
@@ -205,7 +205,7 @@ source_find_channel(const Source *source, HeapTuple row, StringInfo channel)
 
 /* Finds a row's channel and key. */
 void
-source_locate(const Source *source, HeapTuple row, Place *place)
+source_locate(const EventSource *source, HeapTuple row, Place *place)
 {
 	source_find_channel(source, row, &place->channel);
 	resetStringInfo(&place->key);
@@ -216,7 +216,7 @@ source_locate(const Source *source, HeapTuple row, Place *place)
 
 /* Tells cheaply whether an update leaves a row in its place.  It may also if this says no. */
 bool
-source_surely_stays(const Source *source, HeapTuple old_row, HeapTuple new_row)
+source_surely_stays(const EventSource *source, HeapTuple old_row, HeapTuple new_row)
 {
 	int placeholders = source->placeholders != NULL ? placeholder_count(source->definition) : 0;
 
@@ -231,7 +231,7 @@ source_surely_stays(const Source *source, HeapTuple old_row, HeapTuple new_row)
 
 /* Starts a scan for the rows that now have the same key as the given one. */
 static SysScanDesc
-scan_for_key(const Source *source, HeapTuple row, Snapshot snapshot)
+scan_for_key(const EventSource *source, HeapTuple row, Snapshot snapshot)
 {
 	TupleDesc descriptor = RelationGetDescr(source->table);
 	Relation index = index_open(source->key_index, AccessShareLock);
@@ -268,7 +268,7 @@ row_is_own(HeapTuple row)
  * partition has it.
  */
 HeapTuple
-source_current_row(const Source *source, HeapTuple row, const Place *place, bool *is_shared)
+source_current_row(const EventSource *source, HeapTuple row, const Place *place, bool *is_shared)
 {
 	SnapshotData snapshot;
 	SysScanDesc scan;

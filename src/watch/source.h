@@ -12,9 +12,9 @@
  * A definition, applied to the watched table or to one of its partitions.  It is valid while
  * that is open and unaltered, so for one statement.
  */
-typedef struct Source
+typedef struct EventSource
 {
-	const Definition *definition;
+	const Watch *definition;
 	Relation table;
 
 	/* Of the watched table: */
@@ -31,7 +31,7 @@ typedef struct Source
 	bool has_row; /* are columns named?  They may all have been dropped. */
 	Column *row;
 	int row_count;
-} Source;
+} EventSource;
 
 /* Where clients keep a row.  A channel or key that a row does not have is empty. */
 typedef struct Place
@@ -40,12 +40,12 @@ typedef struct Place
 	StringInfoData key; /* a JSON object */
 } Place;
 
-extern Source *source_open(const Definition *definition, Relation table);
+extern EventSource *source_open(const Watch *definition, Relation table);
 extern bool source_append_object(Column *columns, int count, HeapTuple row, StringInfo json);
-extern void source_find_channel(const Source *source, HeapTuple row, StringInfo channel);
-extern void source_locate(const Source *source, HeapTuple row, Place *place);
-extern bool source_surely_stays(const Source *source, HeapTuple old_row, HeapTuple new_row);
-extern HeapTuple source_current_row(const Source *source, HeapTuple row, const Place *place,
+extern void source_find_channel(const EventSource *source, HeapTuple row, StringInfo channel);
+extern void source_locate(const EventSource *source, HeapTuple row, Place *place);
+extern bool source_surely_stays(const EventSource *source, HeapTuple old_row, HeapTuple new_row);
+extern HeapTuple source_current_row(const EventSource *source, HeapTuple row, const Place *place,
 									bool *is_shared);
 extern bool row_is_own(HeapTuple row);
 

@@ -31,7 +31,7 @@
 /* What a row trigger keeps for one statement. */
 typedef struct RowTrigger
 {
-	Source *source;
+	EventSource *source;
 	Place old_place;
 	Place new_place;
 	bool may_be_stale; /* is this one of the exceptions above? */
@@ -119,7 +119,7 @@ on_row(const TriggerData *data, FmgrInfo *function)
 static void
 on_truncate(Oid table)
 {
-	Definition *definition = definition_of_table(table);
+	Watch *definition = definition_of_table(table);
 
 	if (definition == NULL || (table != definition->root && truncation_is_noted(definition->root)))
 		return;

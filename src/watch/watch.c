@@ -38,7 +38,7 @@ table_named(const RangeVar *name)
 	return can_be_watched(table) ? table : InvalidOid;
 }
 
-static Definition *
+static Watch *
 definition_of_named(const RangeVar *name)
 {
 	Oid table = table_named(name);
@@ -50,7 +50,7 @@ definition_of_named(const RangeVar *name)
 static void
 after_partition_command(const RangeVar *parent, AlterTableType type, const PartitionCmd *command)
 {
-	Definition *definition = definition_of_named(parent);
+	Watch *definition = definition_of_named(parent);
 
 	if (definition == NULL)
 		return;
@@ -85,7 +85,7 @@ before_enabling(AlterTableStmt *statement)
 		return NIL;
 	foreach(cell, leaf_tables(table))
 	{
-		Definition *definition = definition_of_table(lfirst_oid(cell));
+		Watch *definition = definition_of_table(lfirst_oid(cell));
 
 		if (definition != NULL && !definition->is_enabled)
 			disabled = lappend_oid(disabled, lfirst_oid(cell));
@@ -101,7 +101,7 @@ after_enabling(Oid table, const List *disabled)
 
 	foreach(cell, disabled)
 	{
-		Definition *definition = definition_of_table(lfirst_oid(cell));
+		Watch *definition = definition_of_table(lfirst_oid(cell));
 
 		if (definition != NULL && definition->is_enabled)
 		{
@@ -242,7 +242,7 @@ run_utility(UtilityCall *call)
 static void
 before_drop_column(Oid table, AttrNumber number)
 {
-	Definition *definition = definition_of_table(table);
+	Watch *definition = definition_of_table(table);
 	char *name = get_attname(table, number, false);
 	int position = definition != NULL ? definition_position(definition, name) : -1;
 
