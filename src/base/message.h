@@ -41,7 +41,7 @@ typedef struct Message
 {
 	uint32 payload_length : 23;
 	uint32 channel_length : 8;
-	uint32 via_core : 1; /* was also given to core, for its LISTEN clients */
+	uint32 is_copy : 1; /* of one that core delivers; see session/beside_core.c */
 	union
 	{
 		uint32 pid;		/* in a batch: the sender, in network byte order */
@@ -86,7 +86,7 @@ message_payload(const Message *message)
 static inline bool
 same_route(const Message *a, const Message *b)
 {
-	return a->via_core == b->via_core && spans_equal(message_channel(a), message_channel(b));
+	return a->is_copy == b->is_copy && spans_equal(message_channel(a), message_channel(b));
 }
 
 static inline Message *

@@ -61,7 +61,7 @@ static uint64 failed_shift;	 /* in which offering failed for good */
 bool
 courier_takes(const Message *message)
 {
-	return !message->via_core && 1 + sizeof(uint32) + response_body(message).length <= MAX_CARRIED;
+	return !message->is_copy && 1 + sizeof(uint32) + response_body(message).length <= MAX_CARRIED;
 }
 
 /* Returns the pid of the courier to which a backend has lent its socket, or zero. */

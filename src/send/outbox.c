@@ -97,7 +97,7 @@ make_room(size_t size)
 
 /* Writes a message just past the end of the outbox. */
 static Message *
-draft(Span channel, Span payload, bool via_core)
+draft(Span channel, Span payload, bool is_copy)
 {
 	size_t size = message_size_for(channel.length + payload.length);
 	Message *message;
@@ -110,7 +110,7 @@ draft(Span channel, Span payload, bool via_core)
 	memset((char *) message + size - 4, 0, 4);
 	message->payload_length = payload.length;
 	message->channel_length = channel.length;
-	message->via_core = via_core;
+	message->is_copy = is_copy;
 	memcpy(message->text, channel.data, channel.length);
 	message->text[channel.length] = '\0';
 	memcpy(message->text + channel.length + 1, payload.data, payload.length);
@@ -166,7 +166,7 @@ outbox_add(Span channel, Span payload, int flags)
 	if (outbox.repeats == NULL && outbox.added >= MAX_UNINDEXED)
 		build_index();
 
-	message = draft(channel, payload, flags & SEND_VIA_CORE);
+	message = draft(channel, payload, flags & SEND_COPY);
 	if (outbox.repeats != NULL)
 		repeats_insert(outbox.repeats, outbox.used / 4, &repeated);
 	else
@@ -176,7 +176,7 @@ outbox_add(Span channel, Span payload, int flags)
 	{
 		outbox.used += message_size(message);
 		outbox.added++;
-		outbox.has_fast |= !message->via_core;
+		outbox.has_fast |= !message->is_copy;
 	}
 }
 
@@ -186,7 +186,7 @@ outbox_has_fast(Span channel, Span payload)
 {
 	const Message *earlier = outbox.has_fast ? find_equal(draft(channel, payload, false)) : NULL;
 
-	return earlier != NULL && !earlier->via_core;
+	return earlier != NULL && !earlier->is_copy;
 }
 
 /* Returns false if there is nothing to send. */

@@ -8,7 +8,7 @@
 #include "base/message.h"
 #include "base/module.h"
 
-#define SEND_VIA_CORE 0x1	 /* core serves the LISTEN clients */
+#define SEND_COPY 0x1		 /* core has it too, and serves the LISTEN clients */
 #define SEND_KEEP_REPEAT 0x2 /* even if an equal one was sent before */
 
 extern void outbox_add(Span channel, Span payload, int flags);

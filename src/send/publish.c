@@ -119,7 +119,7 @@ count_sent(void)
 	const Routing *routing = &current.routing;
 
 	counter_add(COUNTER_SENT, routing->sent);
-	counter_add(COUNTER_SENT_THROUGH_CORE, routing->sent_via_core);
+	counter_add(COUNTER_SENT_THROUGH_CORE, routing->sent_copies);
 	counter_add(COUNTER_UNHEARD, routing->unheard);
 	if (routing->last_unheard != NULL)
 		counters_note_unheard(current.dbid, message_channel(routing->last_unheard));

@@ -26,7 +26,7 @@ typedef struct IndexEntry
 #define SH_ELEMENT_TYPE IndexEntry
 #define SH_KEY_TYPE const void *
 #define SH_KEY key
-#define SH_HASH_KEY(tb, key) channel_hash(((const Message *) (key))->via_core, message_channel(key))
+#define SH_HASH_KEY(tb, key) channel_hash(((const Message *) (key))->is_copy, message_channel(key))
 #define SH_EQUAL(tb, a, b) same_route(a, b)
 #define SH_SCOPE static inline
 #define SH_DECLARE
@@ -102,7 +102,7 @@ route_find_channels(const Mailing *mailing, Routing *routing)
 		{
 			routing->samples = grow(routing->samples, routing->nsamples, sizeof(Message *));
 			routing->samples[routing->nsamples++] = message;
-			routing->has_both_paths |= message->via_core != routing->samples[0]->via_core;
+			routing->has_both_paths |= message->is_copy != routing->samples[0]->is_copy;
 		}
 		previous = message;
 	}
@@ -138,7 +138,7 @@ take_match(Routing *routing, Targets *targets)
 	routing->selections = grow(routing->selections, index, sizeof(Selection));
 	routing->appends[index] = (StreamAppend){.stream = stream};
 	routing->selections[index] =
-		(Selection){.takes_core = pg_atomic_read_u32(&stream->core_takers) > 0};
+		(Selection){.takes_copies = pg_atomic_read_u32(&stream->copy_takers) > 0};
 	routing->nappends++;
 	nmatches--;
 	return index;
@@ -152,7 +152,7 @@ select_message(Routing *routing, int index, const Message *message)
 
 	append->sent.count++;
 	append->sent.bytes += message_bytes(message);
-	if (message->via_core && !selection->takes_core)
+	if (message->is_copy && !selection->takes_copies)
 		return;
 	append->stored.count++;
 	append->stored.bytes += message_bytes(message);
@@ -193,7 +193,7 @@ route_find_streams(const Mailing *mailing, Routing *routing, ChannelTest is_hear
 		int end = targets.starts[message->route + 1];
 
 		routing->sent++;
-		routing->sent_via_core += message->via_core;
+		routing->sent_copies += message->is_copy;
 		if (first == end &&
 			!(is_heard_elsewhere != NULL && is_heard_elsewhere(message_channel(message))))
 		{

@@ -23,7 +23,7 @@ typedef struct Selection
 	MessageRange *ranges;
 	int nranges;
 	uint64 size; /* of the messages */
-	bool takes_core;
+	bool takes_copies;
 } Selection;
 
 typedef struct Routing
@@ -39,7 +39,7 @@ typedef struct Routing
 	int nappends;
 
 	uint64 sent;
-	uint64 sent_via_core;
+	uint64 sent_copies;
 	uint64 unheard;
 	const Message *last_unheard;
 } Routing;

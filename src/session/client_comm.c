@@ -30,14 +30,13 @@
 #include "courier/round.h"
 #include "group/membership.h"
 #include "latch_wakeup.h"
+#include "session/beside_core.h"
 #include "session/client_comm.h"
 #include "session/client_socket.h"
 #include "session/client_wait.h"
 #include "session/delivery.h"
 #include "session/listen_rights.h"
-#include "session/listen_state.h"
 #include "session/listener_info.h"
-#include "session/twins.h"
 #include "store/evict.h"
 
 /* The messages that we watch for in the server's output. */
@@ -215,9 +214,9 @@ after_close(void)
  * transaction may be in the inbox only, and is older than all that core has.
  */
 static void
-deliver_bridged(void)
+deliver_older_copies(void)
 {
-	if (!listen_state.has_bridged || !is_watching() || state == CLIENT_READY)
+	if (!beside_core_inbox_is_older() || !is_watching() || state == CLIENT_READY)
 		return;
 
 	/* Core is in the middle of a read, so the copies that await it must stay remembered. */
@@ -234,7 +233,7 @@ wrapped_putmessage(char type, const char *data, size_t length)
 		return EOF;
 	if (type == MSG_NOTIFICATION)
 	{
-		deliver_bridged();
+		deliver_older_copies();
 		if (!delivery_is_running())
 		{
 			listens_check_rights();

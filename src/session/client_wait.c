@@ -21,10 +21,10 @@
 #include "base/compat.h"
 #include "courier/round.h"
 #include "latch_wakeup.h"
+#include "session/beside_core.h"
 #include "session/client_socket.h"
 #include "session/client_wait.h"
 #include "session/delivery.h"
-#include "session/twins.h"
 
 #ifdef USE_OPENSSL
 #include <openssl/err.h>
@@ -173,7 +173,7 @@ client_wait(void)
 	{
 		delivery_run_before_command();
 
-		/* Core must get past its copies before the command; see twins.c. */
+		/* Core must get past its copies before the command; see beside_core.c. */
 		do_idle_duties();
 		pq_flush();
 	}

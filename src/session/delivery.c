@@ -23,11 +23,11 @@
 #include "courier/round.h"
 #include "group/membership.h"
 #include "latch_wakeup.h"
+#include "session/beside_core.h"
 #include "session/client_socket.h"
 #include "session/delivery.h"
 #include "session/listen_rights.h"
 #include "session/listen_state.h"
-#include "session/twins.h"
 #include "store/inbox.h"
 #include "store/reading.h"
 #include "store/tidy.h"
@@ -249,10 +249,8 @@ run(bool may_pause)
 	}
 	Assert(pause_state.until == 0 || wakeup_pending());
 	tidy_after_freeing();
-	twins_forget_unneeded();
 	listens_forget_ended();
-	if (listen_state.has_bridged && inbox_is_empty(inbox.number) && !twins_are_remembered())
-		listens_end_bridges();
+	beside_core_after_round();
 }
 
 /*

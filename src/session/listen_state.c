@@ -62,34 +62,13 @@ listens_forget_ended(void)
 		listen_table_clear(&listen_state.ended);
 }
 
-/* Leaves what is sent through core to core again, once no notification awaits its twin. */
-void
-listens_end_bridges(void)
-{
-	HASH_SEQ_STATUS scan;
-	Listen *listen;
-
-	listen_state.has_bridged = false;
-	if (listen_state.table.hash == NULL)
-		return;
-	hash_seq_init(&scan, listen_state.table.hash);
-	while ((listen = hash_seq_search(&scan)) != NULL)
-	{
-		if (listen->kinds == LISTEN_CORE && listen->accepts_core)
-		{
-			listen->accepts_core = false;
-			registration_set_takes_core(listen->registration, false);
-		}
-	}
-}
-
 /*
  * Tells whether a message in the inbox is for the client.  It may not be if its listen has ended,
- * or if it was sent through core and stored for another listener of its channel.
+ * or if it is a copy that was stored for another listener of its channel.
  */
 bool
 listens_accept(const Message *message, uint64 stamp)
 {
-	return (stamp >= listen_state.last_change && !message->via_core) ||
+	return (stamp >= listen_state.last_change && !message->is_copy) ||
 		   listen_table_hears(&listen_state.table, &listen_state.ended, message, stamp);
 }

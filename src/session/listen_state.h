@@ -17,7 +17,6 @@ typedef struct ListenState
 	ListenTable ended;					/* see note_endings() */
 	int count_by_kinds[LISTEN_ANY + 1]; /* of the committed listens */
 	uint64 last_change; /* messages with a lower stamp may be for listens that have ended */
-	bool has_bridged;	/* may some listen be bridged?  See listen_table.h */
 } ListenState;
 
 extern ListenState listen_state;
@@ -27,7 +26,6 @@ extern bool listens_exist(int kinds);
 extern int listens_kinds(Span channel);
 extern List *listens_channels(int kinds);
 extern void listens_forget_ended(void);
-extern void listens_end_bridges(void);
 extern bool listens_accept(const Message *message, uint64 stamp);
 
 #endif

@@ -112,9 +112,9 @@ begun_by(const Listen *listen, const Message *message, uint64 stamp)
 	{
 		if (listen->kinds == 0)
 			continue;
-		if (!message->via_core
+		if (!message->is_copy
 				? stamp >= listen->start
-				: listen->accepts_core && stamp >= listen->via_core_start &&
+				: listen->hears_copies && stamp >= listen->copies_start &&
 					  ((listen->kinds & LISTEN_FAST) || pg_ntoh32(message->pid) != MyProcPid))
 			break;
 	}

@@ -30,12 +30,9 @@ typedef struct Listen
 	Oid next_role; /* if the transaction commits */
 	uint64 start;  /* the first stamp to accept */
 
-	/*
-	 * Does it accept what is sent through core, and from which stamp?  A LISTEN that does so is
-	 * "bridged": its inbox has notifications from before core knew of it.
-	 */
-	bool accepts_core;
-	uint64 via_core_start;
+	/* Does it hear copies, and from which stamp?  See beside_core.c. */
+	bool hears_copies;
+	uint64 copies_start;
 	Registration *registration;
 
 	/* Only in a table of ended listens. */

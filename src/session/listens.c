@@ -19,6 +19,7 @@
 #include "group/membership.h"
 #include "privilege/privilege.h"
 #include "privilege/rule_table.h"
+#include "session/beside_core.h"
 #include "session/client_comm.h"
 #include "session/delivery.h"
 #include "session/listen_state.h"
@@ -44,7 +45,7 @@ typedef struct ListenAction
 
 	/* What its statement has done, for a rollback to undo. */
 	bool has_registered; /* or has joined the group */
-	bool has_taken_core;
+	bool has_taken_copies;
 } ListenAction;
 
 static bool inbox_is_open;
@@ -142,25 +143,12 @@ become_listener(void)
 	}
 }
 
-/*
- * Tells whether a new listen must take what is sent through core.  A LISTEN does so until its
- * commit where core would miss that, and twins.c drops what core turns out to have as well.
- */
-static bool
-must_take_core(const Listen *listen, int kind)
-{
-	if (kind != LISTEN_CORE)
-		return true;
-	return !(listen->kinds & LISTEN_CORE) && extension_is_installed() &&
-		   !(CORE_HEARS_FROM_STATEMENT && listens_exist(LISTEN_CORE));
-}
-
 /* Makes sure that the inbox collects all that a listen is to hear. */
 static void
 register_listen(ListenAction *action)
 {
 	Listen *listen = listen_table_enter(&listen_state.table, &action->key);
-	bool takes_core = must_take_core(listen, action->kinds);
+	bool takes_copies = beside_core_needs_copies(listen, action->kinds);
 	uint64 now = stamp_now();
 
 	change_listen(listen, 0, 0);
@@ -168,17 +156,17 @@ register_listen(ListenAction *action)
 	{
 		listen->start = now;
 		listen->registration =
-			registration_add(inbox, &action->key, GetSessionUserId(), takes_core);
+			registration_add(inbox, &action->key, GetSessionUserId(), takes_copies);
 		action->has_registered = true;
-		action->has_taken_core = takes_core;
+		action->has_taken_copies = takes_copies;
 	}
-	else if (takes_core && !listen->registration->takes_core)
+	else if (takes_copies && !listen->registration->takes_copies)
 	{
-		registration_set_takes_core(listen->registration, true);
-		action->has_taken_core = true;
+		registration_set_takes_copies(listen->registration, true);
+		action->has_taken_copies = true;
 	}
-	if (action->has_taken_core)
-		listen->via_core_start = now;
+	if (action->has_taken_copies)
+		listen->copies_start = now;
 }
 
 /* Listens on a channel or prefix in one of the ways, or joins a group on a channel. */
@@ -208,9 +196,9 @@ listens_stage_listen(const ChannelKey *key, int kind, const char *group)
 		groups_join(key, group, action->role, &action->has_registered);
 	}
 
-	if (action->has_registered || action->has_taken_core)
+	if (action->has_registered || action->has_taken_copies)
 	{
-		Interest interest = {key, action->has_taken_core || group != NULL};
+		Interest interest = {key, action->has_taken_copies || group != NULL};
 		List *interests = list_make1(&interest);
 
 		handshake_complete(interests);
@@ -258,7 +246,7 @@ undo_action(const ListenAction *action)
 {
 	Listen *listen;
 
-	if (!action->has_registered && !action->has_taken_core)
+	if (!action->has_registered && !action->has_taken_copies)
 		return;
 	if (action->group[0] != '\0')
 	{
@@ -272,7 +260,7 @@ undo_action(const ListenAction *action)
 		listen->registration = NULL;
 	}
 	else
-		registration_set_takes_core(listen->registration, false);
+		registration_set_takes_copies(listen->registration, false);
 }
 
 static void
@@ -371,24 +359,6 @@ plan_listens(void)
 	note_endings();
 }
 
-/*
- * Decides whether a listen that is to have these kinds accepts what is sent through core.
- *
- * Core knows of a new LISTEN by now.  If the inbox has something from before, it goes on getting all,
- * until listens_end_bridges(): a later notification that only core had could be taken for its twin.
- */
-static void
-settle_via_core(Listen *listen, int kinds)
-{
-	bool is_bridged = !(kinds & LISTEN_FAST) && listen->registration->takes_core &&
-					  (!(listen->kinds & LISTEN_CORE) || listen_state.has_bridged) &&
-					  !registration_is_empty(listen->registration);
-
-	listen_state.has_bridged |= is_bridged;
-	listen->accepts_core = (kinds & LISTEN_FAST) || is_bridged;
-	registration_set_takes_core(listen->registration, listen->accepts_core);
-}
-
 /* Keeps or undoes the changes to one listen. */
 static void
 settle_listen(Listen *listen, bool committed)
@@ -406,7 +376,7 @@ settle_listen(Listen *listen, bool committed)
 		return;
 	}
 
-	settle_via_core(listen, kinds);
+	beside_core_settle(listen, kinds);
 	if (listen->kinds == 0)
 		registration_confirm(listen->registration);
 	listen->kinds = listen->next_kinds = kinds;
@@ -440,7 +410,7 @@ settle_listens(bool committed)
 		inbox_close(inbox);
 	inbox_is_open = false;
 	listens_forget_ended();
-	listen_state.has_bridged = false;
+	beside_core_reset();
 }
 
 const Participant listens_participant = {.pre_commit = plan_listens,

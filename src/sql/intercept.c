@@ -103,7 +103,7 @@ run_notify(UtilityCall *call, const NotifyStmt *notify)
 		utility_pass_on(call);
 	else if (call->next_hook != NULL)
 		skip_core = pass_on_and_undo(call);
-	outbox_add(channel, payload, skip_core ? 0 : SEND_VIA_CORE);
+	outbox_add(channel, payload, skip_core ? 0 : SEND_COPY);
 }
 
 /*

@@ -140,7 +140,7 @@ fastnotify_pg_notify(PG_FUNCTION_ARGS)
 	skip_core = check_plain_send(channel, payload);
 	if (!skip_core)
 		pg_notify(fcinfo);
-	outbox_add(channel, payload, skip_core ? 0 : SEND_VIA_CORE);
+	outbox_add(channel, payload, skip_core ? 0 : SEND_COPY);
 	PG_RETURN_VOID();
 }
 

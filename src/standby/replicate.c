@@ -379,7 +379,7 @@ write_messages(const Mailing *mailing)
 		/* A standby has no other way to get what went through core. */
 		appendBinaryStringInfo(&chunk, (const char *) message, message_size(message));
 		copy = (Message *) (chunk.data + chunk.len - message_size(message));
-		copy->via_core = false;
+		copy->is_copy = false;
 		copy->route = 0;
 		if (chunk.len >= CHUNK_SIZE)
 			write_chunk(&chunk);

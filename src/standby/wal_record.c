@@ -74,7 +74,7 @@ messages_are_valid(Span rest)
 		Message message;
 
 		memcpy(&message, rest.data, sizeof(Message));
-		if (message.via_core || message.channel_length == 0 ||
+		if (message.is_copy || message.channel_length == 0 ||
 			message.channel_length > MAX_CHANNEL_LENGTH ||
 			message.payload_length > MAX_PAYLOAD_LENGTH || message_size(&message) > rest.length ||
 			!is_string(text, message.channel_length) ||

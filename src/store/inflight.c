@@ -17,7 +17,7 @@
 /* Room for some hundred channels.  More go into a segment of dynamic shared memory. */
 #define INLINE_NAMES_SIZE 4000
 
-/* Each name follows two bytes: its length, and whether it is sent through core. */
+/* Each name follows two bytes: its length, and whether its messages are copies. */
 #define NAME_HEADER_SIZE 2
 
 /*
@@ -128,7 +128,7 @@ inflight_announce(Oid dbid, const Message *const *samples, int count)
 	for (int i = 0; i < count; i++)
 	{
 		*names++ = samples[i]->channel_length;
-		*names++ = samples[i]->via_core;
+		*names++ = samples[i]->is_copy;
 		memcpy(names, samples[i]->text, samples[i]->channel_length);
 		names += samples[i]->channel_length;
 	}
@@ -160,12 +160,12 @@ inflight_withdraw(void)
 }
 
 List *
-interests_add(List *interests, const ChannelKey *key, bool via_core)
+interests_add(List *interests, const ChannelKey *key, bool takes_copies)
 {
 	Interest *interest = palloc(sizeof(Interest));
 
 	interest->key = key;
-	interest->via_core = via_core;
+	interest->takes_copies = takes_copies;
 	return lappend(interests, interest);
 }
 
@@ -183,25 +183,25 @@ compare_interests(const ListCell *a, const ListCell *b)
 }
 
 static bool
-interest_matches(const Interest *interest, Span name, bool via_core)
+interest_matches(const Interest *interest, Span name, bool is_copy)
 {
 	const ChannelKey *key = interest->key;
 
-	return (interest->via_core || !via_core) &&
+	return (interest->takes_copies || !is_copy) &&
 		   (key->is_prefix ? key->length <= name.length : key->length == name.length) &&
 		   memcmp(key->name, name.data, key->length) == 0;
 }
 
 /* Tells whether a channel matches one of some interests, which are sorted: prefixes, then by hash. */
 static bool
-is_interesting(const List *sorted, Span name, bool via_core)
+is_interesting(const List *sorted, Span name, bool is_copy)
 {
 	int low = 0;
 	int high = list_length(sorted);
 	uint32 hash;
 
 	for (; low < high && (high - low == 1 || interest_at(sorted, low)->key->is_prefix); low++)
-		if (interest_matches(interest_at(sorted, low), name, via_core))
+		if (interest_matches(interest_at(sorted, low), name, is_copy))
 			return true;
 	if (low == high)
 		return false;
@@ -217,7 +217,7 @@ is_interesting(const List *sorted, Span name, bool via_core)
 			high = middle;
 	}
 	for (; low < list_length(sorted) && interest_at(sorted, low)->key->hash == hash; low++)
-		if (interest_matches(interest_at(sorted, low), name, via_core))
+		if (interest_matches(interest_at(sorted, low), name, is_copy))
 			return true;
 	return false;
 }

@@ -24,7 +24,7 @@
 typedef struct Interest
 {
 	const ChannelKey *key;
-	bool via_core; /* also in what is sent through core? */
+	bool takes_copies;
 } Interest;
 
 extern const Module inflight_module;
@@ -32,7 +32,7 @@ extern const Module inflight_module;
 extern void inflight_announce(Oid dbid, const Message *const *samples, int count);
 extern void inflight_withdraw(void);
 
-extern List *interests_add(List *interests, const ChannelKey *key, bool via_core);
+extern List *interests_add(List *interests, const ChannelKey *key, bool takes_copies);
 extern void inflight_await(const List *interests);
 extern void inflight_await_all(void);
 

@@ -58,8 +58,8 @@ count_listener(Registration *registration, int change)
 
 	Assert(LWLockHeldByMeInMode(stream_lock(stream), LW_EXCLUSIVE));
 	pg_atomic_fetch_add_u32(&stream->listeners, change);
-	if (registration->takes_core)
-		pg_atomic_fetch_add_u32(&stream->core_takers, change);
+	if (registration->takes_copies)
+		pg_atomic_fetch_add_u32(&stream->copy_takers, change);
 }
 
 static void
@@ -105,7 +105,7 @@ charge_and_enter(const ChannelKey *key, Oid role, bool is_reserved)
  * for the senders in flight; see inflight.h.
  */
 Registration *
-registration_add(InboxRef ref, const ChannelKey *key, Oid role, bool takes_core)
+registration_add(InboxRef ref, const ChannelKey *key, Oid role, bool takes_copies)
 {
 	Inbox *inbox = inbox_at(ref.number);
 	bool is_reserved;
@@ -127,7 +127,7 @@ registration_add(InboxRef ref, const ChannelKey *key, Oid role, bool takes_core)
 								   .end = NO_END,
 								   .role = role,
 								   .is_parked = true,
-								   .takes_core = takes_core,
+								   .takes_copies = takes_copies,
 								   .is_reserved = is_reserved,
 								   .tentative_for = MyProcPid};
 
@@ -180,18 +180,18 @@ registration_confirm(Registration *registration)
 }
 
 void
-registration_set_takes_core(Registration *registration, bool takes_core)
+registration_set_takes_copies(Registration *registration, bool takes_copies)
 {
 	Inbox *inbox = inbox_of(registration);
 	Stream *stream = registration->stream;
 
-	if (registration->takes_core == takes_core)
+	if (registration->takes_copies == takes_copies)
 		return;
 	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);
 	LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
-	registration->takes_core = takes_core;
+	registration->takes_copies = takes_copies;
 	if (registration->is_attached)
-		pg_atomic_fetch_add_u32(&stream->core_takers, takes_core ? 1 : -1);
+		pg_atomic_fetch_add_u32(&stream->copy_takers, takes_copies ? 1 : -1);
 	LWLockRelease(stream_lock(stream));
 	LWLockRelease(&inbox->lock);
 }

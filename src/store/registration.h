@@ -20,9 +20,9 @@ extern const Module registration_module;
  * A process that frees backlog outside a transaction then calls tidy_after_freeing().
  */
 extern Registration *registration_add(InboxRef ref, const ChannelKey *key, Oid role,
-									  bool takes_core);
+									  bool takes_copies);
 extern void registration_confirm(Registration *registration);
-extern void registration_set_takes_core(Registration *registration, bool takes_core);
+extern void registration_set_takes_copies(Registration *registration, bool takes_copies);
 extern bool registration_is_empty(Registration *registration);
 extern bool registration_end(Registration *registration, bool keep_backlog);
 extern const ChannelKey *registration_key(const Registration *registration);

@@ -70,7 +70,7 @@ stream_init(Stream *stream, uint32 hash)
 	dlist_init(&stream->registrations);
 	pg_atomic_init_u64(&stream->loose_size, 0);
 	pg_atomic_init_u32(&stream->listeners, 0);
-	pg_atomic_init_u32(&stream->core_takers, 0);
+	pg_atomic_init_u32(&stream->copy_takers, 0);
 }
 
 /*

@@ -58,7 +58,7 @@ typedef struct Stream
 	uint64 last_stamp;
 	pg_atomic_uint64 loose_size;  /* may be read without the lock */
 	pg_atomic_uint32 listeners;	  /* the open registrations */
-	pg_atomic_uint32 core_takers; /* those of them with "takes_core" */
+	pg_atomic_uint32 copy_takers; /* those of them with "takes_copies" */
 	uint32 closed;				  /* the closed registrations */
 	uint8 partition;
 	bool is_moving; /* move.c is copying runs, from move_address on */
@@ -82,7 +82,7 @@ typedef struct StreamPlace
 /*
  * One inbox's listen on one stream.  It holds the runs from "consumed" to "end".
  *
- * The fields up to "takes_core" are protected by the stream's lock.  Besides, only a holder of
+ * The fields up to "takes_copies" are protected by the stream's lock.  Besides, only a holder of
  * the inbox's lock parks a registration.  The other fields are protected by the inbox's lock,
  * with two exceptions.  A sender that unparks sets "key" and "next_arrival".  A sender that
  * aborts corrects the places that lie behind its runs, which no reader can have moved yet.
@@ -97,8 +97,8 @@ typedef struct Registration
 	uint64 end;	   /* NO_END while it is open */
 	Tally pending; /* its committed messages */
 	Oid role;
-	bool is_parked;	 /* it was read to its end, and is neither in the heap nor an arrival */
-	bool takes_core; /* does it want what is sent through core? */
+	bool is_parked;	   /* it was read to its end, and is neither in the heap nor an arrival */
+	bool takes_copies; /* a copy is stored only if some registration does; see Message */
 
 	bool is_attached : 1; /* false once its inbox has been closed */
 	bool is_reserved : 1; /* is it one of a connection's RESERVED_LISTENS? */
