@@ -23,12 +23,11 @@
  */
 #include "postgres.h"
 
-#include "storage/ipc.h"
 #include "storage/latch.h"
-#include "storage/shmem.h"
 
 #include "base/compat.h"
 #include "base/counters.h"
+#include "base/shared.h"
 #include "latch_wakeup.h"
 #include "store/doorbell.h"
 
@@ -74,18 +73,10 @@ static bool is_ahead;		 /* had some listener yet to deliver an earlier transacti
 static bool was_ahead;		 /* likewise, the time before */
 
 static void
-wakeup_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(mul_size(MaxBackends, sizeof(Sleeper)));
-}
-
-static void
-wakeup_shmem_init(void)
-{
-	bool found;
-
-	sleepers = ShmemInitStruct("fastnotify states", MaxBackends * sizeof(Sleeper), &found);
-	if (found)
+	sleepers = shared_struct("fastnotify states", MaxBackends * sizeof(Sleeper));
+	if (!is_new)
 		return;
 	for (int i = 0; i < MaxBackends; i++)
 	{
@@ -368,5 +359,4 @@ wakeup_revoke(int backend)
 		SetLatch(sleeper->latch);
 }
 
-const Module wakeup_module = {.shmem_request = wakeup_shmem_request,
-							  .shmem_init = wakeup_shmem_init};
+const Module wakeup_module = {.set_up_shmem = set_up_shmem};

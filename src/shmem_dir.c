@@ -12,9 +12,7 @@
 
 #include "lib/dshash.h"
 #include "lib/ilist.h"
-#include "storage/ipc.h"
 #include "storage/lwlock.h"
-#include "storage/shmem.h"
 #include "utils/memutils.h"
 
 #include "base/compat.h"
@@ -94,32 +92,23 @@ compare_keys(const void *a, const void *b, size_t size, void *arg)
 }
 
 static void
-registry_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(sizeof(RegistryShared));
-	shmem_area_request(max_listens() * UNIT_SPACE);
-	named_locks_request("FastnotifyRegistry", 1);
-}
-
-static void
-registry_shmem_init(void)
-{
-	int tranche = named_locks("FastnotifyRegistry")->lock.tranche;
+	const LWLock *model = shared_lock("FastnotifyRegistry");
+	int tranche = model != NULL ? model->tranche : 0;
 	dshash_parameters for_channels =
 		DSHASH_PARAMETERS(ChannelKey, Channel, compare_keys, hash_key, tranche);
 	dshash_parameters for_roles =
 		DSHASH_PARAMETERS(Oid, RoleUsage, dshash_memcmp, dshash_memhash, tranche);
-	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-	bool found;
 
-	shared = ShmemInitStruct("fastnotify registry", sizeof(RegistryShared), &found);
-	area = shmem_area_init("fastnotify channels", max_listens() * UNIT_SPACE, tranche);
-	if (found)
+	shared = shared_struct("fastnotify registry", sizeof(RegistryShared));
+	area = shared_area("fastnotify channels", max_listens() * UNIT_SPACE, model);
+	if (area != NULL && !is_new)
 	{
 		channels = dshash_attach(area, &for_channels, shared->channels, NULL);
 		roles = dshash_attach(area, &for_roles, shared->roles, NULL);
 	}
-	else
+	else if (is_new)
 	{
 		channels = dshash_create(area, &for_channels, NULL);
 		roles = dshash_create(area, &for_roles, NULL);
@@ -131,7 +120,6 @@ registry_shmem_init(void)
 		for (int i = 0; i < PREFIX_FILTER_SIZE; i++)
 			pg_atomic_init_u32(&shared->prefix_filter[i], 0);
 	}
-	MemoryContextSwitchTo(caller);
 }
 
 /* Takes units for a role, or with a negative number gives them back. */
@@ -428,5 +416,4 @@ registry_reset_stats(void)
 	dshash_seq_term(&scan);
 }
 
-const Module registry_module = {.shmem_request = registry_shmem_request,
-								.shmem_init = registry_shmem_init};
+const Module registry_module = {.set_up_shmem = set_up_shmem};

@@ -85,7 +85,6 @@ input_is_buffered(void)
 #endif
 }
 
-/* Makes or finds a hash table in shared memory, with room for exactly so many entries. */
 static inline HTAB *
 shmem_init_fixed_hash(const char *name, int entries, HASHCTL *control, int flags)
 {

@@ -9,7 +9,6 @@
 #include "postgres.h"
 
 #include "port/pg_bitutils.h"
-#include "storage/ipc.h"
 #include "storage/lwlock.h"
 #include "storage/shmem.h"
 #include "utils/timestamp.h"
@@ -43,12 +42,6 @@ static CounterRow *rows;
 static Baseline *baseline;
 static LWLock *baseline_lock;
 
-static Size
-rows_size(void)
-{
-	return mul_size(MaxBackends, sizeof(CounterRow));
-}
-
 static void
 sum_rows(uint64 sums[NUM_COUNTERS])
 {
@@ -59,21 +52,12 @@ sum_rows(uint64 sums[NUM_COUNTERS])
 }
 
 static void
-counters_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(add_size(rows_size(), sizeof(Baseline)));
-	named_locks_request("FastnotifyStats", 1);
-}
-
-static void
-counters_shmem_init(void)
-{
-	bool found;
-
-	baseline_lock = &named_locks("FastnotifyStats")->lock;
-	baseline = ShmemInitStruct("fastnotify counter baseline", sizeof(Baseline), &found);
-	rows = ShmemInitStruct("fastnotify counters", rows_size(), &found);
-	if (found)
+	baseline_lock = shared_lock("FastnotifyStats");
+	baseline = shared_struct("fastnotify counter baseline", sizeof(Baseline));
+	rows = shared_struct("fastnotify counters", mul_size(MaxBackends, sizeof(CounterRow)));
+	if (!is_new)
 		return;
 	for (int backend = 0; backend < MaxBackends; backend++)
 	{
@@ -162,5 +146,4 @@ counters_reset(void)
 	LWLockRelease(baseline_lock);
 }
 
-const Module counters_module = {.shmem_request = counters_shmem_request,
-								.shmem_init = counters_shmem_init};
+const Module counters_module = {.set_up_shmem = set_up_shmem};

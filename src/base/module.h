@@ -23,11 +23,12 @@ typedef struct Module
 	/* Sets the module up, while the library is being preloaded.  It installs no hook. */
 	void (*install)(void);
 
-	/* Requests shared memory and locks. */
-	void (*shmem_request)(void);
-
-	/* Finds the shared memory, and initializes it if it is new. */
-	void (*shmem_init)(void);
+	/*
+	 * Gets the module's shared memory with the functions of shared.h, and initializes it if it is
+	 * new.  It is also called before that memory exists, to learn its size.  It allocates in
+	 * TopMemoryContext.
+	 */
+	void (*set_up_shmem)(bool is_new);
 
 	/* Runs a utility statement, usually by passing it on; see utility_call.h. */
 	void (*run_utility)(struct UtilityCall *call);

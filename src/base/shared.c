@@ -11,33 +11,60 @@
 
 #include "storage/ipc.h"
 #include "storage/shmem.h"
-#include "utils/memutils.h"
 
+#include "base/compat.h"
 #include "base/shared.h"
 
 /* DSA keeps a partly used 64 kB block for each of about 40 size classes. */
 #define SIZE_CLASS_SLACK ((Size) 3 * 1024 * 1024)
 
-/* Requests some locks, in a tranche of their own. */
+/* Is the server only adding up what the libraries need? */
+static bool is_requesting;
+
 void
-named_locks_request(const char *tranche, int count)
+shared_set_requesting(bool on)
 {
-	RequestAddinShmemSpace(PG_CACHE_LINE_SIZE);
-	RequestNamedLWLockTranche(tranche, count);
+	is_requesting = on;
+}
+
+void *
+shared_struct(const char *name, Size size)
+{
+	bool found;
+
+	if (!is_requesting)
+		return ShmemInitStruct(name, size, &found);
+	RequestAddinShmemSpace(CACHELINEALIGN(size));
+	return NULL;
+}
+
+/* A hash table with room for exactly so many entries. */
+HTAB *
+shared_hash(const char *name, int entries, Size key_size, Size entry_size)
+{
+	HASHCTL control = {.keysize = key_size, .entrysize = entry_size};
+
+	if (!is_requesting)
+		return shmem_init_fixed_hash(name, entries, &control, HASH_ELEM | HASH_BLOBS);
+	RequestAddinShmemSpace(hash_estimate_size(entries, entry_size));
+	return NULL;
 }
 
 /*
- * Returns the locks of a tranche, while shared memory is being initialized.  Under
- * EXEC_BACKEND only the postmaster can look them up, so it leaves the address for its children.
- * Call it once for each tranche: from 19 on, the postmaster cannot ask for one struct twice.
+ * Some locks, in a tranche of their own.  Under EXEC_BACKEND only the postmaster can look them
+ * up, so it leaves the address for its children.
  */
 LWLockPadded *
-named_locks(const char *tranche)
+shared_locks(const char *tranche, int count)
 {
-	bool found;
-	LWLockPadded **address = ShmemInitStruct(tranche, sizeof(LWLockPadded *), &found);
+	LWLockPadded **address = shared_struct(tranche, sizeof(LWLockPadded *));
 
-	if (!found)
+	if (is_requesting)
+	{
+		RequestNamedLWLockTranche(tranche, count);
+		return NULL;
+	}
+	if (!IsUnderPostmaster)
 		*address = GetNamedLWLockTranche(tranche);
 	return *address;
 }
@@ -52,28 +79,19 @@ area_size(Size usable)
 	return TYPEALIGN(4096, add_size(usable, SIZE_CLASS_SLACK + usable / 256));
 }
 
-void
-shmem_area_request(Size usable)
-{
-	RequestAddinShmemSpace(area_size(usable));
-}
-
+/* An allocator.  Its own locks are in the tranche of the given one. */
 dsa_area *
-shmem_area_init(const char *name, Size usable, int tranche)
+shared_area(const char *name, Size usable, const LWLock *lock)
 {
 	Size size = area_size(usable);
-	bool found;
-	void *place = ShmemInitStruct(name, size, &found);
-	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	void *place = shared_struct(name, size);
 	dsa_area *area;
 
-	if (found)
-		area = dsa_attach_in_place(place, NULL);
-	else
-	{
-		area = dsa_create_in_place(place, size, tranche, NULL);
-		dsa_set_size_limit(area, size);
-	}
-	MemoryContextSwitchTo(caller);
+	if (is_requesting)
+		return NULL;
+	if (IsUnderPostmaster)
+		return dsa_attach_in_place(place, NULL);
+	area = dsa_create_in_place(place, size, lock->tranche, NULL);
+	dsa_set_size_limit(area, size);
 	return area;
 }

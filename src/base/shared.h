@@ -8,12 +8,26 @@
 #include "port/atomics.h"
 #include "storage/lwlock.h"
 #include "utils/dsa.h"
+#include "utils/hsearch.h"
 
-extern void named_locks_request(const char *tranche, int count);
-extern LWLockPadded *named_locks(const char *tranche);
+/*
+ * These are for a Module's set_up_shmem callback, which thus names each piece of its memory once.
+ * While the server is adding up what it needs, they request the piece and return NULL.  Later they
+ * return it.  No two pieces may have one name: from 19 on, the postmaster refuses that.
+ */
+extern void *shared_struct(const char *name, Size size);
+extern HTAB *shared_hash(const char *name, int entries, Size key_size, Size entry_size);
+extern LWLockPadded *shared_locks(const char *tranche, int count);
+extern dsa_area *shared_area(const char *name, Size usable, const LWLock *lock);
 
-extern void shmem_area_request(Size usable);
-extern dsa_area *shmem_area_init(const char *name, Size usable, int tranche);
+static inline LWLock *
+shared_lock(const char *tranche)
+{
+	return (LWLock *) shared_locks(tranche, 1);
+}
+
+/* For the hooks. */
+extern void shared_set_requesting(bool on);
 
 /* Adds to an atomic that has one writer at a time, without a locked instruction. */
 static inline void

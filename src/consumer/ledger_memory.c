@@ -7,9 +7,6 @@
  */
 #include "postgres.h"
 
-#include "storage/ipc.h"
-#include "storage/shmem.h"
-
 #include "base/settings.h"
 #include "base/shared.h"
 #include "consumer/ledger.h"
@@ -42,29 +39,18 @@ area_size(void)
 }
 
 static void
-ledger_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(sizeof(LedgerMemory));
-	shmem_area_request(area_size());
-	named_locks_request("FastnotifyLedger", NUM_LEDGER_LOCKS);
-}
-
-static void
-ledger_shmem_init(void)
-{
-	bool found;
-
-	locks = named_locks("FastnotifyLedger");
-	area = shmem_area_init("fastnotify ledgers", area_size(), locks->lock.tranche);
-	used = ShmemInitStruct("fastnotify ledger memory", sizeof(LedgerMemory), &found);
-	if (found)
+	locks = shared_locks("FastnotifyLedger", NUM_LEDGER_LOCKS);
+	area = shared_area("fastnotify ledgers", area_size(), (LWLock *) locks);
+	used = shared_struct("fastnotify ledger memory", sizeof(LedgerMemory));
+	if (!is_new)
 		return;
 	pg_atomic_init_u64(&used->small, 0);
 	pg_atomic_init_u64(&used->large, 0);
 }
 
-const Module ledger_module = {.shmem_request = ledger_shmem_request,
-							  .shmem_init = ledger_shmem_init};
+const Module ledger_module = {.set_up_shmem = set_up_shmem};
 
 LWLock *
 ledger_lock(uint32 partition)

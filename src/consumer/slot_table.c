@@ -4,10 +4,6 @@
  */
 #include "postgres.h"
 
-#include "storage/ipc.h"
-#include "storage/shmem.h"
-
-#include "base/compat.h"
 #include "base/shared.h"
 #include "consumer/slot_table.h"
 
@@ -34,35 +30,17 @@ typedef struct Owner
 	int slots;
 } Owner;
 
-static Size
-index_size(int capacity)
-{
-	return add_size(offsetof(SlotIndex, links), mul_size(capacity, sizeof(SlotLink)));
-}
-
-/* Requests the shared memory of a table, and a lock in a tranche of this name. */
+/* Sets up a table, with a lock in a tranche of this name, as shared_struct() does a struct. */
 void
-slot_table_request(const char *tranche, int capacity)
+slot_table_set_up(SlotTable *table, const char *tranche, int capacity, bool is_new)
 {
-	RequestAddinShmemSpace(
-		add_size(index_size(capacity), hash_estimate_size(capacity, sizeof(Owner))));
-	named_locks_request(tranche, 1);
-}
-
-void
-slot_table_init(SlotTable *table, const char *tranche, int capacity)
-{
-	HASHCTL control = {.keysize = sizeof(Oid), .entrysize = sizeof(Owner)};
-	char name[NAMEDATALEN];
-	bool found;
-
-	table->lock = &named_locks(tranche)->lock;
+	table->lock = shared_lock(tranche);
 	table->capacity = capacity;
-	snprintf(name, sizeof(name), "%s owners", tranche);
-	table->owners = shmem_init_fixed_hash(name, capacity, &control, HASH_ELEM | HASH_BLOBS);
-	snprintf(name, sizeof(name), "%s index", tranche);
-	table->index = ShmemInitStruct(name, index_size(capacity), &found);
-	if (found)
+	table->owners =
+		shared_hash(psprintf("%s owners", tranche), capacity, sizeof(Oid), sizeof(Owner));
+	table->index = shared_struct(psprintf("%s index", tranche),
+								 offsetof(SlotIndex, links) + capacity * sizeof(SlotLink));
+	if (!is_new)
 		return;
 
 	table->index->used = table->index->first_free = 0;

@@ -22,8 +22,7 @@ typedef struct SlotTable
 	HTAB *owners;
 } SlotTable;
 
-extern void slot_table_request(const char *tranche, int capacity);
-extern void slot_table_init(SlotTable *table, const char *tranche, int capacity);
+extern void slot_table_set_up(SlotTable *table, const char *tranche, int capacity, bool is_new);
 
 extern int slot_table_acquire(SlotTable *table, uint32 hash, Oid role);
 extern void slot_table_release(SlotTable *table, int slot);

@@ -381,5 +381,4 @@ couriers_note_setting(int value, void *extra)
 	office_note_count(value);
 }
 
-const Module courier_module = {.shmem_request = office_shmem_request,
-							   .shmem_init = office_shmem_init};
+const Module courier_module = {.set_up_shmem = office_set_up_shmem};

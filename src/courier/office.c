@@ -6,12 +6,11 @@
 
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
-#include "storage/ipc.h"
-#include "storage/shmem.h"
 #include "utils/timestamp.h"
 
 #include "base/bgworkers.h"
 #include "base/settings.h"
+#include "base/shared.h"
 #include "courier/office.h"
 #include "latch_wakeup.h"
 #include "store/doorbell.h"
@@ -45,21 +44,12 @@ static PaddedOffice *offices;
 static PaddedLoan *loans;
 
 void
-office_shmem_request(void)
+office_set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(sizeof(pg_atomic_uint32) + MAX_COURIERS * sizeof(PaddedOffice));
-	RequestAddinShmemSpace(mul_size(MaxBackends, sizeof(PaddedLoan)));
-}
-
-void
-office_shmem_init(void)
-{
-	bool found;
-
-	offices_in_use = ShmemInitStruct("fastnotify couriers", sizeof(pg_atomic_uint32), &found);
-	offices = ShmemInitStruct("fastnotify offices", MAX_COURIERS * sizeof(PaddedOffice), &found);
-	loans = ShmemInitStruct("fastnotify loans", MaxBackends * sizeof(PaddedLoan), &found);
-	if (found)
+	offices_in_use = shared_struct("fastnotify couriers", sizeof(pg_atomic_uint32));
+	offices = shared_struct("fastnotify offices", MAX_COURIERS * sizeof(PaddedOffice));
+	loans = shared_struct("fastnotify loans", MaxBackends * sizeof(PaddedLoan));
+	if (!is_new)
 		return;
 
 	pg_atomic_init_u32(offices_in_use, fastnotify_settings.couriers);

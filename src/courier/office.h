@@ -61,8 +61,7 @@ typedef struct Loan
 	char rest[MAX_CARRIED];
 } Loan;
 
-extern void office_shmem_request(void);
-extern void office_shmem_init(void);
+extern void office_set_up_shmem(bool is_new);
 
 extern int office_count(void);
 extern void office_note_count(int value);

@@ -30,7 +30,6 @@
 #include "catalog/pg_control.h"
 #include "replication/walsender.h"
 #include "storage/ipc.h"
-#include "storage/shmem.h"
 
 #include "base/compat.h"
 #include "base/shared.h"
@@ -276,13 +275,6 @@ continuity_broke_after(TransactionId xid)
 		   (!TransactionIdIsNormal(xid) || next - (uint32) ((uint32) next - xid) < break_xid);
 }
 
-static void
-continuity_shmem_request(void)
-{
-	RequestAddinShmemSpace(sizeof(Continuity));
-	named_locks_request("FastnotifyContinuity", 1);
-}
-
 /* pg_upgrade starts both clusters alike, but we have never been loaded in the new one. */
 static bool
 starts_as_a_copy(void)
@@ -292,14 +284,13 @@ starts_as_a_copy(void)
 }
 
 static void
-continuity_shmem_init(void)
+set_up_shmem(bool is_new)
 {
 	static bool has_started; /* is this a restart after a crash? */
-	bool found;
 
-	lock = &named_locks("FastnotifyContinuity")->lock;
-	shared = ShmemInitStruct("fastnotify continuity", sizeof(Continuity), &found);
-	if (found)
+	lock = shared_lock("FastnotifyContinuity");
+	shared = shared_struct("fastnotify continuity", sizeof(Continuity));
+	if (!is_new)
 		return;
 	pg_atomic_init_u32(&shared->has_witness, false);
 	pg_atomic_init_u32(&shared->has_vouched, false);
@@ -321,8 +312,7 @@ continuity_shmem_init(void)
 	has_started = true;
 }
 
-const Module continuity_module = {.shmem_request = continuity_shmem_request,
-								  .shmem_init = continuity_shmem_init,
+const Module continuity_module = {.set_up_shmem = set_up_shmem,
 								  .redo_begins = redo_begins,
 								  .before_redo = check_commit,
 								  .after_redo = follow_runs};

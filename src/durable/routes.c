@@ -16,12 +16,11 @@
 #include "access/table.h"
 #include "miscadmin.h"
 #include "port/atomics.h"
-#include "storage/shmem.h"
-#include "storage/ipc.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
 
 #include "base/name_filter.h"
+#include "base/shared.h"
 #include "base/test_step.h"
 #include "durable/routes.h"
 
@@ -74,24 +73,14 @@ static cache_hash *passing_routes;
 static const Matches no_matches = {.is_settled = true};
 
 static void
-routes_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(NUM_VERSIONS * sizeof(pg_atomic_uint64));
-}
-
-static void
-routes_shmem_init(void)
-{
-	bool found;
-
-	versions = ShmemInitStruct("fastnotify durable routes", NUM_VERSIONS * sizeof(pg_atomic_uint64),
-							   &found);
-	for (int i = 0; i < NUM_VERSIONS && !found; i++)
+	versions = shared_struct("fastnotify durable routes", NUM_VERSIONS * sizeof(pg_atomic_uint64));
+	for (int i = 0; i < NUM_VERSIONS && is_new; i++)
 		pg_atomic_init_u64(&versions[i], 1);
 }
 
-const Module routes_module = {.shmem_request = routes_shmem_request,
-							  .shmem_init = routes_shmem_init};
+const Module routes_module = {.set_up_shmem = set_up_shmem};
 
 /* Makes this database's senders look at the table again.  It is a full barrier.  Cannot fail. */
 void

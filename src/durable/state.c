@@ -4,10 +4,8 @@
  */
 #include "postgres.h"
 
-#include "storage/ipc.h"
-#include "storage/shmem.h"
-
 #include "base/compat.h"
+#include "base/shared.h"
 #include "durable/state.h"
 
 /* What belongs to one ledger lock. */
@@ -26,25 +24,12 @@ typedef struct DurableShared
 
 static DurableShared *shared;
 
-static Size
-shared_size(void)
-{
-	return offsetof(DurableShared, drafts) + MaxBackends * sizeof(Draft);
-}
-
 static void
-state_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(shared_size());
-}
-
-static void
-state_shmem_init(void)
-{
-	bool found;
-
-	shared = ShmemInitStruct("fastnotify durable subscriptions", shared_size(), &found);
-	if (found)
+	shared = shared_struct("fastnotify durable subscriptions",
+						   offsetof(DurableShared, drafts) + MaxBackends * sizeof(Draft));
+	if (!is_new)
 		return;
 	pg_atomic_init_u32(&shared->subscriptions, 0);
 	for (int i = 0; i < NUM_LEDGER_LOCKS; i++)
@@ -54,8 +39,7 @@ state_shmem_init(void)
 	}
 }
 
-const Module durable_state_module = {.shmem_request = state_shmem_request,
-									 .shmem_init = state_shmem_init};
+const Module durable_state_module = {.set_up_shmem = set_up_shmem};
 
 LWLock *
 durable_lock(Oid dbid)

@@ -11,13 +11,12 @@
 #include "postgres.h"
 
 #include "lib/ilist.h"
-#include "storage/ipc.h"
-#include "storage/shmem.h"
 #include "utils/builtins.h"
 
 #include "base/compat.h"
 #include "base/counters.h"
 #include "base/settings.h"
+#include "base/shared.h"
 #include "consumer/slot_table.h"
 #include "group/group.h"
 #include "latch_wakeup.h"
@@ -72,21 +71,13 @@ static WorkerGroup *groups;
 static SlotTable table;
 
 static void
-groups_shmem_request(void)
-{
-	RequestAddinShmemSpace(mul_size(fastnotify_settings.max_worker_groups, sizeof(WorkerGroup)));
-	slot_table_request("FastnotifyGroup", fastnotify_settings.max_worker_groups);
-}
-
-static void
-groups_shmem_init(void)
+set_up_shmem(bool is_new)
 {
 	Size size = fastnotify_settings.max_worker_groups * sizeof(WorkerGroup);
-	bool found;
 
-	slot_table_init(&table, "FastnotifyGroup", fastnotify_settings.max_worker_groups);
-	groups = ShmemInitStruct("fastnotify worker groups", size, &found);
-	if (found)
+	slot_table_set_up(&table, "FastnotifyGroup", fastnotify_settings.max_worker_groups, is_new);
+	groups = shared_struct("fastnotify worker groups", size);
+	if (!is_new)
 		return;
 	memset(groups, 0, size);
 	for (int i = 0; i < fastnotify_settings.max_worker_groups; i++)
@@ -433,6 +424,4 @@ groups_install(void)
 	consumer_register(&group_consumer);
 }
 
-const Module groups_module = {.install = groups_install,
-							  .shmem_request = groups_shmem_request,
-							  .shmem_init = groups_shmem_init};
+const Module groups_module = {.install = groups_install, .set_up_shmem = set_up_shmem};

@@ -9,18 +9,17 @@
 #include "executor/executor.h"
 #include "optimizer/planner.h"
 #include "storage/ipc.h"
-#include "storage/lwlock.h"
 #include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "base/shared.h"
 #include "base/utility_call.h"
 #include "hooks/hooks.h"
 
 /* Some hooks run for every statement, so each has a list of just the modules that want it. */
 static struct
 {
-	ModuleList shmem_request;
-	ModuleList shmem_init;
+	ModuleList set_up_shmem;
 	ModuleList run_utility;
 	ModuleList forbids_inlining;
 	ModuleList after_planning;
@@ -50,17 +49,22 @@ on_shmem_request(void)
 {
 	if (next.shmem_request_hook != NULL)
 		next.shmem_request_hook();
-	CALL_MODULES(shmem_request, );
+	shared_set_requesting(true);
+	CALL_MODULES(set_up_shmem, false);
+	shared_set_requesting(false);
 }
 
+/* The postmaster makes the memory.  Its children inherit it, or come here under EXEC_BACKEND. */
 static void
 on_shmem_startup(void)
 {
+	MemoryContext caller;
+
 	if (next.shmem_startup_hook != NULL)
 		next.shmem_startup_hook();
-	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-	CALL_MODULES(shmem_init, );
-	LWLockRelease(AddinShmemInitLock);
+	caller = MemoryContextSwitchTo(TopMemoryContext);
+	CALL_MODULES(set_up_shmem, !IsUnderPostmaster);
+	MemoryContextSwitchTo(caller);
 }
 
 static void
@@ -139,8 +143,8 @@ install_server_hooks(ModuleList modules)
 
 	foreach_module(module, modules)
 		size += sizeof(Module *);
-	INSTALL_HOOK(shmem_request_hook, on_shmem_request, shmem_request);
-	INSTALL_HOOK(shmem_startup_hook, on_shmem_startup, shmem_init);
+	INSTALL_HOOK(shmem_request_hook, on_shmem_request, set_up_shmem);
+	INSTALL_HOOK(shmem_startup_hook, on_shmem_startup, set_up_shmem);
 	INSTALL_HOOK(ProcessUtility_hook, on_utility, run_utility);
 	INSTALL_HOOK(needs_fmgr_hook, on_needs_fmgr, forbids_inlining);
 	INSTALL_HOOK(planner_hook, on_planning, after_planning);

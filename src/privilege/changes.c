@@ -18,12 +18,11 @@
 #include "access/xlog_internal.h"
 #include "access/xlogrecovery.h"
 #include "replication/logicalworker.h"
-#include "storage/ipc.h"
-#include "storage/shmem.h"
 #include "storage/sinval.h"
 #include "utils/inval.h"
 
 #include "base/compat.h"
+#include "base/shared.h"
 #include "base/test_step.h"
 #include "base/utility_call.h"
 #include "latch_wakeup.h"
@@ -224,24 +223,15 @@ install(void)
 }
 
 static void
-shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(sizeof(*state));
-}
-
-static void
-shmem_init(void)
-{
-	bool found;
-
-	state = ShmemInitStruct("fastnotify rights epoch", sizeof(*state), &found);
-	if (!found)
+	state = shared_struct("fastnotify rights epoch", sizeof(*state));
+	if (is_new)
 		pg_atomic_init_u64(state, 0);
 }
 
 const Module privilege_module = {.install = install,
-								 .shmem_request = shmem_request,
-								 .shmem_init = shmem_init,
+								 .set_up_shmem = set_up_shmem,
 								 .run_utility = run_utility,
 								 .redo_begins = redo_begins,
 								 .before_redo = before_redo,

@@ -9,14 +9,13 @@
  */
 #include "postgres.h"
 
-#include "storage/ipc.h"
-#include "storage/shmem.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
 #include "base/counters.h"
 #include "base/message.h"
 #include "base/settings.h"
+#include "base/shared.h"
 #include "send/admission.h"
 #include "store/consumer.h"
 #include "store/evict.h"
@@ -61,22 +60,13 @@ static pg_atomic_uint64 *last_warning;
 static Admitted *admitted;
 
 static void
-admission_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(sizeof(pg_atomic_uint64));
-	RequestAddinShmemSpace(mul_size(MaxBackends, sizeof(Admitted)));
-}
-
-static void
-admission_shmem_init(void)
-{
-	bool found;
-
-	last_warning = ShmemInitStruct("fastnotify last warning", sizeof(pg_atomic_uint64), &found);
-	if (!found)
+	last_warning = shared_struct("fastnotify last warning", sizeof(pg_atomic_uint64));
+	if (is_new)
 		pg_atomic_init_u64(last_warning, 0);
-	admitted = ShmemInitStruct("fastnotify admissions", MaxBackends * sizeof(Admitted), &found);
-	for (int i = 0; i < MaxBackends && !found; i++)
+	admitted = shared_struct("fastnotify admissions", MaxBackends * sizeof(Admitted));
+	for (int i = 0; i < MaxBackends && is_new; i++)
 		pg_atomic_init_u64(&admitted[i].size, 0);
 }
 
@@ -296,5 +286,4 @@ admission_finish(void)
 	pg_atomic_write_u64(&admitted[my_backend_number()].size, 0);
 }
 
-const Module admission_module = {.shmem_request = admission_shmem_request,
-								 .shmem_init = admission_shmem_init};
+const Module admission_module = {.set_up_shmem = set_up_shmem};

@@ -7,10 +7,8 @@
  */
 #include "postgres.h"
 
-#include "storage/ipc.h"
-#include "storage/shmem.h"
-
 #include "base/compat.h"
+#include "base/shared.h"
 #include "session/listener_info.h"
 
 typedef union InfoWord
@@ -31,18 +29,10 @@ static PaddedWord *words;
 static InfoWord mine;
 
 static void
-listener_info_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(mul_size(MaxBackends, sizeof(PaddedWord)));
-}
-
-static void
-listener_info_shmem_init(void)
-{
-	bool found;
-
-	words = ShmemInitStruct("fastnotify listeners", MaxBackends * sizeof(PaddedWord), &found);
-	for (int i = 0; i < MaxBackends && !found; i++)
+	words = shared_struct("fastnotify listeners", MaxBackends * sizeof(PaddedWord));
+	for (int i = 0; i < MaxBackends && is_new; i++)
 		pg_atomic_init_u64(&words[i].word, 0);
 }
 
@@ -70,5 +60,4 @@ listener_info(int backend)
 	return word.info;
 }
 
-const Module listener_info_module = {.shmem_request = listener_info_shmem_request,
-									 .shmem_init = listener_info_shmem_init};
+const Module listener_info_module = {.set_up_shmem = set_up_shmem};

@@ -12,8 +12,6 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "commands/dbcommands.h"
-#include "storage/ipc.h"
-#include "storage/shmem.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 
@@ -219,24 +217,15 @@ fastnotify_stat_bypasses(PG_FUNCTION_ARGS)
 }
 
 static void
-shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(TABLE_SIZE);
-	named_locks_request("FastnotifyBypasses", 1);
-}
-
-static void
-shmem_init(void)
-{
-	bool found;
-
-	lock = &named_locks("FastnotifyBypasses")->lock;
-	databases = ShmemInitStruct("fastnotify bypasses", TABLE_SIZE, &found);
-	if (!found)
+	lock = shared_lock("FastnotifyBypasses");
+	databases = shared_struct("fastnotify bypasses", TABLE_SIZE);
+	if (is_new)
 		memset(databases, 0, TABLE_SIZE);
 }
 
-const Module bypass_module = {.shmem_request = shmem_request, .shmem_init = shmem_init};
+const Module bypass_module = {.set_up_shmem = set_up_shmem};
 
 const Participant bypass_participant = {
 	.pre_commit = pre_commit, .rollback_to = rollback_to, .after_locks = after_locks};

@@ -11,11 +11,10 @@
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
 #include "access/xlogrecovery.h"
-#include "storage/ipc.h"
 #include "storage/latch.h"
-#include "storage/shmem.h"
 
 #include "base/compat.h"
+#include "base/shared.h"
 #include "standby/replay_watch.h"
 #include "standby/wal_record.h"
 
@@ -32,18 +31,10 @@ typedef struct WatchShared
 static WatchShared *shared;
 
 static void
-replay_watch_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(sizeof(WatchShared));
-}
-
-static void
-replay_watch_shmem_init(void)
-{
-	bool found;
-
-	shared = ShmemInitStruct("fastnotify replay position", sizeof(WatchShared), &found);
-	if (found)
+	shared = shared_struct("fastnotify replay position", sizeof(WatchShared));
+	if (!is_new)
 		return;
 	pg_atomic_init_u64(&shared->replayed, InvalidXLogRecPtr);
 	pg_atomic_init_u64(&shared->last_list, InvalidXLogRecPtr);
@@ -127,7 +118,5 @@ replay_wake_watcher(void)
 		SetLatch(latch);
 }
 
-const Module replay_watch_module = {.shmem_request = replay_watch_shmem_request,
-									.shmem_init = replay_watch_shmem_init,
-									.redo_begins = redo_begins,
-									.after_redo = after_redo};
+const Module replay_watch_module = {
+	.set_up_shmem = set_up_shmem, .redo_begins = redo_begins, .after_redo = after_redo};

@@ -24,9 +24,7 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "lib/stringinfo.h"
-#include "storage/ipc.h"
 #include "storage/lwlock.h"
-#include "storage/shmem.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
@@ -115,20 +113,11 @@ lists_have_changed(void)
 }
 
 static void
-replicate_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(shared_size());
-	named_locks_request("FastnotifyReplicate", 1);
-}
-
-static void
-replicate_shmem_init(void)
-{
-	bool found;
-
-	list_lock = &named_locks("FastnotifyReplicate")->lock;
-	shared = ShmemInitStruct("fastnotify replication", shared_size(), &found);
-	if (found)
+	list_lock = shared_lock("FastnotifyReplicate");
+	shared = shared_struct("fastnotify replication", shared_size());
+	if (!is_new)
 		return;
 	memset(shared, 0, shared_size());
 	pg_atomic_init_u64(&shared->version, 0);
@@ -448,5 +437,4 @@ end_transaction(bool committed)
 const Participant replicate_participant = {.pre_commit = write_transaction,
 										   .at_end = end_transaction};
 
-const Module replicate_module = {.shmem_request = replicate_shmem_request,
-								 .shmem_init = replicate_shmem_init};
+const Module replicate_module = {.set_up_shmem = set_up_shmem};

@@ -17,13 +17,13 @@
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
-#include "storage/shmem.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
+#include "base/shared.h"
 #include "base/wait_events.h"
 #include "standby/follower.h"
 #include "standby/list_hint.h"
@@ -59,18 +59,10 @@ is_needed_at_start(void)
 }
 
 static void
-worker_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(sizeof(pg_atomic_uint32));
-}
-
-static void
-worker_shmem_init(void)
-{
-	bool found;
-
-	state = ShmemInitStruct("fastnotify worker", sizeof(pg_atomic_uint32), &found);
-	if (found)
+	state = shared_struct("fastnotify worker", sizeof(pg_atomic_uint32));
+	if (!is_new)
 		return;
 	pg_atomic_init_u32(state, is_needed_at_start() ? WANTED : 0);
 	if (pg_atomic_read_u32(state) == 0)
@@ -224,8 +216,6 @@ fastnotify_worker_main(Datum arg)
 	}
 }
 
-const Module replication_worker_module = {.install = worker_install,
-										  .shmem_request = worker_shmem_request,
-										  .shmem_init = worker_shmem_init};
+const Module replication_worker_module = {.install = worker_install, .set_up_shmem = set_up_shmem};
 
 const Participant replication_worker_participant = {.pre_commit = retry_at_commit};

@@ -11,9 +11,7 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "storage/condition_variable.h"
-#include "storage/ipc.h"
 #include "storage/lwlock.h"
-#include "storage/shmem.h"
 #include "utils/inval.h"
 #include "utils/timestamp.h"
 
@@ -43,20 +41,11 @@ static StandbyShared *shared;
 static LWLock *status_lock;
 
 static void
-standby_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(sizeof(StandbyShared));
-	named_locks_request("FastnotifyStandby", 1);
-}
-
-static void
-standby_shmem_init(void)
-{
-	bool found;
-
-	status_lock = &named_locks("FastnotifyStandby")->lock;
-	shared = ShmemInitStruct("fastnotify standby", sizeof(StandbyShared), &found);
-	if (found)
+	status_lock = shared_lock("FastnotifyStandby");
+	shared = shared_struct("fastnotify standby", sizeof(StandbyShared));
+	if (!is_new)
 		return;
 	memset(shared, 0, sizeof(StandbyShared));
 	pg_atomic_init_u32(&shared->fed, false);
@@ -265,6 +254,4 @@ standby_install(void)
 	handshake_add_guard(&guard);
 }
 
-const Module standby_module = {.install = standby_install,
-							   .shmem_request = standby_shmem_request,
-							   .shmem_init = standby_shmem_init};
+const Module standby_module = {.install = standby_install, .set_up_shmem = set_up_shmem};

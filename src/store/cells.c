@@ -9,7 +9,6 @@
  */
 #include "postgres.h"
 
-#include "storage/ipc.h"
 #include "storage/shmem.h"
 
 #include "base/shared.h"
@@ -44,18 +43,6 @@ struct CellPool
 	uint32 batch;
 };
 
-static Size
-pool_size(uint64 cells, size_t cell_size)
-{
-	return add_size(CACHELINEALIGN(sizeof(CellPool)), mul_size(cells, cell_size));
-}
-
-void
-pool_request(uint64 cells, size_t cell_size)
-{
-	RequestAddinShmemSpace(pool_size(cells, cell_size));
-}
-
 static void
 init_free_list(FreeList *list, uint64 count, int tranche)
 {
@@ -64,18 +51,19 @@ init_free_list(FreeList *list, uint64 count, int tranche)
 	pg_atomic_init_u64(&list->count, count);
 }
 
+/* Sets up a pool as shared_struct() does a struct.  Its locks are in the given one's tranche. */
 CellPool *
-pool_init(const char *name, uint64 cells, size_t cell_size, int tranche)
+pool_set_up(const char *name, uint64 cells, size_t cell_size, const LWLock *lock, bool is_new)
 {
-	bool found;
-	CellPool *pool = ShmemInitStruct(name, pool_size(cells, cell_size), &found);
+	CellPool *pool =
+		shared_struct(name, add_size(CACHELINEALIGN(sizeof(CellPool)), mul_size(cells, cell_size)));
 
 	Assert(cell_size > sizeof(Cell) && cell_size == MAXALIGN(cell_size));
-	if (found)
+	if (!is_new)
 		return pool;
 	for (int i = 0; i < PARTITIONS; i++)
-		init_free_list(&pool->partitions[i].list, 0, tranche);
-	init_free_list(&pool->central.list, cells, tranche);
+		init_free_list(&pool->partitions[i].list, 0, lock->tranche);
+	init_free_list(&pool->central.list, cells, lock->tranche);
 	pool->unused = (char *) pool + CACHELINEALIGN(sizeof(CellPool));
 	pool->cells = cells;
 	pool->cell_size = cell_size;

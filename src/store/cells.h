@@ -27,8 +27,8 @@ typedef struct ChainPlace
 	size_t cell_space;
 } ChainPlace;
 
-extern void pool_request(uint64 cells, size_t cell_size);
-extern CellPool *pool_init(const char *name, uint64 cells, size_t cell_size, int tranche);
+extern CellPool *pool_set_up(const char *name, uint64 cells, size_t cell_size, const LWLock *lock,
+							 bool is_new);
 
 extern Cell *pool_take(CellPool *pool, int partition, uint32 count);
 extern void pool_give(CellPool *pool, int partition, Cell *chain);

@@ -13,12 +13,11 @@
 #include "postgres.h"
 
 #include "port/pg_bitutils.h"
-#include "storage/ipc.h"
 #include "storage/latch.h"
-#include "storage/shmem.h"
 
 #include "base/compat.h"
 #include "base/settings.h"
+#include "base/shared.h"
 #include "store/doorbell.h"
 
 #define PARTITIONS 16
@@ -44,19 +43,11 @@ marks_of(int office, int partition)
 }
 
 static void
-doorbells_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(LATCHES_SIZE + MARKS_SIZE);
-}
-
-static void
-doorbells_shmem_init(void)
-{
-	bool found;
-
-	latches = ShmemInitStruct("fastnotify doorbells", LATCHES_SIZE, &found);
-	marks = ShmemInitStruct("fastnotify marks", MARKS_SIZE, &found);
-	for (int office = 0; office < MAX_COURIERS && !found; office++)
+	latches = shared_struct("fastnotify doorbells", LATCHES_SIZE);
+	marks = shared_struct("fastnotify marks", MARKS_SIZE);
+	for (int office = 0; office < MAX_COURIERS && is_new; office++)
 	{
 		latches[office] = NULL;
 		for (int partition = 0; partition < PARTITIONS; partition++)
@@ -133,5 +124,4 @@ doorbell_visit_marked(int office, void (*visit)(int backend))
 	}
 }
 
-const Module doorbell_module = {.shmem_request = doorbells_shmem_request,
-								.shmem_init = doorbells_shmem_init};
+const Module doorbell_module = {.set_up_shmem = set_up_shmem};

@@ -10,11 +10,9 @@
 
 #include <signal.h>
 
-#include "storage/ipc.h"
-#include "storage/shmem.h"
-
 #include "base/compat.h"
 #include "base/counters.h"
+#include "base/shared.h"
 #include "store/evict.h"
 #include "store/inbox.h"
 
@@ -55,19 +53,10 @@ static pg_atomic_uint64 *notices;
 static bool is_evicted; /* is this backend ending for that reason? */
 
 static void
-evict_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(mul_size(MaxBackends, sizeof(pg_atomic_uint64)));
-}
-
-static void
-evict_shmem_init(void)
-{
-	bool found;
-
-	notices =
-		ShmemInitStruct("fastnotify evictions", MaxBackends * sizeof(pg_atomic_uint64), &found);
-	for (int i = 0; i < MaxBackends && !found; i++)
+	notices = shared_struct("fastnotify evictions", MaxBackends * sizeof(pg_atomic_uint64));
+	for (int i = 0; i < MaxBackends && is_new; i++)
 		pg_atomic_init_u64(&notices[i], 0);
 }
 
@@ -178,6 +167,4 @@ evict_after_drops(bool committed)
 
 const Participant evict_participant = {.at_end = evict_after_drops};
 
-const Module evict_module = {.shmem_request = evict_shmem_request,
-							 .shmem_init = evict_shmem_init,
-							 .before_logging = explain_termination};
+const Module evict_module = {.set_up_shmem = set_up_shmem, .before_logging = explain_termination};

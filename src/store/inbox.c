@@ -7,9 +7,6 @@
  */
 #include "postgres.h"
 
-#include "storage/ipc.h"
-#include "storage/shmem.h"
-
 #include "base/compat.h"
 #include "base/message.h"
 #include "base/shared.h"
@@ -35,22 +32,13 @@ static PaddedInbox *inboxes;
 static pg_atomic_uint64 *last_generation;
 
 static void
-inbox_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(mul_size(inbox_count(), sizeof(PaddedInbox)));
-	RequestAddinShmemSpace(sizeof(pg_atomic_uint64));
-	named_locks_request("FastnotifyInbox", 1);
-}
+	const LWLock *model = shared_lock("FastnotifyInbox");
 
-static void
-inbox_shmem_init(void)
-{
-	int tranche = named_locks("FastnotifyInbox")->lock.tranche;
-	bool found;
-
-	last_generation = ShmemInitStruct("fastnotify generations", sizeof(pg_atomic_uint64), &found);
-	inboxes = ShmemInitStruct("fastnotify inboxes", inbox_count() * sizeof(PaddedInbox), &found);
-	if (found)
+	last_generation = shared_struct("fastnotify generations", sizeof(pg_atomic_uint64));
+	inboxes = shared_struct("fastnotify inboxes", inbox_count() * sizeof(PaddedInbox));
+	if (!is_new)
 		return;
 	pg_atomic_init_u64(last_generation, 0);
 	for (int number = 0; number < inbox_count(); number++)
@@ -63,12 +51,12 @@ inbox_shmem_init(void)
 		pg_atomic_init_u64(&inbox->intake.size, 0);
 		pg_atomic_init_u64(&inbox->intake.pending, 0);
 		pg_atomic_init_u64(&inbox->intake.pending_bytes, 0);
-		LWLockInitialize(&inbox->lock, tranche);
+		LWLockInitialize(&inbox->lock, model->tranche);
 		dlist_init(&inbox->registrations);
 	}
 }
 
-const Module inbox_module = {.shmem_request = inbox_shmem_request, .shmem_init = inbox_shmem_init};
+const Module inbox_module = {.set_up_shmem = set_up_shmem};
 
 Inbox *
 inbox_at(int number)

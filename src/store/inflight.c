@@ -12,6 +12,7 @@
 #include "storage/shmem.h"
 
 #include "base/compat.h"
+#include "base/shared.h"
 #include "store/inflight.h"
 
 /* Room for some hundred channels.  More go into a segment of dynamic shared memory. */
@@ -52,32 +53,13 @@ sender_words(void)
 	return (MaxBackends + 63) / 64;
 }
 
-static Size
-senders_size(void)
-{
-	return sender_words() * sizeof(pg_atomic_uint64);
-}
-
-static Size
-announcements_size(void)
-{
-	return mul_size(MaxBackends, sizeof(PaddedAnnouncement));
-}
-
 static void
-inflight_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(add_size(senders_size(), announcements_size()));
-}
-
-static void
-inflight_shmem_init(void)
-{
-	bool found;
-
-	senders = ShmemInitStruct("fastnotify senders", senders_size(), &found);
-	announcements = ShmemInitStruct("fastnotify announcements", announcements_size(), &found);
-	if (found)
+	senders = shared_struct("fastnotify senders", sender_words() * sizeof(pg_atomic_uint64));
+	announcements = shared_struct("fastnotify announcements",
+								  mul_size(MaxBackends, sizeof(PaddedAnnouncement)));
+	if (!is_new)
 		return;
 	for (int i = 0; i < sender_words(); i++)
 		pg_atomic_init_u64(&senders[i], 0);
@@ -311,5 +293,4 @@ inflight_await_all(void)
 	await_senders(NIL, true);
 }
 
-const Module inflight_module = {.shmem_request = inflight_shmem_request,
-								.shmem_init = inflight_shmem_init};
+const Module inflight_module = {.set_up_shmem = set_up_shmem};

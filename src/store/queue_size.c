@@ -7,10 +7,8 @@
  */
 #include "postgres.h"
 
-#include "storage/ipc.h"
-#include "storage/shmem.h"
-
 #include "base/settings.h"
+#include "base/shared.h"
 #include "store/queue_size.h"
 #include "store/run.h"
 
@@ -18,23 +16,14 @@ static pg_atomic_uint64 *all_reserved;
 static uint64 my_reserved;
 
 static void
-queue_size_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(sizeof(pg_atomic_uint64));
-}
-
-static void
-queue_size_shmem_init(void)
-{
-	bool found;
-
-	all_reserved = ShmemInitStruct("fastnotify reservations", sizeof(pg_atomic_uint64), &found);
-	if (!found)
+	all_reserved = shared_struct("fastnotify reservations", sizeof(pg_atomic_uint64));
+	if (is_new)
 		pg_atomic_init_u64(all_reserved, 0);
 }
 
-const Module queue_size_module = {.shmem_request = queue_size_shmem_request,
-								  .shmem_init = queue_size_shmem_init};
+const Module queue_size_module = {.set_up_shmem = set_up_shmem};
 
 /* Returns an upper bound on queue_size() that is cheap enough for every send. */
 uint64

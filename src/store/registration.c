@@ -28,21 +28,13 @@ pool_cells(void)
 }
 
 static void
-registration_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	pool_request(pool_cells(), sizeof(Registration));
-	named_locks_request("FastnotifyListens", 1);
+	pool = pool_set_up("fastnotify listens", pool_cells(), sizeof(Registration),
+					   shared_lock("FastnotifyListens"), is_new);
 }
 
-static void
-registration_shmem_init(void)
-{
-	pool = pool_init("fastnotify listens", pool_cells(), sizeof(Registration),
-					 named_locks("FastnotifyListens")->lock.tranche);
-}
-
-const Module registration_module = {.shmem_request = registration_shmem_request,
-									.shmem_init = registration_shmem_init};
+const Module registration_module = {.set_up_shmem = set_up_shmem};
 
 static Inbox *
 inbox_of(const Registration *registration)

@@ -11,9 +11,6 @@
  */
 #include "postgres.h"
 
-#include "storage/ipc.h"
-#include "storage/shmem.h"
-
 #include "base/settings.h"
 #include "base/shared.h"
 #include "store/run.h"
@@ -76,25 +73,14 @@ index_cells(void)
 }
 
 static void
-run_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(sizeof(FilesShared));
-	pool_request(memory_cells(), MEMORY_CELL_SIZE);
-	pool_request(index_cells(), sizeof(Run));
-	named_locks_request("FastnotifyHeap", 1);
-}
-
-static void
-run_shmem_init(void)
-{
-	bool found;
-
-	files_lock = &named_locks("FastnotifyHeap")->lock;
+	files_lock = shared_lock("FastnotifyHeap");
 	memory_pool =
-		pool_init("fastnotify queue", memory_cells(), MEMORY_CELL_SIZE, files_lock->tranche);
-	index_pool = pool_init("fastnotify index", index_cells(), sizeof(Run), files_lock->tranche);
-	files = ShmemInitStruct("fastnotify files", sizeof(FilesShared), &found);
-	if (found)
+		pool_set_up("fastnotify queue", memory_cells(), MEMORY_CELL_SIZE, files_lock, is_new);
+	index_pool = pool_set_up("fastnotify index", index_cells(), sizeof(Run), files_lock, is_new);
+	files = shared_struct("fastnotify files", sizeof(FilesShared));
+	if (!is_new)
 		return;
 	pg_atomic_init_u64(&files->size, 0);
 	pg_atomic_init_u64(&files->live, 0);
@@ -106,7 +92,7 @@ run_shmem_init(void)
 	files_remove_all();
 }
 
-const Module run_module = {.shmem_request = run_shmem_request, .shmem_init = run_shmem_init};
+const Module run_module = {.set_up_shmem = set_up_shmem};
 
 static ChainPlace
 place_in_memory(Run *run, uint32 offset)

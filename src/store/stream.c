@@ -11,9 +11,6 @@
  */
 #include "postgres.h"
 
-#include "storage/ipc.h"
-#include "storage/shmem.h"
-
 #include "base/shared.h"
 #include "store/stream.h"
 
@@ -28,26 +25,15 @@ static LWLockPadded *locks;
 static LooseStreams *loose_streams;
 
 static void
-stream_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(PARTITIONS * sizeof(LooseStreams));
-	named_locks_request("FastnotifyStream", PARTITIONS);
-}
-
-static void
-stream_shmem_init(void)
-{
-	bool found;
-
-	locks = named_locks("FastnotifyStream");
-	loose_streams =
-		ShmemInitStruct("fastnotify streams", PARTITIONS * sizeof(LooseStreams), &found);
-	for (int i = 0; i < PARTITIONS && !found; i++)
+	locks = shared_locks("FastnotifyStream", PARTITIONS);
+	loose_streams = shared_struct("fastnotify streams", PARTITIONS * sizeof(LooseStreams));
+	for (int i = 0; i < PARTITIONS && is_new; i++)
 		dlist_init(&loose_streams[i].list);
 }
 
-const Module stream_module = {.shmem_request = stream_shmem_request,
-							  .shmem_init = stream_shmem_init};
+const Module stream_module = {.set_up_shmem = set_up_shmem};
 
 LWLock *
 partition_lock(int partition)

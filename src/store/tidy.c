@@ -10,14 +10,13 @@
 #include "postgres.h"
 
 #include "postmaster/bgworker.h"
-#include "storage/ipc.h"
 #include "storage/pmsignal.h"
-#include "storage/shmem.h"
 #include "tcop/tcopprot.h"
 
 #include "base/bgworkers.h"
 #include "base/compat.h"
 #include "base/settings.h"
+#include "base/shared.h"
 #include "base/test_step.h"
 #include "shmem_dir.h"
 #include "store/file_io.h"
@@ -75,22 +74,14 @@ static uint64 paused_until;
 static uint64 freed;
 
 static void
-tidy_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(sizeof(pg_atomic_uint64));
-}
-
-static void
-tidy_shmem_init(void)
-{
-	bool found;
-
-	janitor_seen = ShmemInitStruct("fastnotify janitor", sizeof(pg_atomic_uint64), &found);
-	if (!found)
+	janitor_seen = shared_struct("fastnotify janitor", sizeof(pg_atomic_uint64));
+	if (is_new)
 		pg_atomic_init_u64(janitor_seen, 0);
 }
 
-const Module tidy_module = {.shmem_request = tidy_shmem_request, .shmem_init = tidy_shmem_init};
+const Module tidy_module = {.set_up_shmem = set_up_shmem};
 
 /* Tells whether the files have more dead space than they may. */
 static bool

@@ -5,8 +5,6 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "storage/ipc.h"
-#include "storage/shmem.h"
 #include "utils/builtins.h"
 
 #include "base/counters.h"
@@ -45,32 +43,18 @@ static const char *const causes[] = {
 static Endings *endings;
 static LWLock *lock;
 
-static Size
-endings_size(void)
-{
-	return offsetof(Endings, ring) + fastnotify_settings.max_subscriptions * sizeof(Ended);
-}
-
 static void
-endings_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(endings_size());
-	named_locks_request("FastnotifyEndings", 1);
-}
-
-static void
-endings_shmem_init(void)
-{
-	bool found;
-
-	lock = &named_locks("FastnotifyEndings")->lock;
-	endings = ShmemInitStruct("fastnotify ended subscriptions", endings_size(), &found);
-	if (!found)
+	lock = shared_lock("FastnotifyEndings");
+	endings = shared_struct("fastnotify ended subscriptions",
+							offsetof(Endings, ring) +
+								fastnotify_settings.max_subscriptions * sizeof(Ended));
+	if (is_new)
 		endings->count = 0;
 }
 
-const Module endings_module = {.shmem_request = endings_shmem_request,
-							   .shmem_init = endings_shmem_init};
+const Module endings_module = {.set_up_shmem = set_up_shmem};
 
 /* Remembers an ending.  Cannot fail. */
 void

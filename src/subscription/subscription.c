@@ -8,8 +8,6 @@
 #include "postgres.h"
 
 #include "catalog/pg_authid.h"
-#include "storage/ipc.h"
-#include "storage/shmem.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
@@ -17,6 +15,7 @@
 #include "base/dropped_objects.h"
 #include "base/message.h"
 #include "base/settings.h"
+#include "base/shared.h"
 #include "consumer/slot_table.h"
 #include "store/inbox.h"
 #include "subscription/subscription.h"
@@ -58,20 +57,12 @@ table_size(void)
 }
 
 static void
-subscriptions_shmem_request(void)
+set_up_shmem(bool is_new)
 {
-	RequestAddinShmemSpace(table_size());
-	slot_table_request("FastnotifySubscription", fastnotify_settings.max_subscriptions);
-}
-
-static void
-subscriptions_shmem_init(void)
-{
-	bool found;
-
-	slot_table_init(&slots, "FastnotifySubscription", fastnotify_settings.max_subscriptions);
-	table = ShmemInitStruct("fastnotify subscriptions", table_size(), &found);
-	if (found)
+	slot_table_set_up(&slots, "FastnotifySubscription", fastnotify_settings.max_subscriptions,
+					  is_new);
+	table = shared_struct("fastnotify subscriptions", table_size());
+	if (!is_new)
 		return;
 	memset(table, 0, table_size());
 	if (!pg_strong_random(&table->next_serial, sizeof(table->next_serial)))
@@ -424,5 +415,4 @@ subscriptions_install(void)
 }
 
 const Module subscriptions_module = {.install = subscriptions_install,
-									 .shmem_request = subscriptions_shmem_request,
-									 .shmem_init = subscriptions_shmem_init};
+									 .set_up_shmem = set_up_shmem};
