@@ -11,6 +11,7 @@
 #include "access/htup_details.h"
 #include "access/stratnum.h"
 #include "access/table.h"
+#include "catalog/dependency.h"
 #include "catalog/indexing.h"
 #include "catalog/pg_extension.h"
 #include "catalog/pg_type.h"
@@ -18,6 +19,7 @@
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
@@ -27,7 +29,7 @@
 #define ADDERS_LOCK 1
 
 /* Returns a copy of the extension's row in pg_extension, or NULL. */
-HeapTuple
+static HeapTuple
 copy_extension_row(Relation catalog, Snapshot snapshot)
 {
 	ScanKeyData key;
@@ -40,6 +42,34 @@ copy_extension_row(Relation catalog, Snapshot snapshot)
 	tuple = heap_copytuple(systable_getnext(scan));
 	systable_endscan(scan);
 	return tuple;
+}
+
+/* Returns the extension's OID, or an invalid one, and sets its schema. */
+Oid
+extension_find(Oid *schema)
+{
+	Relation catalog = table_open(ExtensionRelationId, AccessShareLock);
+	HeapTuple tuple = copy_extension_row(catalog, NULL);
+
+	table_close(catalog, AccessShareLock);
+	if (tuple == NULL)
+		return InvalidOid;
+	*schema = ((Form_pg_extension) GETSTRUCT(tuple))->extnamespace;
+	return ((Form_pg_extension) GETSTRUCT(tuple))->oid;
+}
+
+/*
+ * Returns the OID of one of the extension's tables, or an invalid one.  Until the extension is
+ * updated, anybody could create a table of that name, so it must be a member.
+ */
+Oid
+extension_table(Oid extension, Oid schema, const char *name)
+{
+	Oid table = get_relname_relid(name, schema);
+
+	return OidIsValid(table) && getExtensionOfObject(RelationRelationId, table) == extension
+			   ? table
+			   : InvalidOid;
 }
 
 static bool

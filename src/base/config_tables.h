@@ -5,11 +5,8 @@
 #ifndef FASTNOTIFY_CONFIG_TABLES_H
 #define FASTNOTIFY_CONFIG_TABLES_H
 
-#include "access/htup.h"
-#include "utils/relcache.h"
-#include "utils/snapshot.h"
-
-extern HeapTuple copy_extension_row(Relation catalog, Snapshot snapshot);
+extern Oid extension_find(Oid *schema);
+extern Oid extension_table(Oid extension, Oid schema, const char *name);
 extern void config_table_add(Oid table, const char *filter);
 
 #endif

@@ -58,37 +58,30 @@ ledger_lock(uint32 partition)
 	return &locks[partition % NUM_LEDGER_LOCKS].lock;
 }
 
-/* Each object is preceded by the allocator's name for it. */
-typedef union Allocation
-{
-	dsa_pointer pointer;
-	uint64 alignment;
-} Allocation;
-
 /* Returns zeroed shared memory, or NULL if that would exceed the limit of its kind. */
 static void *
 allocate(Size size, pg_atomic_uint64 *usage, Size limit)
 {
 	dsa_pointer pointer = InvalidDsaPointer;
-	Allocation *allocation;
+	uint64 *header; /* precedes the object, and has the allocator's name for it */
 
 	if (pg_atomic_add_fetch_u64(usage, size) <= limit)
-		pointer = dsa_allocate_extended(area, sizeof(Allocation) + size,
-										DSA_ALLOC_NO_OOM | DSA_ALLOC_ZERO);
+		pointer =
+			dsa_allocate_extended(area, sizeof(*header) + size, DSA_ALLOC_NO_OOM | DSA_ALLOC_ZERO);
 	if (!DsaPointerIsValid(pointer))
 	{
 		pg_atomic_sub_fetch_u64(usage, size);
 		return NULL;
 	}
-	allocation = dsa_get_address(area, pointer);
-	allocation->pointer = pointer;
-	return allocation + 1;
+	header = dsa_get_address(area, pointer);
+	*header = pointer;
+	return header + 1;
 }
 
 static void
 deallocate(void *object, Size size, pg_atomic_uint64 *usage)
 {
-	dsa_free(area, ((Allocation *) object - 1)->pointer);
+	dsa_free(area, ((uint64 *) object)[-1]);
 	pg_atomic_sub_fetch_u64(usage, size);
 }
 

@@ -11,9 +11,7 @@
 #include "access/heapam.h"
 #include "access/table.h"
 #include "access/xact.h"
-#include "catalog/dependency.h"
 #include "catalog/pg_am.h"
-#include "catalog/pg_extension.h"
 #include "storage/lmgr.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
@@ -61,20 +59,6 @@ on_relation_change(Datum arg, Oid relid)
 	invalidations += matters;
 }
 
-/* Returns the extension's OID, or an invalid one, and sets its schema. */
-static Oid
-find_extension(Oid *schema)
-{
-	Relation catalog = table_open(ExtensionRelationId, AccessShareLock);
-	HeapTuple tuple = copy_extension_row(catalog, NULL);
-
-	table_close(catalog, AccessShareLock);
-	if (tuple == NULL)
-		return InvalidOid;
-	*schema = ((Form_pg_extension) GETSTRUCT(tuple))->extnamespace;
-	return ((Form_pg_extension) GETSTRUCT(tuple))->oid;
-}
-
 static void
 look_up_relations(void)
 {
@@ -88,16 +72,13 @@ look_up_relations(void)
 		CacheRegisterRelcacheCallback(on_relation_change, 0);
 	callback_set = is_looking_up = true;
 
-	extension = find_extension(&schema);
+	extension = extension_find(&schema);
 	found = OidIsValid(extension);
 	for (int i = 0; found && i < NUM_RELATIONS; i++)
 	{
-		relation_oids[i] = get_relname_relid(relation_names[i], schema);
-
-		/* Until the extension is updated, anyone may have a table of such a name. */
-		found = OidIsValid(relation_oids[i]) &&
-				(i >= NUM_TABLES ||
-				 getExtensionOfObject(RelationRelationId, relation_oids[i]) == extension);
+		relation_oids[i] = i < NUM_TABLES ? extension_table(extension, schema, relation_names[i])
+										  : get_relname_relid(relation_names[i], schema);
+		found = OidIsValid(relation_oids[i]);
 	}
 	if (!found)
 		memset(relation_oids, 0, sizeof(relation_oids));

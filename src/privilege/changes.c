@@ -15,7 +15,6 @@
 #include "access/twophase.h"
 #include "access/xact.h"
 #include "access/xlog.h"
-#include "access/xlog_internal.h"
 #include "access/xlogrecovery.h"
 #include "replication/logicalworker.h"
 #include "storage/sinval.h"

@@ -15,9 +15,7 @@
 #include "access/htup_details.h"
 #include "access/stratnum.h"
 #include "access/table.h"
-#include "catalog/dependency.h"
 #include "catalog/pg_database.h"
-#include "catalog/pg_extension.h"
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
@@ -27,6 +25,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
+#include "base/config_tables.h"
 #include "base/installed.h"
 #include "privilege/rule_table.h"
 
@@ -65,35 +64,15 @@ privilege_name(Privilege privilege)
 
 /*
  * Returns the table's OID, which is invalid if the extension is missing or has not been
- * updated.  Until then anybody could create a table of that name, so it must be a member.
+ * updated.
  */
 static Oid
 find_table(void)
 {
-	Relation extensions;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
-	Oid found = InvalidOid;
+	Oid schema;
+	Oid extension = extension_is_installed() ? extension_find(&schema) : InvalidOid;
 
-	if (!extension_is_installed())
-		return InvalidOid;
-
-	extensions = table_open(ExtensionRelationId, AccessShareLock);
-	ScanKeyInit(&key, Anum_pg_extension_extname, BTEqualStrategyNumber, F_NAMEEQ,
-				CStringGetDatum("fastnotify"));
-	scan = systable_beginscan(extensions, ExtensionNameIndexId, true, NULL, 1, &key);
-	if (HeapTupleIsValid(tuple = systable_getnext(scan)))
-	{
-		Form_pg_extension extension = (Form_pg_extension) GETSTRUCT(tuple);
-		Oid relid = get_relname_relid(RULE_TABLE_NAME, extension->extnamespace);
-
-		if (OidIsValid(relid) && getExtensionOfObject(RelationRelationId, relid) == extension->oid)
-			found = relid;
-	}
-	systable_endscan(scan);
-	table_close(extensions, AccessShareLock);
-	return found;
+	return OidIsValid(extension) ? extension_table(extension, schema, RULE_TABLE_NAME) : InvalidOid;
 }
 
 static bool

@@ -28,7 +28,6 @@
 #include "session/delivery.h"
 #include "session/listen_rights.h"
 #include "session/listen_state.h"
-#include "store/inbox.h"
 #include "store/reading.h"
 #include "store/tidy.h"
 

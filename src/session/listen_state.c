@@ -7,7 +7,6 @@
 #include "base/compat.h"
 #include "session/listen_state.h"
 #include "store/inbox.h"
-#include "store/registration.h"
 
 ListenState listen_state;
 

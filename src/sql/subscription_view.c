@@ -8,6 +8,7 @@
 #include "catalog/pg_authid.h"
 #include "utils/timestamp.h"
 
+#include "base/channel_list.h"
 #include "base/compat.h"
 #include "base/settings.h"
 #include "durable/changes.h"
@@ -42,12 +43,6 @@ typedef struct Row
 	bool may_drop; /* does the caller own the database of this durable one? */
 } Row;
 
-static int
-compare_names(const ListCell *a, const ListCell *b)
-{
-	return strcmp(lfirst(a), lfirst(b));
-}
-
 static void
 column_keys(View *view, const Row *row, bool is_prefix)
 {
@@ -66,8 +61,7 @@ column_keys(View *view, const Row *row, bool is_prefix)
 		if (key->is_prefix == is_prefix)
 			names = lappend(names, unconstify(char *, readable_name(key->name)));
 	}
-	list_sort(names, compare_names);
-	column_text_array(view, names);
+	column_text_array(view, names_sort_unique(names));
 }
 
 /* Adds a row.  Until the extension is updated, the columns from "prefixes" on are dropped. */

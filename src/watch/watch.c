@@ -6,7 +6,6 @@
 
 #include "access/xact.h"
 #include "catalog/namespace.h"
-#include "catalog/objectaccess.h"
 #include "catalog/pg_inherits.h"
 #include "commands/tablecmds.h"
 #include "parser/parse_func.h"
