@@ -15,7 +15,7 @@
 #include "access/twophase.h"
 #include "access/xact.h"
 #include "access/xlog.h"
-#include "access/xlogrecovery.h"
+#include "access/xlog_internal.h"
 #include "replication/logicalworker.h"
 #include "storage/sinval.h"
 #include "utils/inval.h"
