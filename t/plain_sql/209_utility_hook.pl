@@ -30,7 +30,9 @@ connect_to($node)->query(<<~'SQL');
 # The server reports each subtransaction at its highest level of debugging.
 sub subtransactions ($client, $sql)
 {
-	my $notices = $client->run("SET LOCAL client_min_messages = debug5; $sql")->{notices};
+	$client->query('SET client_min_messages = debug5');
+	my $notices = $client->run($sql)->{notices};
+	$client->query('RESET client_min_messages');
 	return scalar grep { $_->{message} =~ /^StartSubTransaction/ } @$notices;
 }
 
