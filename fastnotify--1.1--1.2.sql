@@ -6,3 +6,95 @@
 -- users have granted too.  pg_dump would then leave them out.
 
 SET LOCAL search_path = pg_catalog, pg_temp;
+
+-- The tables have a schema of their own, where no tool takes them for the application's.  A tool
+-- such as Rails may have made an empty one from its list of all schemas.
+DROP SCHEMA IF EXISTS fastnotify_data RESTRICT;
+CREATE SCHEMA fastnotify_data;
+
+-- Each table moves there with its rows.  Whatever was granted on it is taken back, and its
+-- triggers are made anew, since GRANT ALL ON ALL TABLES has let other roles replace them.
+-- The order is that in which senders and readers lock the tables.
+DO $$
+DECLARE
+    name name;
+    relation regclass;
+    command text;
+BEGIN
+    FOREACH name IN ARRAY ARRAY[
+        'fastnotify_durable_subscriptions', 'fastnotify_durable_channels',
+        'fastnotify_durable_log_0', 'fastnotify_durable_log_1', 'fastnotify_rule']
+    LOOP
+        SELECT c.oid INTO relation
+        FROM pg_extension e
+        JOIN pg_depend d ON (d.refclassid, d.refobjid, d.deptype) = (e.tableoid, e.oid, 'e')
+        JOIN pg_class c ON (c.tableoid, c.oid) = (d.classid, d.objid)
+        WHERE e.extname = 'fastnotify' AND c.relname = name;
+        IF NOT FOUND THEN
+            RAISE object_not_in_prerequisite_state USING
+                MESSAGE = format('extension "fastnotify" has lost its table "%s"', name),
+                HINT = 'If it has been renamed, give it its name again.';
+        END IF;
+        EXECUTE format('ALTER TABLE %s SET SCHEMA fastnotify_data', relation);
+
+        FOR command IN
+            SELECT format('DROP TRIGGER %I ON %s', tgname, relation)
+            FROM pg_trigger WHERE tgrelid = relation AND NOT tgisinternal
+            UNION
+            SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', relation, conname)
+            FROM pg_constraint WHERE conrelid = relation AND contype IN ('p', 'u')
+            UNION
+            SELECT format('REVOKE ALL ON %s FROM %s CASCADE', relation,
+                          CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+            FROM pg_class c,
+                 LATERAL (SELECT relacl UNION ALL
+                          SELECT attacl FROM pg_attribute WHERE attrelid = c.oid) a (acl),
+                 aclexplode(acl)
+            WHERE c.oid = relation AND grantee <> relowner
+        LOOP
+            EXECUTE command;
+        END LOOP;
+
+        EXECUTE format(
+            CASE WHEN name = 'fastnotify_rule' THEN $sql$
+                CREATE TRIGGER deleted_by_manager AFTER DELETE ON %1$s
+                    FOR EACH ROW EXECUTE FUNCTION %3$s;
+                ALTER TABLE %1$s ENABLE ALWAYS TRIGGER deleted_by_manager
+            $sql$ ELSE $sql$
+                CREATE TRIGGER guard_rows BEFORE INSERT ON %1$s
+                    FOR EACH ROW EXECUTE FUNCTION %2$s;
+                CREATE TRIGGER guard BEFORE UPDATE OR DELETE OR TRUNCATE ON %1$s
+                    FOR EACH STATEMENT EXECUTE FUNCTION %2$s;
+                ALTER TABLE %1$s ENABLE ALWAYS TRIGGER guard_rows, ENABLE ALWAYS TRIGGER guard
+            $sql$ END, relation,
+            '@extschema@.fastnotify_durable_guard()', '@extschema@.fastnotify_rule_deleted()');
+    END LOOP;
+
+    -- Default privileges do not open the schema.
+    FOR command IN
+        SELECT DISTINCT format('REVOKE ALL ON SCHEMA fastnotify_data FROM %s',
+                               CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+        FROM pg_namespace, aclexplode(nspacl)
+        WHERE nspname = 'fastnotify_data' AND grantee <> nspowner
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END $$;
+
+ALTER TABLE fastnotify_data.fastnotify_durable_subscriptions
+    ADD CONSTRAINT fastnotify_durable_subscriptions_bit EXCLUDE (bit_number WITH =),
+    ADD CONSTRAINT fastnotify_durable_subscriptions_key EXCLUDE (name WITH =);
+
+ALTER TABLE fastnotify_data.fastnotify_durable_channels
+    ADD CONSTRAINT fastnotify_durable_channels_key
+        EXCLUDE (subscription WITH =, is_prefix WITH =, name WITH =);
+
+GRANT USAGE ON SCHEMA fastnotify_data TO PUBLIC;
+GRANT SELECT ON fastnotify_data.fastnotify_rule TO PUBLIC;
+
+-- The owner restores the tables, and a test suite empties them while they hold nothing.
+GRANT SELECT, INSERT, DELETE, TRUNCATE ON ALL TABLES IN SCHEMA fastnotify_data TO pg_database_owner;
+
+-- A database that has rules gets the mark by which their loss is noticed.
+SELECT @extschema@.fastnotify_rule_written()
+WHERE EXISTS (SELECT FROM fastnotify_data.fastnotify_rule);

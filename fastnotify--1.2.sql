@@ -6,8 +6,6 @@
 --
 -- * It searches only pg_catalog, and qualifies the names of the extension's objects.
 -- * It names a function with its argument types, also in a GRANT.
--- * It names each index.  The server would avoid a name that is taken, and the library would
---   then find the other role's index under it.
 -- * It keeps the schema's placeholder out of comments and out of the pattern of format(),
 --   since a schema's name may contain a line break or a percent sign.
 --
@@ -207,6 +205,11 @@ SELECT * FROM @extschema@.fastnotify_stat_bypasses();
 CREATE FUNCTION @extschema@.fastnotify_stats_reset()
 RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C;
 
+-- The tables have a schema of their own, where no tool takes them for the application's.  A tool
+-- such as Rails may have made an empty one from its list of all schemas.
+DROP SCHEMA IF EXISTS fastnotify_data RESTRICT;
+CREATE SCHEMA fastnotify_data;
+
 -- Privileges on channels.  A grantee is stored as an OID and dumped as a name, like a
 -- regrole.  Unlike that, it can be restored without its role: an error there would lose
 -- all rules, and so open every channel.  For the same reason the table has no unique key.
@@ -233,9 +236,8 @@ CREATE TYPE @extschema@.fastnotify_grantee (
 CREATE CAST (@extschema@.fastnotify_grantee AS oid) WITHOUT FUNCTION AS IMPLICIT;
 CREATE CAST (oid AS @extschema@.fastnotify_grantee) WITHOUT FUNCTION AS ASSIGNMENT;
 
--- These two refuse writers that do not manage the rules, such as pg_write_all_data, and
--- announce the change.  New rows pass a constraint, since a restore may disable triggers.
--- The first of them also makes the table one that pg_dump copies.
+-- The library's hooks guard all tables.  The constraint takes note of restored rules, also where
+-- triggers are disabled.  The trigger refuses a DELETE on a server without the library.
 
 CREATE FUNCTION @extschema@.fastnotify_rule_written()
 RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
@@ -243,7 +245,7 @@ RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
 CREATE FUNCTION @extschema@.fastnotify_rule_deleted()
 RETURNS trigger AS 'MODULE_PATHNAME' LANGUAGE C;
 
-CREATE TABLE @extschema@.fastnotify_rule (
+CREATE TABLE fastnotify_data.fastnotify_rule (
     channel text COLLATE "C" NOT NULL,
     is_prefix boolean NOT NULL,
     privilege text COLLATE "C",
@@ -251,21 +253,21 @@ CREATE TABLE @extschema@.fastnotify_rule (
     CONSTRAINT written_by_manager CHECK (@extschema@.fastnotify_rule_written())
 ) USING heap;
 
-CREATE INDEX fastnotify_rule_index ON @extschema@.fastnotify_rule (channel, grantee);
+CREATE INDEX fastnotify_rule_index ON fastnotify_data.fastnotify_rule (channel, grantee);
 
-CREATE TRIGGER deleted_by_manager AFTER DELETE ON @extschema@.fastnotify_rule
+CREATE TRIGGER deleted_by_manager AFTER DELETE ON fastnotify_data.fastnotify_rule
 FOR EACH ROW EXECUTE FUNCTION @extschema@.fastnotify_rule_deleted();
 
-ALTER TABLE @extschema@.fastnotify_rule
+ALTER TABLE fastnotify_data.fastnotify_rule
     ENABLE ALWAYS TRIGGER deleted_by_manager, REPLICA IDENTITY FULL,
     ALTER channel SET STORAGE PLAIN, ALTER privilege SET STORAGE PLAIN;
 
 CREATE VIEW @extschema@.fastnotify_privileges AS
 SELECT channel, is_prefix, NULL::text AS privilege, NULL::regrole AS grantee
-FROM @extschema@.fastnotify_rule
+FROM fastnotify_data.fastnotify_rule
 UNION
 SELECT channel, is_prefix, privilege, grantee::oid::regrole
-FROM @extschema@.fastnotify_rule
+FROM fastnotify_data.fastnotify_rule
 WHERE grantee::oid = 0::oid OR grantee::oid IN (SELECT oid FROM pg_roles);
 
 CREATE FUNCTION @extschema@.fastnotify_protect(channel text, prefix boolean DEFAULT false)
@@ -288,28 +290,34 @@ RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C STABLE STRICT PARALLEL RESTRICTE
 -- Durable subscriptions.  docs/durable-storage.md describes the tables.  Only the
 -- library changes them, except that a restore inserts rows.  It includes them in dumps
 -- from the first subscription on: until then, pg_dump needs no right to read them.
+--
+-- Exclusion constraints stand in for keys.  pg_repack would take a table that has a key,
+-- and would miss the library's writes to it, since those fire no trigger.
 
-CREATE TABLE @extschema@.fastnotify_durable_subscriptions (
+CREATE TABLE fastnotify_data.fastnotify_durable_subscriptions (
     id bigint NOT NULL,
     token bigint NOT NULL,
     start bigint NOT NULL,
-    bit_number integer NOT NULL CONSTRAINT fastnotify_durable_subscriptions_bit_number_key UNIQUE,
+    bit_number integer NOT NULL,
     owner @extschema@.fastnotify_grantee NOT NULL,
-    name text COLLATE "C" CONSTRAINT fastnotify_durable_subscriptions_pkey PRIMARY KEY
+    name text COLLATE "C" NOT NULL,
+    CONSTRAINT fastnotify_durable_subscriptions_bit EXCLUDE (bit_number WITH =),
+    CONSTRAINT fastnotify_durable_subscriptions_key EXCLUDE (name WITH =)
 ) USING heap;
 
-CREATE TABLE @extschema@.fastnotify_durable_channels (
-    subscription bigint,
+CREATE TABLE fastnotify_data.fastnotify_durable_channels (
+    subscription bigint NOT NULL,
     change bigint NOT NULL,
-    is_prefix boolean,
-    name text COLLATE "C",
-    CONSTRAINT fastnotify_durable_channels_pkey PRIMARY KEY (subscription, is_prefix, name)
+    is_prefix boolean NOT NULL,
+    name text COLLATE "C" NOT NULL,
+    CONSTRAINT fastnotify_durable_channels_key
+        EXCLUDE (subscription WITH =, is_prefix WITH =, name WITH =)
 ) USING heap;
 
 CREATE INDEX fastnotify_durable_channels_name
-ON @extschema@.fastnotify_durable_channels (is_prefix, name);
+ON fastnotify_data.fastnotify_durable_channels (is_prefix, name);
 
-CREATE TABLE @extschema@.fastnotify_durable_log_0 (
+CREATE TABLE fastnotify_data.fastnotify_durable_log_0 (
     subscription bigint NOT NULL,
     since bigint NOT NULL,
     upto bigint NOT NULL,
@@ -322,16 +330,16 @@ CREATE TABLE @extschema@.fastnotify_durable_log_0 (
     messages text[]
 ) USING heap WITH (autovacuum_enabled = off, toast.autovacuum_enabled = off);
 
-ALTER TABLE @extschema@.fastnotify_durable_log_0 ALTER messages SET STORAGE EXTERNAL;
+ALTER TABLE fastnotify_data.fastnotify_durable_log_0 ALTER messages SET STORAGE EXTERNAL;
 
-CREATE TABLE @extschema@.fastnotify_durable_log_1
-    (LIKE @extschema@.fastnotify_durable_log_0 INCLUDING STORAGE)
+CREATE TABLE fastnotify_data.fastnotify_durable_log_1
+    (LIKE fastnotify_data.fastnotify_durable_log_0 INCLUDING STORAGE)
 USING heap WITH (autovacuum_enabled = off, toast.autovacuum_enabled = off);
 
 CREATE INDEX fastnotify_durable_log_0_key
-ON @extschema@.fastnotify_durable_log_0 (kind, subscription, upto);
+ON fastnotify_data.fastnotify_durable_log_0 (kind, subscription, upto);
 CREATE INDEX fastnotify_durable_log_1_key
-ON @extschema@.fastnotify_durable_log_1 (kind, subscription, upto);
+ON fastnotify_data.fastnotify_durable_log_1 (kind, subscription, upto);
 
 CREATE FUNCTION @extschema@.fastnotify_durable_guard()
 RETURNS trigger AS 'MODULE_PATHNAME' LANGUAGE C;
@@ -347,8 +355,8 @@ DECLARE
     relation regclass;
 BEGIN
     FOREACH relation IN ARRAY ARRAY[
-        '@extschema@.fastnotify_durable_subscriptions', '@extschema@.fastnotify_durable_channels',
-        '@extschema@.fastnotify_durable_log_0', '@extschema@.fastnotify_durable_log_1']
+        'fastnotify_data.fastnotify_durable_subscriptions', 'fastnotify_data.fastnotify_durable_channels',
+        'fastnotify_data.fastnotify_durable_log_0', 'fastnotify_data.fastnotify_durable_log_1']
     LOOP
         EXECUTE format($sql$
             CREATE TRIGGER guard_rows BEFORE INSERT ON %1$s
@@ -373,9 +381,9 @@ FROM PUBLIC;
 DO $$
 DECLARE
     relations CONSTANT regclass[] := ARRAY[
-        '@extschema@.fastnotify_rule', '@extschema@.fastnotify_privileges',
-        '@extschema@.fastnotify_durable_subscriptions', '@extschema@.fastnotify_durable_channels',
-        '@extschema@.fastnotify_durable_log_0', '@extschema@.fastnotify_durable_log_1'];
+        'fastnotify_data.fastnotify_rule', '@extschema@.fastnotify_privileges',
+        'fastnotify_data.fastnotify_durable_subscriptions', 'fastnotify_data.fastnotify_durable_channels',
+        'fastnotify_data.fastnotify_durable_log_0', 'fastnotify_data.fastnotify_durable_log_1'];
     functions CONSTANT regprocedure[] := ARRAY[
         '@extschema@.fastnotify_listen_prefix(text)', '@extschema@.fastnotify_stats_reset()',
         '@extschema@.fastnotify_subscribe_durable(text, text[])',
@@ -387,6 +395,9 @@ BEGIN
                                CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
         FROM (SELECT 'TABLE ' || oid::regclass, relacl, relowner
               FROM pg_class WHERE oid = ANY (relations)
+              UNION ALL
+              SELECT 'SCHEMA fastnotify_data', nspacl, nspowner
+              FROM pg_namespace WHERE nspname = 'fastnotify_data'
               UNION ALL
               SELECT 'FUNCTION ' || oid::regprocedure, coalesce(proacl, acldefault('f', proowner)),
                      proowner
@@ -435,10 +446,9 @@ GRANT SELECT ON
 TO PUBLIC;
 
 -- All may read the rules, as they may other privileges; pg_dump needs that.
-GRANT SELECT ON @extschema@.fastnotify_rule, @extschema@.fastnotify_privileges TO PUBLIC;
-GRANT INSERT, DELETE ON @extschema@.fastnotify_rule TO pg_database_owner;
+GRANT SELECT ON @extschema@.fastnotify_privileges TO PUBLIC;
+GRANT USAGE ON SCHEMA fastnotify_data TO PUBLIC;
+GRANT SELECT ON fastnotify_data.fastnotify_rule TO PUBLIC;
 
-GRANT SELECT, INSERT ON
-    @extschema@.fastnotify_durable_subscriptions, @extschema@.fastnotify_durable_channels,
-    @extschema@.fastnotify_durable_log_0, @extschema@.fastnotify_durable_log_1
-TO pg_database_owner;
+-- The owner restores the tables, and a test suite empties them while they hold nothing.
+GRANT SELECT, INSERT, DELETE, TRUNCATE ON ALL TABLES IN SCHEMA fastnotify_data TO pg_database_owner;

@@ -4,6 +4,8 @@
 --
 -- It refuses to discard what durable subscriptions have not acknowledged, unless
 -- you first run: SET fastnotify_backout.discard_backlog = on;
+-- It refuses to open protected channels, unless you first run:
+-- SET fastnotify_backout.discard_rules = on;
 -- It also refuses while a table is watched: call fastnotify_unwatch() first.
 
 BEGIN ISOLATION LEVEL READ COMMITTED;
@@ -15,6 +17,8 @@ DECLARE
     home pg_catalog.name := pg_catalog.current_schema();
     extension_home pg_catalog.name;
     durable_schema pg_catalog.regnamespace;
+    rules pg_catalog.regclass;
+    has_rules pg_catalog.bool;
     behind pg_catalog.text;
     signature pg_catalog.text;
     definition pg_catalog.text;
@@ -28,6 +32,25 @@ BEGIN
     home := coalesce(extension_home, home);
     IF home IS NULL THEN
         RAISE invalid_schema_name USING MESSAGE = 'no schema has been selected to create in';
+    END IF;
+
+    -- The extension lists this table for dumps from the first rule on.
+    SELECT c.oid INTO rules
+    FROM pg_extension JOIN pg_class c ON c.oid = ANY (extconfig)
+    WHERE extname = 'fastnotify' AND relname = 'fastnotify_rule';
+
+    IF rules IS NOT NULL
+        AND coalesce(nullif(current_setting('fastnotify_backout.discard_rules', true), ''),
+                     'off')::boolean IS NOT TRUE
+    THEN
+        EXECUTE format('LOCK %s IN SHARE MODE', rules);
+        EXECUTE format('SELECT EXISTS (TABLE %s)', rules) INTO has_rules;
+        IF has_rules THEN
+            RAISE object_in_use USING
+                MESSAGE = 'backing out would open the protected channels',
+                DETAIL = 'The view fastnotify_privileges lists them.',
+                HINT = 'Unprotect them, or first run: SET fastnotify_backout.discard_rules = on;';
+        END IF;
     END IF;
 
     -- The extension lists this table for dumps from the first durable subscription on.

@@ -24,6 +24,7 @@
 #include "hooks/hooks.h"
 #include "latch_wakeup.h"
 #include "privilege/changes.h"
+#include "privilege/mark.h"
 #include "send/admission.h"
 #include "session/connection.h"
 #include "session/listener_info.h"
@@ -49,6 +50,8 @@
 #include "subscription/commands.h"
 #include "subscription/endings.h"
 #include "subscription/subscription.h"
+#include "tables/guard.h"
+#include "tables/old_dumps.h"
 #include "watch/watch.h"
 
 PG_MODULE_MAGIC;
@@ -67,7 +70,10 @@ static const Module *const modules[] = {
 
 	/* These see a utility statement in this order.  A group member is busy before anything waits. */
 	&membership_module,
+	&old_dumps_module,
+	&table_guard_module,
 	&privilege_module,
+	&rule_mark_module,
 	&watch_module,
 	&always_triggers_module,
 	&dumps_module,
@@ -108,12 +114,18 @@ static const Module *const modules[] = {
 	NULL,
 };
 
+/* CREATE EXTENSION loads the library, so these serve the rest of a restore on any server. */
+static const Module *const without_preloading[] = {&old_dumps_module, &rule_mark_module, NULL};
+
 void
 _PG_init(void)
 {
 	/* CREATE EXTENSION and a restore must work without preloading; calls will not. */
 	if (!process_shared_preload_libraries_in_progress)
+	{
+		install_server_hooks(without_preloading);
 		return;
+	}
 
 	settings_define(replication_worker_note_setting, couriers_note_setting);
 	install_server_hooks(modules);

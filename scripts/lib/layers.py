@@ -8,6 +8,7 @@ from pathlib import Path
 # From the bottom.  docs/internals.md says what each is for.
 LAYERS = [
     "base",
+    "tables",
     "store",
     "privilege",
     "send",

@@ -14,6 +14,8 @@
 #error "fastnotify needs PostgreSQL 15.4 or later"
 #endif
 
+#include "access/tableam.h"
+#include "access/xact.h"
 #include "catalog/index.h"
 #include "catalog/pg_proc.h"
 #include "commands/trigger.h"
@@ -28,6 +30,7 @@
 #include "storage/shmem.h"
 #include "utils/acl.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 #include "utils/wait_event.h"
 
@@ -116,6 +119,16 @@ function_aclcheck(Oid funcid)
 #endif
 }
 
+static inline bool
+lock_is_held_by_me(const LOCKTAG *tag, LOCKMODE mode)
+{
+#if PG_VERSION_NUM >= 170000
+	return LockHeldByMe(tag, mode, false);
+#else
+	return LockHeldByMe(tag, mode);
+#endif
+}
+
 static inline List *
 merge_join_conditions(const ModifyTable *plan)
 {
@@ -123,6 +136,21 @@ merge_join_conditions(const ModifyTable *plan)
 	return plan->mergeJoinConditions;
 #else
 	return NIL;
+#endif
+}
+
+/* Deletes a row.  Waits for another transaction that is doing so, and returns false if it has. */
+static inline bool
+delete_row_if_there(Relation table, ItemPointer tid)
+{
+	TM_FailureData failure;
+
+#if PG_VERSION_NUM >= 190000
+	return table_tuple_delete(table, tid, GetCurrentCommandId(true), 0, SnapshotAny,
+							  InvalidSnapshot, true, &failure) == TM_Ok;
+#else
+	return table_tuple_delete(table, tid, GetCurrentCommandId(true), SnapshotAny, InvalidSnapshot,
+							  true, &failure, false) == TM_Ok;
 #endif
 }
 
@@ -192,6 +220,17 @@ command_recomputes_column(const AlterTableCmd *command)
 	{                                                                                              \
 		sizeof(key), sizeof(entry), compare, hash, tranche                                         \
 	}
+#endif
+
+/* The hook that checks privileges, and the list in which it finds what a statement needs. */
+#if PG_VERSION_NUM >= 160000
+#define PERMISSION_PARAMETERS List *range_table, List *permissions, bool raises
+#define PERMISSION_ARGUMENTS range_table, permissions, raises
+typedef RTEPermissionInfo PermissionEntry;
+#else
+#define PERMISSION_PARAMETERS List *permissions, bool raises
+#define PERMISSION_ARGUMENTS permissions, raises
+typedef RangeTblEntry PermissionEntry;
 #endif
 
 #if PG_VERSION_NUM >= 190000

@@ -43,6 +43,9 @@ typedef struct Module
 	/* Hears that an object is being created, altered, dropped, truncated or used. */
 	void (*object_accessed)(ObjectAccessType access, Oid classid, Oid objectid, int subid);
 
+	/* May refuse a statement that needs these privileges of this role on a table. */
+	void (*table_accessed)(Oid relid, uint64 privileges, Oid role);
+
 	/* May change an error or other message on its way to the log. */
 	void (*before_logging)(ErrorData *error);
 

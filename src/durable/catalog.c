@@ -78,14 +78,14 @@ definition_from_tuple(Relation table, HeapTuple tuple, Definition *definition)
 static List *
 scan_definitions(ScanKey key)
 {
-	Relation table = durable_table_try_open(TABLE_SUBSCRIPTIONS, AccessShareLock);
+	Relation table = stored_table_try_open(TABLE_SUBSCRIPTIONS, AccessShareLock);
 	List *definitions = NIL;
 	TableScan scan;
 	HeapTuple tuple;
 
 	if (table == NULL)
 		return NIL;
-	scan = table_scan_begin(table, INDEX_SUBSCRIPTIONS, SnapshotSelf, key != NULL, key);
+	scan = table_scan_begin(table, INDEX_MAIN, SnapshotSelf, key != NULL, key);
 	while ((tuple = table_scan_next(&scan)) != NULL)
 	{
 		definitions = lappend(definitions, palloc(sizeof(Definition)));
@@ -119,21 +119,21 @@ definitions_list(void)
 void
 definition_insert(const Definition *definition)
 {
-	Relation table = durable_table_open(TABLE_SUBSCRIPTIONS, RowExclusiveLock);
+	Relation table = stored_table_open(TABLE_SUBSCRIPTIONS, RowExclusiveLock);
 	Datum values[DEFINITION_COLUMNS] = {
 		Int64GetDatum(definition->id),		 Int64GetDatum(definition->token),
 		Int64GetDatum(definition->start),	 Int32GetDatum(definition->bit),
 		ObjectIdGetDatum(definition->owner), CStringGetTextDatum(NameStr(definition->name))};
 	bool nulls[DEFINITION_COLUMNS] = {0};
 
-	durable_table_insert(table, values, nulls);
+	stored_table_insert(table, values, nulls);
 	table_close(table, NoLock);
 }
 
 void
 definition_delete(const Definition *definition)
 {
-	Relation table = durable_table_open(TABLE_SUBSCRIPTIONS, RowExclusiveLock);
+	Relation table = stored_table_open(TABLE_SUBSCRIPTIONS, RowExclusiveLock);
 	Definition current;
 
 	/* The row may have moved while the table was not locked. */
@@ -156,8 +156,7 @@ scan_by_subscription(Relation table, uint64 id, bool is_prefix, const char *name
 	if (name != NULL)
 		ScanKeyInit(&keys[2], CHANNEL_NAME + 1, BTEqualStrategyNumber, F_TEXTEQ,
 					CStringGetTextDatum(name));
-	return table_scan_begin(table, INDEX_CHANNELS_BY_SUBSCRIPTION, SnapshotSelf,
-							name != NULL ? 3 : 2, keys);
+	return table_scan_begin(table, INDEX_MAIN, SnapshotSelf, name != NULL ? 3 : 2, keys);
 }
 
 static bool
@@ -175,7 +174,7 @@ find_channel_row(Relation table, uint64 id, const ChannelKey *key, ItemPointer t
 bool
 channel_row_exists(uint64 id, const ChannelKey *key)
 {
-	Relation table = durable_table_open(TABLE_CHANNELS, AccessShareLock);
+	Relation table = stored_table_open(TABLE_CHANNELS, AccessShareLock);
 	ItemPointerData tid;
 	bool exists = find_channel_row(table, id, key, &tid);
 
@@ -187,12 +186,12 @@ channel_row_exists(uint64 id, const ChannelKey *key)
 void
 channel_row_insert(uint64 id, const ChannelKey *key, uint64 change)
 {
-	Relation table = durable_table_open(TABLE_CHANNELS, RowExclusiveLock);
+	Relation table = stored_table_open(TABLE_CHANNELS, RowExclusiveLock);
 	Datum values[CHANNEL_COLUMNS] = {Int64GetDatum(id), Int64GetDatum(change),
 									 BoolGetDatum(key->is_prefix), CStringGetTextDatum(key->name)};
 	bool nulls[CHANNEL_COLUMNS] = {0};
 
-	durable_table_insert(table, values, nulls);
+	stored_table_insert(table, values, nulls);
 	table_close(table, NoLock);
 }
 
@@ -200,7 +199,7 @@ channel_row_insert(uint64 id, const ChannelKey *key, uint64 change)
 bool
 channel_row_delete(uint64 id, const ChannelKey *key)
 {
-	Relation table = durable_table_open(TABLE_CHANNELS, RowExclusiveLock);
+	Relation table = stored_table_open(TABLE_CHANNELS, RowExclusiveLock);
 	ItemPointerData tid;
 	bool exists = find_channel_row(table, id, key, &tid);
 
@@ -218,7 +217,7 @@ channel_row_delete(uint64 id, const ChannelKey *key)
 List *
 channel_rows_list(uint64 id, bool is_prefix)
 {
-	Relation table = durable_table_open(TABLE_CHANNELS, AccessShareLock);
+	Relation table = stored_table_open(TABLE_CHANNELS, AccessShareLock);
 	TableScan scan = scan_by_subscription(table, id, is_prefix, NULL);
 	List *names = NIL;
 	HeapTuple tuple;

@@ -6,7 +6,7 @@
 #define FASTNOTIFY_CATALOG_H
 
 #include "base/message.h"
-#include "durable/tables.h"
+#include "tables/rows.h"
 
 /* A row of fastnotify_durable_subscriptions. */
 typedef struct Definition

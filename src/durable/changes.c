@@ -101,7 +101,7 @@ durable_create(const char *name, Definition *definition)
 	DurableChange *change;
 
 	durable_require_primary(name);
-	table_close(durable_table_open(TABLE_SUBSCRIPTIONS, RowExclusiveLock), NoLock);
+	table_close(stored_table_open(TABLE_SUBSCRIPTIONS, RowExclusiveLock), NoLock);
 	database = durable_database();
 	if (database->is_half_restored)
 		ereport(ERROR,
@@ -176,7 +176,7 @@ durable_remove_channels(const Definition *definition, const List *keys)
 	ListCell *cell;
 
 	/* The table of subscriptions is always locked first. */
-	durable_table_lock(TABLE_SUBSCRIPTIONS, AccessShareLock);
+	stored_table_lock(TABLE_SUBSCRIPTIONS, AccessShareLock);
 	foreach(cell, keys)
 	{
 		CHECK_FOR_INTERRUPTS();

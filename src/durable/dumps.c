@@ -23,6 +23,7 @@
 #include "durable/dumps.h"
 #include "durable/load.h"
 #include "durable/log.h"
+#include "tables/dumped.h"
 
 static LOCKTAG
 dump_lock(void)

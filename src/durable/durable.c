@@ -14,8 +14,8 @@
 #include "durable/append.h"
 #include "durable/changes.h"
 #include "durable/durable.h"
-#include "durable/guard.h"
 #include "durable/maintenance.h"
+#include "durable/restore.h"
 #include "durable/routes.h"
 #include "durable/state.h"
 #include "send/outbox.h"
@@ -47,7 +47,7 @@ pre_commit(void)
 static void
 check_two_phase(void)
 {
-	if (durable_changes_exist() || guard_saw_restore())
+	if (durable_changes_exist() || restore_is_under_way())
 		ereport(ERROR,
 				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				 errmsg("cannot PREPARE a transaction that has changed a durable subscription")));
@@ -71,11 +71,11 @@ forget_dropped(const DroppedObject *object)
 static void
 at_end(bool committed)
 {
-	routes_changed = durable_changes_exist() || guard_saw_restore();
+	routes_changed = durable_changes_exist() || restore_is_under_way();
 	durable_changes_settle(InvalidSubTransactionId, committed);
-	if (guard_saw_restore())
+	if (restore_is_under_way())
 		durable_database_forget(MyDatabaseId);
-	guard_forget_restore();
+	restore_forget();
 	if (committed)
 		dropped_objects_visit(forget_dropped);
 }

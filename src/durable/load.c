@@ -21,6 +21,7 @@
 #include "durable/census.h"
 #include "durable/continuity.h"
 #include "durable/load.h"
+#include "tables/dumped.h"
 
 /* Longer than any tail that can be lost, and short enough for millions of restarts. */
 #define MIN_LEAP (UINT64CONST(1) << 40)
@@ -208,7 +209,7 @@ count_backlogs(DurableDatabase *database, const Logs *logs)
 static bool
 has_channels(void)
 {
-	Relation table = durable_table_open(TABLE_CHANNELS, AccessShareLock);
+	Relation table = stored_table_open(TABLE_CHANNELS, AccessShareLock);
 	bool found =
 		channel_rows_sample(table, false, 1) != NIL || channel_rows_sample(table, true, 1) != NIL;
 
@@ -288,7 +289,7 @@ find_loaded(Oid table)
 DurableDatabase *
 durable_database(void)
 {
-	Oid relid = durable_table_lock(TABLE_SUBSCRIPTIONS, AccessShareLock);
+	Oid relid = stored_table_lock(TABLE_SUBSCRIPTIONS, AccessShareLock);
 	DurableDatabase *database;
 
 	Assert(!RecoveryInProgress());
@@ -312,7 +313,7 @@ durable_database(void)
 void
 durable_database_unlock(void)
 {
-	UnlockRelationOid(durable_relation_oid(TABLE_SUBSCRIPTIONS), AccessShareLock);
+	UnlockRelationOid(stored_table_oid(TABLE_SUBSCRIPTIONS), AccessShareLock);
 }
 
 /*
@@ -324,7 +325,7 @@ durable_repair_log(const DurableDatabase *database, bool records_gaps)
 {
 	for (int i = 0; i < NUM_LOGS; i++)
 	{
-		Relation table = durable_table_open(TABLE_LOG_0 + i, AccessShareLock);
+		Relation table = stored_table_open(TABLE_LOG_0 + i, AccessShareLock);
 
 		if (!log_has_header(table))
 		{
@@ -333,7 +334,7 @@ durable_repair_log(const DurableDatabase *database, bool records_gaps)
 			if (!log_has_header(table))
 			{
 				log_insert_header(table, 0);
-				durable_tables_include_in_dumps();
+				include_subscriptions_in_dumps();
 				records_gaps = true;
 			}
 		}

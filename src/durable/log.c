@@ -46,9 +46,9 @@ enum
 bool
 logs_open(Logs *logs)
 {
-	if ((logs->tables[0] = durable_table_try_open(TABLE_LOG_0, AccessShareLock)) == NULL)
+	if ((logs->tables[0] = stored_table_try_open(TABLE_LOG_0, AccessShareLock)) == NULL)
 		return false;
-	logs->tables[1] = durable_table_open(TABLE_LOG_1, AccessShareLock);
+	logs->tables[1] = stored_table_open(TABLE_LOG_1, AccessShareLock);
 	return true;
 }
 
@@ -68,14 +68,14 @@ log_open_for_writing(int preferred)
 {
 	for (int i = 0; i < NUM_LOGS; i++)
 	{
-		DurableRelation which = TABLE_LOG_0 + (preferred + i) % NUM_LOGS;
-		Oid relid = durable_relation_oid(which);
+		StoredTable which = TABLE_LOG_0 + (preferred + i) % NUM_LOGS;
+		Oid relid = stored_table_oid(which);
 
 		if (OidIsValid(relid) && ConditionalLockRelationOid(relid, RowExclusiveLock) &&
-			relid == durable_relation_oid(which))
-			return table_open(relid, NoLock);
+			relid == stored_table_oid(which))
+			return stored_table_open(which, NoLock);
 	}
-	return durable_table_open(TABLE_LOG_0 + preferred, RowExclusiveLock);
+	return stored_table_open(TABLE_LOG_0 + preferred, RowExclusiveLock);
 }
 
 /* Returns the bytes that a table takes, with its long values but without its indexes. */
@@ -124,7 +124,7 @@ log_insert(Relation table, const LogRow *row)
 
 	for (int i = LOG_RECIPIENTS; i < LOG_COLUMNS; i++)
 		nulls[i] = values[i] == 0;
-	durable_table_insert(table, values, nulls);
+	stored_table_insert(table, values, nulls);
 }
 
 static void
@@ -138,11 +138,9 @@ report_corruption(void)
 void
 log_row_from_tuple(Relation table, HeapTuple tuple, LogRow *row)
 {
-	Datum values[LOG_COLUMNS];
-	bool nulls[LOG_COLUMNS];
+	Datum values[MAX_COLUMNS];
+	bool nulls[MAX_COLUMNS];
 
-	if (RelationGetDescr(table)->natts != LOG_COLUMNS)
-		report_corruption();
 	heap_deform_tuple(tuple, RelationGetDescr(table), values, nulls);
 	for (int i = 0; i < LOG_COLUMNS; i++)
 		if (nulls[i])
@@ -167,7 +165,6 @@ log_row_from_tuple(Relation table, HeapTuple tuple, LogRow *row)
 TableScan
 log_scan_begin(Relation table, RowKind kind, const uint64 *subscription, uint64 after)
 {
-	bool is_first = RelationGetRelid(table) == durable_relation_oid(TABLE_LOG_0);
 	ScanKeyData keys[3];
 
 	ScanKeyInit(&keys[0], LOG_KIND + 1, BTEqualStrategyNumber, F_CHAREQ, CharGetDatum(kind));
@@ -178,8 +175,7 @@ log_scan_begin(Relation table, RowKind kind, const uint64 *subscription, uint64 
 		ScanKeyInit(&keys[2], LOG_UPTO + 1, BTGreaterStrategyNumber, F_INT8GT,
 					Int64GetDatum(after));
 	}
-	return table_scan_begin(table, is_first ? INDEX_LOG_0 : INDEX_LOG_1, SnapshotSelf,
-							subscription != NULL ? 3 : 1, keys);
+	return table_scan_begin(table, INDEX_MAIN, SnapshotSelf, subscription != NULL ? 3 : 1, keys);
 }
 
 /* Fills in the first row that such a scan finds, without its last three fields. */

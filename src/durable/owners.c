@@ -30,15 +30,15 @@
 static void
 lock_dependencies(void)
 {
-	LockDatabaseObject(RelationRelationId, durable_relation_oid(TABLE_SUBSCRIPTIONS), OWNER_COLUMN,
+	LockDatabaseObject(RelationRelationId, stored_table_oid(TABLE_SUBSCRIPTIONS), OWNER_COLUMN,
 					   ExclusiveLock);
 }
 
 static void
 unlock_dependencies(void)
 {
-	UnlockDatabaseObject(RelationRelationId, durable_relation_oid(TABLE_SUBSCRIPTIONS),
-						 OWNER_COLUMN, ExclusiveLock);
+	UnlockDatabaseObject(RelationRelationId, stored_table_oid(TABLE_SUBSCRIPTIONS), OWNER_COLUMN,
+						 ExclusiveLock);
 }
 
 /* Adds a dependency, and locks the role.  One that no longer exists gets none. */
@@ -50,15 +50,15 @@ owner_dependency_add(Oid role)
 	if (!SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(role)))
 		return;
 	*roles = role;
-	updateAclDependencies(RelationRelationId, durable_relation_oid(TABLE_SUBSCRIPTIONS),
-						  OWNER_COLUMN, InvalidOid, 0, NULL, 1, roles);
+	updateAclDependencies(RelationRelationId, stored_table_oid(TABLE_SUBSCRIPTIONS), OWNER_COLUMN,
+						  InvalidOid, 0, NULL, 1, roles);
 	CommandCounterIncrement();
 }
 
 static SysScanDesc
 scan_dependencies(Relation catalog, Snapshot snapshot)
 {
-	Oid values[] = {MyDatabaseId, RelationRelationId, durable_relation_oid(TABLE_SUBSCRIPTIONS)};
+	Oid values[] = {MyDatabaseId, RelationRelationId, stored_table_oid(TABLE_SUBSCRIPTIONS)};
 	ScanKeyData keys[4];
 
 	ScanKeyInit(&keys[0], Anum_pg_shdepend_dbid, BTEqualStrategyNumber, F_OIDEQ,
@@ -132,7 +132,7 @@ owners_repair(void)
 		if (missing == NIL)
 			return;
 		if (pass == 0)
-			LockRelationOid(durable_relation_oid(TABLE_SUBSCRIPTIONS), ShareRowExclusiveLock);
+			LockRelationOid(stored_table_oid(TABLE_SUBSCRIPTIONS), ShareRowExclusiveLock);
 		else
 			foreach(cell, missing)
 				owner_dependency_add(lfirst_oid(cell));

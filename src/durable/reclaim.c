@@ -242,8 +242,8 @@ ReclaimResult
 reclaim_step(DurableDatabase *database, bool may_sleep)
 {
 	int old_log = 1 - database->current_log;
-	Oid old_oid = durable_relation_oid(TABLE_LOG_0 + old_log);
-	Oid current_oid = durable_relation_oid(TABLE_LOG_0 + 1 - old_log);
+	Oid old_oid = stored_table_oid(TABLE_LOG_0 + old_log);
+	Oid current_oid = stored_table_oid(TABLE_LOG_0 + 1 - old_log);
 	ReclaimResult result = RECLAIM_BLOCKED;
 	Relation old;
 
@@ -252,14 +252,14 @@ reclaim_step(DurableDatabase *database, bool may_sleep)
 	dumps_admit();
 	if (!try_to_lock(database, old_oid, AccessShareLock))
 		return RECLAIM_BLOCKED;
-	old = table_open(old_oid, NoLock);
+	old = stored_table_open(TABLE_LOG_0 + old_log, NoLock);
 
 	/* What this transaction itself has written there is not in shared memory yet. */
 	if (!CheckRelationLockedByMe(old, RowExclusiveLock, true) &&
 		try_to_lock(database, current_oid, RowExclusiveLock) &&
 		try_to_lock(database, old_oid, ShareRowExclusiveLock))
 	{
-		Relation current = table_open(current_oid, NoLock);
+		Relation current = stored_table_open(TABLE_LOG_0 + 1 - old_log, NoLock);
 
 		PushActiveSnapshot(GetCatalogSnapshot(RelationRelationId));
 		result = step_with_tables(database, old_log, old, current, may_sleep);

@@ -116,7 +116,7 @@ routes_refresh(void)
 	/* The tables may be new.  They are read after the version. */
 	pg_read_barrier();
 	AcceptInvalidationMessages();
-	if ((table = durable_table_try_open(TABLE_CHANNELS, AccessShareLock)) != NULL)
+	if ((table = stored_table_try_open(TABLE_CHANNELS, AccessShareLock)) != NULL)
 	{
 		cached.has_prefixes = channel_rows_sample(table, true, 1) != NIL;
 		cached.has_rows = cached.has_prefixes || channel_rows_sample(table, false, 1) != NIL;
@@ -235,7 +235,7 @@ routes_find(Span channel)
 		return entry->matches;
 	if (cached.filter != NULL && !name_filter_may_cover(cached.filter, channel))
 		return &no_matches;
-	if ((table = durable_table_try_open(TABLE_CHANNELS, AccessShareLock)) == NULL)
+	if ((table = stored_table_try_open(TABLE_CHANNELS, AccessShareLock)) == NULL)
 		return &no_matches;
 
 	CHECK_FOR_INTERRUPTS();

@@ -25,6 +25,7 @@ static struct
 	ModuleList after_planning;
 	ModuleList before_execution;
 	ModuleList object_accessed;
+	ModuleList table_accessed;
 	ModuleList before_logging;
 } wanting;
 
@@ -37,6 +38,7 @@ static struct
 	planner_hook_type planner_hook;
 	ExecutorStart_hook_type ExecutorStart_hook;
 	object_access_hook_type object_access_hook;
+	ExecutorCheckPerms_hook_type ExecutorCheckPerms_hook;
 	emit_log_hook_type emit_log_hook;
 } next;
 
@@ -115,6 +117,23 @@ on_object_access(ObjectAccessType access, Oid classid, Oid objectid, int subid, 
 	CALL_MODULES(object_accessed, access, classid, objectid, subid);
 }
 
+static bool
+on_permission_check(PERMISSION_PARAMETERS)
+{
+	ListCell *cell;
+
+	foreach(cell, permissions)
+	{
+		const PermissionEntry *entry = lfirst(cell);
+
+		if (entry->requiredPerms != 0)
+			CALL_MODULES(table_accessed, entry->relid, entry->requiredPerms,
+						 OidIsValid(entry->checkAsUser) ? entry->checkAsUser : GetUserId());
+	}
+	return next.ExecutorCheckPerms_hook == NULL ||
+		   next.ExecutorCheckPerms_hook(PERMISSION_ARGUMENTS);
+}
+
 static void
 on_log_message(ErrorData *error)
 {
@@ -132,10 +151,13 @@ on_log_message(ErrorData *error)
 		foreach_module(module, modules)                                                            \
 			if ((*module)->callback != NULL)                                                       \
 				*list++ = *module;                                                                 \
+		if (list == wanting.callback)                                                              \
+			break;                                                                                 \
 		next.hook = hook;                                                                          \
 		hook = function;                                                                           \
 	} while (0)
 
+/* Installs the hooks that some of these modules have a callback for. */
 void
 install_server_hooks(ModuleList modules)
 {
@@ -150,5 +172,6 @@ install_server_hooks(ModuleList modules)
 	INSTALL_HOOK(planner_hook, on_planning, after_planning);
 	INSTALL_HOOK(ExecutorStart_hook, on_executor_start, before_execution);
 	INSTALL_HOOK(object_access_hook, on_object_access, object_accessed);
+	INSTALL_HOOK(ExecutorCheckPerms_hook, on_permission_check, table_accessed);
 	INSTALL_HOOK(emit_log_hook, on_log_message, before_logging);
 }

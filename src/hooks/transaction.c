@@ -14,6 +14,7 @@
 #include "durable/durable.h"
 #include "hooks/hooks.h"
 #include "privilege/changes.h"
+#include "privilege/mark.h"
 #include "send/outbox.h"
 #include "send/publish.h"
 #include "session/client_comm.h"
@@ -26,6 +27,7 @@
 #include "store/tidy.h"
 #include "subscription/changes.h"
 #include "subscription/claims.h"
+#include "tables/guard.h"
 
 static const Participant *const participants[] = {
 	/* Its WAL record need only precede the commit's, so it is done while nobody waits for us. */
@@ -44,6 +46,10 @@ static const Participant *const participants[] = {
 	/* It ends the consumers of dropped objects, so those of this transaction must be settled. */
 	&evict_participant,
 
+	/* These two may still change the rules' mark, or refuse, before anyone is told of a change. */
+	&table_guard_participant,
+	&rule_mark_participant,
+
 	/* Its bracket closes, and listeners check their rights, before our own sends wake them. */
 	&privilege_participant,
 
@@ -51,7 +57,7 @@ static const Participant *const participants[] = {
 	&bypass_participant,
 	&handover_participant,
 
-	/* The announcement precedes the three that look up who listens; see store/inflight.h. */
+	/* The announcement precedes the three that look up what is wanted; see store/inflight.h. */
 	&announce_participant,
 
 	/* It writes to tables and can be slow, so it precedes the runs at which readers must stop. */

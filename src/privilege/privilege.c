@@ -22,6 +22,7 @@
 #include "privilege/changes.h"
 #include "privilege/privilege.h"
 #include "privilege/rule_cache.h"
+#include "tables/shape.h"
 
 #define ALL_PRIVILEGES (PRIVILEGE_LISTEN | PRIVILEGE_NOTIFY)
 
@@ -179,7 +180,7 @@ consult_table(Question *question)
 {
 	Relation table = rule_table_open();
 
-	if (table == NULL || (knowledge == RULES_UNKNOWN && rule_table_is_empty(table)))
+	if (table == NULL || (knowledge == RULES_UNKNOWN && rule_table_state(table) == RULES_ABSENT))
 		knowledge = RULES_NONE;
 	else if (++lookups < RelationGetNumberOfBlocks(table))
 	{
@@ -327,14 +328,35 @@ privilege_has(Oid role, Span channel, Privilege privilege)
 	return !last.is_protected || (last.granted & privilege) != 0;
 }
 
+static bool
+rules_are_missing(void)
+{
+	Relation table = IsTransactionState() ? rule_table_open() : NULL;
+	bool are_missing = table != NULL && rule_table_state(table) == RULES_MISSING;
+
+	if (table != NULL)
+		rule_table_close(table);
+	return are_missing;
+}
+
 void
 privilege_require(Oid role, Span channel, Privilege privilege)
 {
-	if (!privilege_has(role, channel, privilege))
-		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-						errmsg("permission denied to %s on channel \"%.*s\"",
-							   privilege_name(privilege), (int) channel.length, channel.data),
-						errhint("The database's owner can allow it with fastnotify_grant().")));
+	if (likely(privilege_has(role, channel, privilege)))
+		return;
+	if (rules_are_missing())
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("all channels are closed, because this database's rules are missing"),
+				 errdetail("It has had protected channels, but their rules were not restored, or "
+						   "were deleted while fastnotify was not loaded."),
+				 errhint("The database's owner can restore the data of table \"%s\", or else "
+						 "make any rules again and then run %s.",
+						 stored_table_name(TABLE_RULES), OPEN_ALL_COMMAND)));
+	ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+					errmsg("permission denied to %s on channel \"%.*s\"", privilege_name(privilege),
+						   (int) channel.length, channel.data),
+					errhint("The database's owner can allow it with fastnotify_grant().")));
 }
 
 void

@@ -1,35 +1,27 @@
 /*
  * rule_table.c
- *	  Reads the table that holds a database's rules.
+ *	  Reads and writes the table that holds a database's rules.
  *
  * It is an ordinary table, so transactions, standbys and dumps carry it, and it is read
  * as a catalog is: with the latest snapshot, whatever the transaction's isolation level.
  *
- * Whoever writes it invalidates the database's row of pg_database.  Unlike the table's
- * own invalidation, that one can be recognized without knowing the table's OID: by a
- * backend that has seen no such table yet, and by a standby's startup process.
+ * Writers do not lock each other out.  Two that add the same row at once add it twice, which
+ * does no harm: the view shows it once, and removing it removes both.
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
-#include "access/stratnum.h"
-#include "access/table.h"
-#include "catalog/pg_database.h"
-#include "catalog/pg_type.h"
+#include "access/heapam.h"
+#include "access/tableam.h"
+#include "access/xact.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/inval.h"
-#include "utils/lsyscache.h"
-#include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
-#include "base/config_tables.h"
-#include "base/installed.h"
+#include "privilege/mark.h"
 #include "privilege/rule_table.h"
-
-#define RULE_INDEX_NAME "fastnotify_rule_index"
+#include "tables/rows.h"
 
 typedef enum RuleColumn
 {
@@ -39,6 +31,21 @@ typedef enum RuleColumn
 	COLUMN_GRANTEE,
 	NUM_COLUMNS
 } RuleColumn;
+
+/*
+ * Goes through the rows that one snapshot sees.  The server would take predicate locks for a scan
+ * with that snapshot, and fail a SERIALIZABLE sender for a change of unrelated rules.  So we ask it
+ * for all versions of the rows, and test them ourselves.
+ */
+typedef struct RuleScan
+{
+	Relation table;
+	Snapshot snapshot;
+	SysScanDesc scan;
+	ItemPointerData tid; /* of the last row */
+} RuleScan;
+
+static const RuleRow all_closed = {{"", 0}, true};
 
 static uint64 version = 1;
 static Oid table_oid;		 /* as last looked up */
@@ -62,45 +69,13 @@ privilege_name(Privilege privilege)
 	return privilege == PRIVILEGE_LISTEN ? "listen" : "notify";
 }
 
-/*
- * Returns the table's OID, which is invalid if the extension is missing or has not been
- * updated.
- */
-static Oid
-find_table(void)
-{
-	Oid schema;
-	Oid extension = extension_is_installed() ? extension_find(&schema) : InvalidOid;
-
-	return OidIsValid(extension) ? extension_table(extension, schema, RULE_TABLE_NAME) : InvalidOid;
-}
-
-static bool
-has_our_columns(TupleDesc columns)
-{
-	return columns->natts == NUM_COLUMNS &&
-		   TupleDescAttr(columns, COLUMN_CHANNEL)->atttypid == TEXTOID &&
-		   TupleDescAttr(columns, COLUMN_IS_PREFIX)->atttypid == BOOLOID &&
-		   TupleDescAttr(columns, COLUMN_PRIVILEGE)->atttypid == TEXTOID &&
-		   TupleDescAttr(columns, COLUMN_GRANTEE)->attlen == sizeof(Oid);
-}
-
 /* Opens the table for reading.  Returns NULL if this database has none. */
 Relation
 rule_table_open(void)
 {
-	Relation table = NULL;
-
 	database_hash = GetSysCacheHashValue1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId));
-
-	/* The extension can be dropped, and created again, while we wait for the lock. */
-	while (table == NULL && OidIsValid(table_oid = find_table()))
-		table = try_table_open(table_oid, AccessShareLock);
-
-	if (table != NULL && !has_our_columns(RelationGetDescr(table)))
-		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						errmsg("table \"%s\" has been altered", RULE_TABLE_NAME)));
-	return table;
+	table_oid = stored_table_oid(TABLE_RULES);
+	return stored_table_try_open(TABLE_RULES, AccessShareLock);
 }
 
 void
@@ -121,8 +96,8 @@ text_span(Datum value)
 static bool
 read_row(Relation table, HeapTuple tuple, RuleRow *row)
 {
-	Datum values[NUM_COLUMNS];
-	bool nulls[NUM_COLUMNS];
+	Datum values[MAX_COLUMNS];
+	bool nulls[MAX_COLUMNS];
 
 	heap_deform_tuple(tuple, RelationGetDescr(table), values, nulls);
 	if (nulls[COLUMN_CHANNEL])
@@ -136,39 +111,80 @@ read_row(Relation table, HeapTuple tuple, RuleRow *row)
 	return row->name.length <= MAX_CHANNEL_LENGTH;
 }
 
-bool
-rule_table_is_empty(Relation table)
+static Snapshot
+take_snapshot(Relation table)
 {
-	SysScanDesc scan = systable_beginscan(table, InvalidOid, false, NULL, 0, NULL);
-	bool is_empty = !HeapTupleIsValid(systable_getnext(scan));
+	return RegisterSnapshot(GetCatalogSnapshot(RelationGetRelid(table)));
+}
 
-	systable_endscan(scan);
-	return is_empty;
+/* Starts on the rows of one name, or with NULL on all. */
+static RuleScan
+scan_begin(Relation table, Snapshot snapshot, const Span *name)
+{
+	ScanKeyData key;
+
+	if (name == NULL)
+		return (RuleScan){table, snapshot,
+						  systable_beginscan(table, InvalidOid, false, SnapshotAny, 0, NULL)};
+	ScanKeyInit(&key, COLUMN_CHANNEL + 1, BTEqualStrategyNumber, F_TEXTEQ,
+				PointerGetDatum(cstring_to_text_with_len(name->data, name->length)));
+	return (RuleScan){
+		table, snapshot,
+		systable_beginscan(table, stored_index_oid(table, INDEX_MAIN), true, SnapshotAny, 1, &key)};
+}
+
+/* Reads the next row.  At the end, it ends the scan and returns false. */
+static bool
+scan_next(RuleScan *scan, RuleRow *row)
+{
+	HeapTuple tuple;
+
+	while ((tuple = systable_getnext(scan->scan)) != NULL)
+	{
+		CHECK_FOR_INTERRUPTS();
+		scan->tid = tuple->t_self;
+		if (table_tuple_satisfies_snapshot(scan->table, scan->scan->slot, scan->snapshot) &&
+			read_row(scan->table, tuple, row))
+			return true;
+	}
+	systable_endscan(scan->scan);
+	return false;
+}
+
+static RulesState
+state_as_of(Relation table, Snapshot snapshot)
+{
+	RuleScan scan = scan_begin(table, snapshot, NULL);
+	RuleRow row;
+
+	if (!scan_next(&scan, &row))
+		return mark_is_set(snapshot) && !mark_is_outdated() ? RULES_MISSING : RULES_ABSENT;
+	systable_endscan(scan.scan);
+	return RULES_PRESENT;
+}
+
+RulesState
+rule_table_state(Relation table)
+{
+	Snapshot snapshot = take_snapshot(table);
+	RulesState state = state_as_of(table, snapshot);
+
+	UnregisterSnapshot(snapshot);
+	return state;
 }
 
 void
 rule_table_visit_all(Relation table, RuleVisitor visit, void *context)
 {
-	SysScanDesc scan = systable_beginscan(table, InvalidOid, false, NULL, 0, NULL);
-	HeapTuple tuple;
+	Snapshot snapshot = take_snapshot(table);
+	RuleScan scan = scan_begin(table, snapshot, NULL);
 	RuleRow row;
 
-	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-	{
-		if (read_row(table, tuple, &row))
-			visit(&row, context);
-		CHECK_FOR_INTERRUPTS();
-	}
-	systable_endscan(scan);
-}
-
-/* Returns the OID of the table's index on channels, which is invalid if that is gone. */
-static Oid
-find_index(Relation table)
-{
-	Oid index = get_relname_relid(RULE_INDEX_NAME, RelationGetNamespace(table));
-
-	return list_member_oid(RelationGetIndexList(table), index) ? index : InvalidOid;
+	while (scan_next(&scan, &row))
+		visit(&row, context);
+	if (state_as_of(table, snapshot) == RULES_MISSING)
+		visit(&all_closed, context);
+	UnregisterSnapshot(snapshot);
 }
 
 /*
@@ -179,40 +195,104 @@ void
 rule_table_visit_covering(Relation table, Span name, bool is_prefix, RuleVisitor visit,
 						  void *context)
 {
-	Oid index = find_index(table);
-	Snapshot snapshot = RegisterSnapshot(GetCatalogSnapshot(RelationGetRelid(table)));
+	Snapshot snapshot = take_snapshot(table);
 
 	for (size_t length = 0; length <= name.length; length++)
 	{
-		ScanKeyData key;
-		SysScanDesc scan;
-		HeapTuple tuple;
+		RuleScan scan = scan_begin(table, snapshot, &(Span){name.data, length});
 		RuleRow row;
 
-		ScanKeyInit(&key, COLUMN_CHANNEL + 1, BTEqualStrategyNumber, F_TEXTEQ,
-					PointerGetDatum(cstring_to_text_with_len(name.data, length)));
-		scan = systable_beginscan(table, index, OidIsValid(index), snapshot, 1, &key);
-		while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-			if (read_row(table, tuple, &row) &&
-				(row.is_prefix || (!is_prefix && length == name.length)))
+		while (scan_next(&scan, &row))
+			if (row.is_prefix || (!is_prefix && length == name.length))
 				visit(&row, context);
-		systable_endscan(scan);
 	}
+	if (state_as_of(table, snapshot) == RULES_MISSING)
+		visit(&all_closed, context);
 	UnregisterSnapshot(snapshot);
 }
 
-/* Announces a change of the rules: to this backend after the command, to others at commit. */
-void
-rule_table_invalidate(void)
+static bool
+same_grant(const RuleRow *a, const RuleRow *b)
 {
-	Relation databases = table_open(DatabaseRelationId, AccessShareLock);
-	HeapTuple tuple = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId));
+	return a->privilege == b->privilege && a->grantee == b->grantee;
+}
 
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for database %u", MyDatabaseId);
-	CacheInvalidateHeapTuple(databases, tuple, NULL);
-	ReleaseSysCache(tuple);
-	table_close(databases, AccessShareLock);
+/* Adds a row, unless there is an equal one. */
+static void
+add_row(Relation table, const RuleRow *row)
+{
+	bool grants = row->privilege != PRIVILEGE_NONE;
+	Datum values[NUM_COLUMNS] = {
+		PointerGetDatum(cstring_to_text_with_len(row->name.data, row->name.length)),
+		BoolGetDatum(row->is_prefix),
+		grants ? CStringGetTextDatum(privilege_name(row->privilege)) : 0,
+		ObjectIdGetDatum(row->grantee)};
+	Snapshot snapshot = take_snapshot(table);
+	RuleScan scan = scan_begin(table, snapshot, &row->name);
+	bool exists = false;
+	RuleRow other;
+
+	while (scan_next(&scan, &other))
+		exists |= other.is_prefix == row->is_prefix && same_grant(&other, row);
+	UnregisterSnapshot(snapshot);
+	if (exists)
+		return;
+	mark_note_insertion();
+	stored_table_insert(table, values, (bool[NUM_COLUMNS]){false, false, !grants, !grants});
+	CommandCounterIncrement();
+}
+
+/*
+ * Opens the table for a change.  If the rules are missing, what has closed all channels becomes a
+ * rule of its own.  Otherwise the first rule that an application repeats as it starts would open
+ * the channels of all others.
+ */
+static Relation
+open_for_change(const RuleRow *removed)
+{
+	Relation table = stored_table_open(TABLE_RULES, RowExclusiveLock);
+
+	if (rule_table_state(table) != RULES_MISSING)
+		return table;
+	add_row(table, &all_closed);
+	if (removed == NULL || !removed->is_prefix || removed->name.length > 0)
+		ereport(WARNING,
+				(errmsg("all channels stay protected, because this database's rules were missing"),
+				 errhint("Once you have made the rules again, run %s.", OPEN_ALL_COMMAND)));
+	return table;
+}
+
+void
+rule_table_add(const RuleRow *row)
+{
+	Relation table = open_for_change(NULL);
+
+	add_row(table, row);
+	table_close(table, NoLock);
+}
+
+/* Removes a grant, or a rule with all of its grants.  Returns whether there was any such row. */
+bool
+rule_table_remove(const RuleRow *row)
+{
+	Relation table = open_for_change(row);
+	Snapshot snapshot = take_snapshot(table);
+	RuleScan scan = scan_begin(table, snapshot, &row->name);
+	bool removed = false;
+	RuleRow other;
+
+	PushActiveSnapshot(snapshot);
+	while (scan_next(&scan, &other))
+		if (other.is_prefix == row->is_prefix &&
+			(row->privilege == PRIVILEGE_NONE || same_grant(&other, row)))
+			removed |= delete_row_if_there(table, &scan.tid);
+	PopActiveSnapshot();
+	UnregisterSnapshot(snapshot);
+	if (removed)
+		mark_note_deletion();
+	table_close(table, NoLock);
+	CommandCounterIncrement();
+	return removed;
 }
 
 /* Returns a number that grows when this backend learns that the rules may have changed. */

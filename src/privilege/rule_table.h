@@ -1,6 +1,6 @@
 /*
  * rule_table.h
- *	  Reads the table that holds a database's rules.
+ *	  Reads and writes the table that holds a database's rules.
  */
 #ifndef FASTNOTIFY_RULE_TABLE_H
 #define FASTNOTIFY_RULE_TABLE_H
@@ -9,7 +9,8 @@
 
 #include "base/message.h"
 
-#define RULE_TABLE_NAME "fastnotify_rule"
+/* Ends the state in which the rules are missing, and all channels are closed. */
+#define OPEN_ALL_COMMAND "SELECT fastnotify_unprotect('', prefix => true)"
 
 typedef enum Privilege
 {
@@ -27,6 +28,13 @@ typedef struct RuleRow
 	Oid grantee; /* ACL_ID_PUBLIC stands for all roles */
 } RuleRow;
 
+typedef enum RulesState
+{
+	RULES_ABSENT,
+	RULES_PRESENT,
+	RULES_MISSING /* see mark.c; readers then get one row, which protects the empty prefix */
+} RulesState;
+
 /* The row is valid only during the call. */
 typedef void (*RuleVisitor)(const RuleRow *row, void *context);
 
@@ -35,13 +43,15 @@ extern const char *privilege_name(Privilege privilege);
 
 extern Relation rule_table_open(void);
 extern void rule_table_close(Relation table);
-extern bool rule_table_is_empty(Relation table);
+extern RulesState rule_table_state(Relation table);
 extern void rule_table_visit_all(Relation table, RuleVisitor visit, void *context);
 extern void rule_table_visit_covering(Relation table, Span name, bool is_prefix, RuleVisitor visit,
 									  void *context);
 
+extern void rule_table_add(const RuleRow *row);
+extern bool rule_table_remove(const RuleRow *row);
+
 extern void rule_table_install(void);
-extern void rule_table_invalidate(void);
 extern uint64 rule_table_version(void);
 
 #endif

@@ -31,8 +31,15 @@ static void
 roll_back_quietly(bool tracks_activities)
 {
 	pgstat_track_activities = false;
-	RollbackAndReleaseCurrentSubTransaction();
-	pgstat_track_activities = tracks_activities;
+	PG_TRY();
+	{
+		RollbackAndReleaseCurrentSubTransaction();
+	}
+	PG_FINALLY();
+	{
+		pgstat_track_activities = tracks_activities;
+	}
+	PG_END_TRY();
 }
 
 /*

@@ -56,8 +56,8 @@ dispose_of_subscriptions(const List *roles, const RoleSpec *heir)
 static void
 lock_before_dropping(const DropStmt *statement)
 {
-	static const DurableRelation order[] = {TABLE_SUBSCRIPTIONS, TABLE_CHANNELS, TABLE_LOG_0,
-											TABLE_LOG_1};
+	static const StoredTable order[] = {TABLE_SUBSCRIPTIONS, TABLE_CHANNELS, TABLE_LOG_0,
+										TABLE_LOG_1};
 
 	if (statement->removeType != OBJECT_EXTENSION ||
 		!list_member(statement->objects, makeString("fastnotify")) || !superuser() ||
@@ -65,7 +65,8 @@ lock_before_dropping(const DropStmt *statement)
 		return;
 	LockDatabaseObject(ProcedureRelationId, stand_in_oid(STAND_IN_NOTIFY), 0, AccessExclusiveLock);
 	for (int i = 0; i < lengthof(order); i++)
-		durable_table_lock(order[i], AccessExclusiveLock);
+		if (OidIsValid(stored_table_find(order[i])))
+			LockRelationOid(stored_table_find(order[i]), AccessExclusiveLock);
 }
 
 /* Adds the arguments that fastnotify_subscribe() has gained, if only that names a function. */

@@ -117,15 +117,17 @@ subtest 'privileges' => sub {
 	  for "SELECT fastnotify_subscribe('x', '{a}', durable => true)",
 	  "SELECT fastnotify_subscribe_durable('x', '{a}')", take_sql('s'),
 	  "SELECT fastnotify_unsubscribe('s')", "SELECT fastnotify_remove_channel('s', 'a')",
-	  'TABLE fastnotify_durable_log_0', 'TABLE fastnotify_durable_channels';
-	for my $table (map { "fastnotify_durable_$_" } qw(subscriptions channels log_0 log_1))
+	  'TABLE fastnotify_data.fastnotify_durable_log_0',
+	  'TABLE fastnotify_data.fastnotify_durable_channels';
+	for my $table (map { "fastnotify_data.fastnotify_durable_$_" }
+		qw(subscriptions channels log_0 log_1))
 	{
 		my @states = map { $as{writer}->sqlstate($_) } "INSERT INTO $table DEFAULT VALUES",
 		  "DELETE FROM $table", "TRUNCATE $table";
 		is("@states", '42501 42501 42501', "pg_write_all_data cannot change $table");
 	}
-	is($as{writer}->sqlstate('UPDATE fastnotify_durable_log_0 SET upto = 0'), '42501',
-		'nor update');
+	is($as{writer}->sqlstate('UPDATE fastnotify_data.fastnotify_durable_log_0 SET upto = 0'),
+		'42501', 'nor update');
 	is($as{boss}->sqlstate(take_sql('s')), '42501', "the database's owner cannot take");
 	is(view_of($as{boss}, 'elsewhere', 'usename'), 'app', 'but can find');
 	is($as{boss}->query("SELECT fastnotify_unsubscribe('elsewhere')"), 't', 'and drop any');
@@ -174,11 +176,14 @@ subtest 'DROP EXTENSION beside a reader that has opened one log' => sub {
 	my $reader = connect_to($node);
 
 	# The command goes by the order of pg_depend, where a row can land anywhere.
-	$admin->query("ALTER EXTENSION fastnotify $_ TABLE fastnotify_durable_log_0") for qw(DROP ADD);
-	$reader->query('BEGIN; LOCK fastnotify_durable_log_0 IN ACCESS SHARE MODE');
+	$admin->query(
+		join ';',
+		map { "ALTER EXTENSION fastnotify $_ TABLE fastnotify_data.fastnotify_durable_log_0" }
+		  qw(DROP ADD));
+	$reader->query('BEGIN; LOCK fastnotify_data.fastnotify_durable_log_0 IN ACCESS SHARE MODE');
 	$admin->start('DROP EXTENSION fastnotify');
 	wait_for_event($sender, $admin, 'relation');
-	$reader->start('LOCK fastnotify_durable_log_1 IN ACCESS SHARE MODE; COMMIT');
+	$reader->start('LOCK fastnotify_data.fastnotify_durable_log_1 IN ACCESS SHARE MODE; COMMIT');
 	is($_->finish->{error}, undef, 'is no deadlock') for $reader, $admin;
 };
 

@@ -88,7 +88,8 @@ sub start_reading ()
 {
 	my $reader = connect_to($node);
 	$reader->query(
-		'BEGIN; LOCK fastnotify_durable_log_0, fastnotify_durable_log_1 IN ACCESS SHARE MODE');
+		'BEGIN; LOCK fastnotify_data.fastnotify_durable_log_0, fastnotify_data.fastnotify_durable_log_1 IN ACCESS SHARE MODE'
+	);
 	return $reader;
 }
 

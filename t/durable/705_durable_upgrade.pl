@@ -48,7 +48,8 @@ ok(
 		'another database knows of the owner',
 		sub { connect_to($new, database => 'template1')->error('BEGIN; DROP ROLE app') }),
 	'nor from another database, once the subscription has been used');
-is($client->sqlstate('DELETE FROM fastnotify_durable_log_0'), '42501', 'the tables are guarded');
+is($client->sqlstate('DELETE FROM fastnotify_data.fastnotify_durable_log_0'),
+	'42501', 'the tables are guarded');
 $new->stop;
 
 subtest 'directly after a run without the library' => sub {

@@ -74,7 +74,8 @@ subtest 'a second one' => sub {
 
 subtest 'one that is rolled back to a savepoint' => sub {
 	$three->query('BEGIN; SAVEPOINT s;'
-		  . "INSERT INTO fastnotify_durable_channels VALUES (1, 1, false, 'b'); ROLLBACK TO s");
+		  . "INSERT INTO fastnotify_data.fastnotify_durable_channels VALUES (1, 1, false, 'b'); ROLLBACK TO s"
+	);
 	arm($one, pause => 'durable-routed')->start("NOTIFY a, 'last'");
 	wait_until(
 		'the sender has paused or waits',

@@ -230,6 +230,8 @@ sub upgrade_from ($release)
 	return;
 }
 
+# Version 1.1 does not build on PostgreSQL 19, so nobody upgrades from it there.
+delete $sources_of{'1.1'} if server_major() >= 19;
 subtest "from $_" => \&upgrade_from, $_ for sort keys %sources_of;
 
 $fresh->stop;

@@ -41,7 +41,10 @@ unlike(
 	$script,
 	qr/\b(?:UPDATE|INSERT\s+INTO|DELETE\s+FROM|MERGE\s+INTO)\s+(?:ONLY\s+)?pg_/i,
 	'a new install edits no catalog');
-unlike($script, qr/\b(?:OR\s+REPLACE|IF\s+NOT\s+EXISTS|DROP)\b/i, 'and replaces nothing');
+is_deeply(
+	[ $script =~ /^.*\b(?:OR\s+REPLACE|IF\s+NOT\s+EXISTS|DROP)\b.*/gim ],
+	['DROP SCHEMA IF EXISTS fastnotify_data RESTRICT;'],
+	'and replaces nothing but an empty schema');
 
 # The scripts' path starts with pg_catalog, so what they forget to qualify would be made there.
 $admin->query('CREATE EXTENSION fastnotify');

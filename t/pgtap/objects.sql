@@ -1,7 +1,7 @@
 -- The extension's objects, with their signatures and properties.
 BEGIN;
 CREATE EXTENSION fastnotify;
-SELECT plan(13);
+SELECT plan(14);
 
 CREATE TEMP VIEW members AS
 SELECT classid, objid
@@ -18,7 +18,8 @@ SELECT results_eq(
     $$ VALUES ('1.2' COLLATE "C", false) $$,
     'version 1.2, which stays in its schema');
 
-SELECT tables_are('public', ARRAY[
+SELECT tables_are('public', ARRAY[]::name[]);
+SELECT tables_are('fastnotify_data', ARRAY[
     'fastnotify_rule', 'fastnotify_durable_subscriptions', 'fastnotify_durable_channels',
     'fastnotify_durable_log_0', 'fastnotify_durable_log_1']);
 SELECT is_empty(

@@ -32,8 +32,8 @@ my @closed = (
 	"SELECT fastnotify_listen_prefix('a')",
 	'SELECT fastnotify_stats_reset()',
 	"SELECT fastnotify_subscribe_durable('s', '{a}')",
-	'TRUNCATE fastnotify_rule',
-	'CREATE TRIGGER t BEFORE INSERT ON fastnotify_rule FOR EACH ROW'
+	'TRUNCATE fastnotify_data.fastnotify_rule',
+	'CREATE TRIGGER t BEFORE INSERT ON fastnotify_data.fastnotify_rule FOR EACH ROW'
 	  . ' EXECUTE FUNCTION suppress_redundant_updates_trigger()');
 
 sub generous_database ($name)

@@ -22,7 +22,11 @@ my ($boss, $ann, $bob, $writer) = map { connect_to($node, user => $_) } qw(boss 
 
 sub rules () { return $bob->query('SELECT * FROM fastnotify_privileges ORDER BY 1, 2, 3, 4'); }
 
-sub clear () { return $admin->query('TRUNCATE fastnotify_rule'); }
+sub clear ()
+{
+	return $admin->query(
+		'SELECT fastnotify_unprotect(channel, is_prefix) FROM fastnotify_privileges');
+}
 
 # Which of the channels the client may notify on.
 sub sendable ($client, @channels)
@@ -38,16 +42,17 @@ subtest 'managing' => sub {
 	$boss->query("SELECT $_") for @calls, @calls;
 	my $expected = "|t|notify|-\n|t||\na|f|listen|ann\na|f||";
 	is(rules(), $expected, 'the owner manages, and repeats are harmless');
-	is($admin->query('SELECT count(*) FROM fastnotify_rule'), 3, 'and store nothing');
+	is($admin->query('SELECT count(*) FROM fastnotify_data.fastnotify_rule'),
+		3, 'and store nothing');
 
 	for my $sql (
 		(map { "SELECT $_" } @calls),
 		"SELECT fastnotify_unprotect('a')",
 		"SELECT fastnotify_revoke('listen', 'a', 'ann')",
-		"INSERT INTO fastnotify_rule VALUES ('a', false, 'listen', 'bob')",
-		"UPDATE fastnotify_rule SET channel = 'b'",
-		'DELETE FROM fastnotify_rule',
-		'TRUNCATE fastnotify_rule')
+		"INSERT INTO fastnotify_data.fastnotify_rule VALUES ('a', false, 'listen', 'bob')",
+		"UPDATE fastnotify_data.fastnotify_rule SET channel = 'b'",
+		'DELETE FROM fastnotify_data.fastnotify_rule',
+		'TRUNCATE fastnotify_data.fastnotify_rule')
 	{
 		is(join(' ', map { $_->sqlstate($sql) } $ann, $writer), '42501 42501', "others: $sql");
 	}

@@ -25,7 +25,11 @@ my $ENDED = 'FATAL 42501, heard nothing';
 my @BY_NAME =
   ('LISTEN ch', "SELECT fastnotify_listen('ch')", "SELECT fastnotify_listen('ch', 'g')");
 
-sub clear () { return $admin->query('DELETE FROM fastnotify_rule'); }
+sub clear ()
+{
+	return $admin->query(
+		'SELECT fastnotify_unprotect(channel, is_prefix) FROM fastnotify_privileges');
+}
 
 sub as_ann (@statements)
 {
@@ -77,7 +81,10 @@ my $TEAM = "SELECT fastnotify_grant('listen', 'c', 'team', true); GRANT team TO 
 for my $case (
 	[ 'a first rule', '', $admin, $PROTECT ],
 	[ 'a revoke', $GRANT, $admin, $REVOKE ],
-	[ 'a row written by hand', '', $admin, "INSERT INTO fastnotify_rule VALUES ('', true)" ],
+	[
+		'a row written by hand',
+		'', $admin, "INSERT INTO fastnotify_data.fastnotify_rule VALUES ('', true)"
+	],
 	[
 		'a prepared revoke',
 		$GRANT, $admin,

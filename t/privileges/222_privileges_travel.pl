@@ -36,7 +36,7 @@ subtest 'two first rules at once' => sub {
 	$one->query('COMMIT');
 	is($two->finish->{error}, undef, 'take turns');
 	my ($text) = run_command([ 'pg_dump', $primary->connstr('first') ]);
-	like($text, qr/^COPY public.fastnotify_rule .*\nb\t.*\nc\t/m, 'and are dumped');
+	like($text, qr/^COPY fastnotify_data.fastnotify_rule .*\nb\t.*\nc\t/m, 'and are dumped');
 };
 
 subtest 'on a standby' => sub {
@@ -125,11 +125,12 @@ for my $options (['--disable-triggers'], [ '-U', 'boss' ])
 }
 
 subtest 'on a logical subscriber' => sub {
-	$admin->query('CREATE PUBLICATION p FOR TABLE fastnotify_rule');
+	$admin->query('CREATE PUBLICATION p FOR TABLE fastnotify_data.fastnotify_rule');
 	$restorer->query('CREATE EXTENSION fastnotify');
 
 	# As a restore with --disable-triggers does.
-	$restorer->query("ALTER TABLE fastnotify_rule $_ TRIGGER ALL") for qw(DISABLE ENABLE);
+	$restorer->query("ALTER TABLE fastnotify_data.fastnotify_rule $_ TRIGGER ALL")
+	  for qw(DISABLE ENABLE);
 	$restorer->query('CREATE SUBSCRIPTION s CONNECTION $$'
 		  . $primary->connstr('postgres')
 		  . '$$ PUBLICATION p WITH (binary = true, two_phase = true)');

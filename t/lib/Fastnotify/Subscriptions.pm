@@ -61,8 +61,9 @@ sub view_of ($client, $name, $columns)
 # The size on disk of the log of durable subscriptions.
 sub log_bytes ($client)
 {
-	return $client->query("SELECT pg_total_relation_size('fastnotify_durable_log_0')"
-		  . " + pg_total_relation_size('fastnotify_durable_log_1')");
+	return $client->query(
+			"SELECT pg_total_relation_size('fastnotify_data.fastnotify_durable_log_0')"
+		  . " + pg_total_relation_size('fastnotify_data.fastnotify_durable_log_1')");
 }
 
 sub fetch_sql ($name, $after, $max_count = undef)

@@ -1,76 +1,38 @@
 /*
- * config_tables.c
+ * dumped.c
  *	  Makes pg_dump copy the extension's tables, from their first use on.
  *
- * The script does not register them.  A dump of the extension's schema alone copies such tables
- * but does not create the extension, so it could not be restored as it is, even if they are empty.
+ * The script does not register them, because a dump then needs the right to read them.  Until a
+ * database has had a durable subscription, any role can thus dump its own tables there.
  */
 #include "postgres.h"
 
-#include "access/genam.h"
 #include "access/htup_details.h"
-#include "access/stratnum.h"
 #include "access/table.h"
-#include "catalog/dependency.h"
+#include "access/xact.h"
 #include "catalog/indexing.h"
 #include "catalog/pg_extension.h"
 #include "catalog/pg_type.h"
 #include "storage/lmgr.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-#include "base/config_tables.h"
+#include "tables/dumped.h"
+#include "tables/lookup.h"
 
 /* The server locks an extension as sub-object 0.  This one is for those who add a table. */
 #define ADDERS_LOCK 1
 
-/* Returns a copy of the extension's row in pg_extension, or NULL. */
-static HeapTuple
-copy_extension_row(Relation catalog, Snapshot snapshot)
-{
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
-
-	ScanKeyInit(&key, Anum_pg_extension_extname, BTEqualStrategyNumber, F_NAMEEQ,
-				CStringGetDatum("fastnotify"));
-	scan = systable_beginscan(catalog, ExtensionNameIndexId, true, snapshot, 1, &key);
-	tuple = heap_copytuple(systable_getnext(scan));
-	systable_endscan(scan);
-	return tuple;
-}
-
-/* Returns the extension's OID, or an invalid one, and sets its schema. */
-Oid
-extension_find(Oid *schema)
-{
-	Relation catalog = table_open(ExtensionRelationId, AccessShareLock);
-	HeapTuple tuple = copy_extension_row(catalog, NULL);
-
-	table_close(catalog, AccessShareLock);
-	if (tuple == NULL)
-		return InvalidOid;
-	*schema = ((Form_pg_extension) GETSTRUCT(tuple))->extnamespace;
-	return ((Form_pg_extension) GETSTRUCT(tuple))->oid;
-}
-
 /*
- * Returns the OID of one of the extension's tables, or an invalid one.  Until the extension is
- * updated, anybody could create a table of that name, so it must be a member.
+ * The rows of a log that are dumped; see RowKind.  A dump from a server that is running without
+ * the library lacks the headers, which is a gap.  So does one that has DUMP_HAS_GAP set.
  */
-Oid
-extension_table(Oid extension, Oid schema, const char *name)
-{
-	Oid table = get_relname_relid(name, schema);
-
-	return OidIsValid(table) && getExtensionOfObject(RelationRelationId, table) == extension
-			   ? table
-			   : InvalidOid;
-}
+#define LOG_FILTER                                                                                 \
+	"WHERE kind <> 'n' AND (kind <> 'h' OR EXISTS (SELECT FROM pg_catalog.pg_settings "            \
+	"WHERE name = 'fastnotify.max_durable_backlog') AND "                                          \
+	"pg_catalog.current_setting('" DUMP_HAS_GAP "', true) IS NULL)"
 
 static bool
 has_oid(Datum array, Oid oid)
@@ -140,9 +102,10 @@ add_to_row(Relation catalog, HeapTuple tuple, Oid table, const char *filter)
  * Does for a table what pg_extension_config_dump() does in a script, unless that has been done.
  * Those who have to do it take turns, each until the end of its transaction.
  */
-void
-config_table_add(Oid table, const char *filter)
+static void
+include_in_dumps(StoredTable which, const char *filter)
 {
+	Oid table = stored_table_oid(which);
 	Relation catalog = table_open(ExtensionRelationId, RowExclusiveLock);
 	HeapTuple tuple = row_without(catalog, table);
 
@@ -153,6 +116,22 @@ config_table_add(Oid table, const char *filter)
 		tuple = row_without(catalog, table);
 	}
 	if (tuple != NULL)
+	{
 		add_to_row(catalog, tuple, table, filter);
+		CommandCounterIncrement();
+	}
 	table_close(catalog, RowExclusiveLock);
+}
+
+void
+include_rules_in_dumps(void)
+{
+	include_in_dumps(TABLE_RULES, "");
+}
+
+void
+include_subscriptions_in_dumps(void)
+{
+	for (int i = 0; i < NUM_DURABLE_TABLES; i++)
+		include_in_dumps(i, i == TABLE_LOG_0 || i == TABLE_LOG_1 ? LOG_FILTER : "");
 }

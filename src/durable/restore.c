@@ -1,9 +1,9 @@
 /*
- * guard.c
- *	  Keeps SQL from changing the tables, except for a restore.
+ * restore.c
+ *	  Takes in the rows of a restore.
  *
- * Privileges alone would not do, since pg_write_all_data has them all.  The trigger and the
- * constraint also work in a server that does not preload the library.
+ * tables/guard.c keeps other SQL from the tables.  The triggers here repeat its refusals for a
+ * server that does not preload the library.
  */
 #include "postgres.h"
 
@@ -16,9 +16,11 @@
 
 #include "base/compat.h"
 #include "base/settings.h"
-#include "durable/guard.h"
 #include "durable/log.h"
 #include "durable/owners.h"
+#include "durable/restore.h"
+#include "tables/dumped.h"
+#include "tables/guard.h"
 
 SQL_FUNCTION(fastnotify_durable_guard);
 SQL_FUNCTION(fastnotify_durable_restored);
@@ -28,24 +30,15 @@ static SubTransactionId restored_in;
 
 /* Tells whether this transaction has inserted rows with SQL. */
 bool
-guard_saw_restore(void)
+restore_is_under_way(void)
 {
 	return restored_in != InvalidSubTransactionId;
 }
 
 void
-guard_forget_restore(void)
+restore_forget(void)
 {
 	restored_in = InvalidSubTransactionId;
-}
-
-static void
-refuse(void)
-{
-	ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-					errmsg("permission denied to change the tables of durable subscriptions"),
-					errdetail("Only the extension's functions change them, and a restore by the "
-							  "database's owner.")));
 }
 
 static void
@@ -80,12 +73,12 @@ note_restore(void)
 	ResourceOwner caller = CurrentResourceOwner;
 
 	if (!has_privs_of_role(GetUserId(), ROLE_PG_DATABASE_OWNER))
-		refuse();
+		guard_refuse_change(TABLE_SUBSCRIPTIONS);
 	if (restored_in == GetCurrentSubTransactionId())
 		return;
 	PreventCommandIfReadOnly("fastnotify_durable_restored()");
 	CurrentResourceOwner = TopTransactionResourceOwner;
-	table_close(durable_table_open(TABLE_SUBSCRIPTIONS, AccessExclusiveLock), NoLock);
+	table_close(stored_table_open(TABLE_SUBSCRIPTIONS, AccessExclusiveLock), NoLock);
 	CurrentResourceOwner = caller;
 	if (has_native_log())
 		refuse_to_mix();
@@ -93,7 +86,7 @@ note_restore(void)
 	/* Without preloading, nothing would forget this at the end of the transaction. */
 	if (library_is_preloaded())
 		restored_in = GetCurrentSubTransactionId();
-	durable_tables_include_in_dumps();
+	include_subscriptions_in_dumps();
 }
 
 /* Checks a row that is being restored, and does what goes with it. */
@@ -102,14 +95,14 @@ accept_row(Relation table, HeapTuple tuple)
 {
 	Oid relid = RelationGetRelid(table);
 
-	if (relid == durable_relation_oid(TABLE_SUBSCRIPTIONS))
+	if (relid == stored_table_oid(TABLE_SUBSCRIPTIONS))
 	{
 		Definition definition;
 
 		definition_from_tuple(table, tuple, &definition);
 		owner_dependency_add(definition.owner);
 	}
-	else if (relid != durable_relation_oid(TABLE_CHANNELS))
+	else if (relid != stored_table_oid(TABLE_CHANNELS))
 	{
 		LogRow row;
 
@@ -119,21 +112,15 @@ accept_row(Relation table, HeapTuple tuple)
 	}
 }
 
-static bool
-is_our_table(Relation table)
-{
-	for (int i = 0; i < NUM_TABLES; i++)
-		if (RelationGetRelid(table) == durable_relation_oid(i))
-			return true;
-	return false;
-}
-
 Datum
 fastnotify_durable_guard(PG_FUNCTION_ARGS)
 {
 	const TriggerData *trigger = (TriggerData *) fcinfo->context;
+	StoredTable which = CALLED_AS_TRIGGER(fcinfo)
+							? stored_table_of(RelationGetRelid(trigger->tg_relation))
+							: NO_TABLE;
 
-	if (!CALLED_AS_TRIGGER(fcinfo) || !is_our_table(trigger->tg_relation))
+	if (which >= NUM_DURABLE_TABLES)
 		ereport(ERROR, (errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
 						errmsg("function \"%s\" is only for the extension's own triggers",
 							   "fastnotify_durable_guard")));
@@ -142,8 +129,14 @@ fastnotify_durable_guard(PG_FUNCTION_ARGS)
 	if (IsLogicalWorker())
 		return PointerGetDatum(NULL);
 
+	if (TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
+		guard_refuse_change(which);
 	if (!TRIGGER_FIRED_BY_INSERT(trigger->tg_event) || !TRIGGER_FIRED_FOR_ROW(trigger->tg_event))
-		refuse();
+	{
+		guard_check_emptying(which);
+		return PointerGetDatum(NULL);
+	}
+	table_close(stored_table_open(which, NoLock), NoLock);
 	note_restore();
 	accept_row(trigger->tg_relation, trigger->tg_trigtuple);
 	return PointerGetDatum(trigger->tg_trigtuple);
