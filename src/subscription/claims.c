@@ -13,6 +13,7 @@
 #include "base/staged.h"
 #include "base/test_step.h"
 #include "subscription/claims.h"
+#include "subscription/cursors.h"
 
 typedef struct Claim
 {
@@ -112,6 +113,8 @@ reader_claim(Reader *reader, const Range *seen, const Range *wanted)
 	claim->end = wanted->end;
 	if (wanted->state == RANGE_ACKNOWLEDGING)
 		reader->acknowledged = Max(reader->acknowledged, wanted->end);
+	else
+		cursors_note_take();
 	return true;
 }
 
@@ -214,6 +217,7 @@ settle_claims(SubTransactionId subid, bool committed)
 	}
 	if (!any)
 		return;
+	cursors_settle(subid, committed);
 	foreach(cell, readers)
 		if (((Reader *) lfirst(cell))->is_settling)
 			finish_settling(lfirst(cell), committed);
