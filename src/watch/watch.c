@@ -13,6 +13,7 @@
 #include "utils/lsyscache.h"
 
 #include "base/always_triggers.h"
+#include "base/compat.h"
 #include "base/utility_call.h"
 #include "watch/bulk.h"
 #include "watch/drops.h"
@@ -25,7 +26,7 @@ typedef struct WatchedCommand
 {
 	Node *statement;
 	List *rewrites;
-	List *disabled; /* the leaves whose trigger the statement may enable again */
+	List *disabled; /* the tables whose events the statement may resume */
 } WatchedCommand;
 
 /* Returns the table that a finished statement has named, and still has locked, or InvalidOid. */
@@ -90,6 +91,40 @@ before_enabling(AlterTableStmt *statement)
 			disabled = lappend_oid(disabled, lfirst_oid(cell));
 	}
 	return disabled;
+}
+
+/*
+ * Prepares for merging or splitting partitions, which drops them with their triggers.  A watch on
+ * one of them ends as if by DROP TABLE.  The new partitions get their parent's trigger, so events
+ * may resume if one of the old had it disabled.  In that case the result is a list of the parent.
+ */
+static List *
+before_replacing_partitions(AlterTableStmt *statement)
+{
+	List *names = partitions_replaced_by(linitial_node(AlterTableCmd, statement->cmds));
+	bool any_disabled = false;
+	ListCell *cell;
+	Oid parent;
+
+	if (names == NIL || !any_table_is_watched())
+		return NIL;
+
+	/* These lookups check the user's rights and take the locks, as the statement is about to. */
+	parent = AlterTableLookupRelation(statement, AccessExclusiveLock);
+	if (!can_be_watched(parent))
+		return NIL;
+	foreach(cell, names)
+	{
+		Oid table = RangeVarGetRelidExtended(lfirst(cell), AccessExclusiveLock, RVR_MISSING_OK,
+											 RangeVarCallbackOwnsRelation, NULL);
+		Watch *definition = can_be_watched(table) ? definition_of_table(table) : NULL;
+
+		if (definition != NULL && definition->root == table)
+			bulk_departure(definition, table);
+		else if (definition != NULL && !definition->is_enabled)
+			any_disabled = true;
+	}
+	return any_disabled ? list_make1_oid(parent) : NIL;
 }
 
 /* Tells clients to reload if events resume, since they have missed what happened meanwhile. */
@@ -203,7 +238,8 @@ before_utility(Node *statement)
 	if (IsA(statement, AlterTableStmt))
 	{
 		command->rewrites = rewrites_before((AlterTableStmt *) statement);
-		command->disabled = before_enabling((AlterTableStmt *) statement);
+		command->disabled = list_concat(before_enabling((AlterTableStmt *) statement),
+										before_replacing_partitions((AlterTableStmt *) statement));
 	}
 	return command;
 }
