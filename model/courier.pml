@@ -16,6 +16,7 @@
  *
  * LEND_SIGNALLED     violates no_lost_wakeup  lends although a sender has been there
  * NO_SHIFT_CHECK     violates no_lost_wakeup  lends to a courier that has just left
+ * EARLY_SHIFT_CHECK  violates no_lost_wakeup  that check overtakes the loan, for lack of a barrier
  * SILENT_REVOKE      violates no_lost_wakeup  a courier leaves without waking the listener
  * SILENT_RELEASE     violates no_lost_wakeup  a courier overlooks a send during its round
  * NO_RELAY           violates no_lost_wakeup  a courier ignores a loan without a socket
@@ -134,12 +135,18 @@ serve:
 	:: seen_shift % 2 == 1 && offered_shift == seen_shift && ticket != 0
 	fi;
 	d_step { lent_position = position; rest = false }
+#ifdef EARLY_SHIFT_CHECK
+	if
+	:: shift != seen_shift -> latch = true
+	:: else
+	fi;
+#endif
 #ifdef LEND_SIGNALLED
 	d_step { state = state | loan; lent = true; latch = false }
 #else
 	d_step { lent = state == 0; state = (lent -> loan : state) }
 #endif
-#ifndef NO_SHIFT_CHECK
+#if !defined(NO_SHIFT_CHECK) && !defined(EARLY_SHIFT_CHECK)
 	if
 	:: lent && shift != seen_shift -> latch = true
 	:: else

@@ -3,8 +3,8 @@
  *	  A courier writes from a listener's inbox to its socket.
  *
  * It makes one write, which does not block, and consumes only what that write has begun.
- * Everything else is the listener's to deal with: a full socket, a broken one, and a
- * notification that needs its private state.
+ * Everything else is the listener's to deal with: a full socket, a broken one, a notification
+ * that needs its private state, and backlog on disk, for which all other listeners would wait.
  */
 #include "postgres.h"
 
@@ -87,14 +87,16 @@ settle(Loan *loan, size_t sent, Round *round)
 Carried
 carry(Loan *loan, pgsocket client, Round *round)
 {
-	Peek peek = {
-		.position = loan->terms.position, .max_count = PG_UINT64_MAX, .max_bytes = ROUND_SIZE};
+	Peek peek = {.position = loan->terms.position,
+				 .max_count = PG_UINT64_MAX,
+				 .max_bytes = ROUND_SIZE,
+				 .avoids_files = true};
 	uint64 count = 0;
 	ssize_t sent;
 
 	Assert(loan->rest_length == 0);
-	inbox_peek(loan->terms.inbox, &peek, &batch);
-	if (!rights_epoch_holds(loan->terms.rights_epoch))
+	if (inbox_peek(loan->terms.inbox, &peek, &batch) == PEEK_ON_DISK ||
+		!rights_epoch_holds(loan->terms.rights_epoch))
 		return CARRIED_ENOUGH;
 	if (batch.count == 0)
 		return CARRIED_ALL;

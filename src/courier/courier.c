@@ -10,6 +10,7 @@
  */
 #include "postgres.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -24,6 +25,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "base/barrier.h"
 #include "base/compat.h"
 #include "base/shared.h"
 #include "base/test_step.h"
@@ -40,8 +42,8 @@
 /* In milliseconds: how long nobody tries again where no socket can be made. */
 #define RETRY_INTERVAL (10 * 60 * 1000)
 
-/* Descriptors that are left for the server's own use, and for reading backlog from files. */
-#define SPARE_DESCRIPTORS 64
+/* Descriptors that are left free for the server's own use, such as reading its settings. */
+#define SPARE_DESCRIPTORS 32
 
 /* From this many listeners on, it matters whether their clients read while we write. */
 #define WIDE_FAN_OUT 24
@@ -84,23 +86,31 @@ set_room(int sockets)
 	pg_atomic_write_u32(&office->has_room, room > 0);
 }
 
-/* Raises our limit of descriptors as far as needed and allowed, and returns how many we can hold. */
+/*
+ * Raises our limit of descriptors as far as needed and allowed, and returns how many sockets we can
+ * hold.  The free ones must be counted: under io_uring, a process inherits one for each other.
+ */
 static int
 make_room(void)
 {
+	int wanted = MaxBackends + SPARE_DESCRIPTORS;
+	int unused = 0;
 	struct rlimit limit;
-	struct rlimit raised;
 
 	if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
 		elog(ERROR, "getrlimit failed: %m");
-	if (limit.rlim_cur == RLIM_INFINITY)
-		return MaxBackends;
+	if (limit.rlim_cur != RLIM_INFINITY)
+	{
+		struct rlimit raised = limit;
 
-	raised = limit;
-	raised.rlim_cur = Min(limit.rlim_cur + MaxBackends, limit.rlim_max);
-	if (setrlimit(RLIMIT_NOFILE, &raised) == 0)
-		limit = raised;
-	return (int) Min(limit.rlim_cur, (rlim_t) MaxBackends + SPARE_DESCRIPTORS) - SPARE_DESCRIPTORS;
+		raised.rlim_cur = Min(limit.rlim_cur + wanted, limit.rlim_max);
+		if (setrlimit(RLIMIT_NOFILE, &raised) == 0)
+			limit = raised;
+	}
+
+	for (int file = 0; (rlim_t) file < limit.rlim_cur && unused < wanted; file++)
+		unused += fcntl(file, F_GETFD) < 0;
+	return unused - SPARE_DESCRIPTORS;
 }
 
 static void
@@ -285,6 +295,7 @@ leave_office(int code, Datum arg)
 {
 	if (shift_is_open(pg_atomic_read_u64(&office->shift)))
 		pg_atomic_add_fetch_u64(&office->shift, 1);
+	barrier_after_atomic();
 	if (claimed != NOBODY)
 		release(RELEASE_TO_LISTENER);
 	for (int backend = 0; backend < MaxBackends; backend++)
@@ -317,6 +328,9 @@ enter_office(void)
 
 	pg_atomic_write_u64(&office->next_start, 0);
 	pg_atomic_add_fetch_u64(&office->shift, 1);
+
+	/* Either a listener sees the open shift, or we see that it wants a courier. */
+	barrier_after_atomic();
 	for (int backend = 0; backend < MaxBackends; backend++)
 		if (loan_at(backend)->office == office_number)
 			wakeup_nudge(backend);
@@ -364,7 +378,9 @@ fastnotify_courier_main(Datum arg)
 		doorbell_visit_marked(office_number, visit);
 		if ((pause = mark_ended_pauses()) != NULL)
 			pause_start_timer(pause);
-		tidy_briefly(0);
+
+		/* What was in memory at a peek may have gone to disk before it was consumed. */
+		tidy_by_janitor();
 
 		timeout = pg_atomic_read_u32(&office->listeners) == 0 ? WL_TIMEOUT : 0;
 		if (WaitLatch(MyLatch, WL_LATCH_SET | WL_EXIT_ON_PM_DEATH | timeout, LINGER, wait_event) ==

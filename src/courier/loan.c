@@ -19,6 +19,7 @@
 #include "storage/latch.h"
 #include "utils/timestamp.h"
 
+#include "base/barrier.h"
 #include "base/compat.h"
 #include "base/test_step.h"
 #include "base/wait_events.h"
@@ -138,9 +139,10 @@ want_courier(int number)
 		failed_shift = 0;
 	}
 	loan->office = number;
-
-	/* A full barrier: either a courier that opens sees our loan, or we see its shift. */
 	pg_atomic_add_fetch_u32(&office->listeners, 1);
+
+	/* Either a courier that opens sees our loan, or we see its shift. */
+	barrier_after_atomic();
 }
 
 /* Tells whether an offer that failed with this error may succeed later. */
@@ -227,6 +229,7 @@ loan_begin(const LoanTerms *terms, bool with_socket)
 	}
 
 	/* A courier that leaves closes its shift and then ends all loans.  It may have missed ours. */
+	barrier_after_atomic();
 	if (pg_atomic_read_u64(&office->shift) != shift)
 		SetLatch(MyLatch);
 	return true;

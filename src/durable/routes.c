@@ -82,7 +82,7 @@ set_up_shmem(bool is_new)
 
 const Module routes_module = {.set_up_shmem = set_up_shmem};
 
-/* Makes this database's senders look at the table again.  It is a full barrier.  Cannot fail. */
+/* Makes this database's senders look at the table again.  Cannot fail. */
 void
 routes_invalidate(void)
 {

@@ -13,6 +13,7 @@
 #include "access/xlogrecovery.h"
 #include "storage/latch.h"
 
+#include "base/barrier.h"
 #include "base/compat.h"
 #include "base/shared.h"
 #include "standby/replay_watch.h"
@@ -60,6 +61,9 @@ after_redo(XLogReaderState *wal)
 		if (manager != RM_XACT_ID && record_is_list(wal))
 			pg_atomic_write_u64(&shared->last_list, wal->ReadRecPtr);
 		pg_atomic_exchange_u64(&shared->replayed, wal->EndRecPtr);
+
+		/* Either we see the latch of a follower that starts to watch, or it sees this position. */
+		barrier_after_atomic();
 		replay_wake_watcher();
 	}
 }

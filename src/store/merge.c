@@ -51,7 +51,7 @@ merge_begin(Merge *merge, Inbox *inbox, uint64 expected_size)
 	merge->inbox = inbox;
 	merge->load_size = Min(expected_size, MAX_LOAD);
 	merge->window_memory = merge->nwindows = 0;
-	merge->has_failed = false;
+	merge->avoids_files = merge->has_failed = false;
 }
 
 /* Returns a registration's window, which is empty if it is new. */
@@ -164,6 +164,8 @@ load_window(Merge *merge, Registration *top, Window *window, OrderKey *bound)
 		LWLockRelease(stream_lock(top->stream));
 		if (extent.size == 0)
 			continue;
+		if (merge->avoids_files)
+			return LOAD_FAILED;
 
 		/* A failure counts only if the run is still in that file afterwards. */
 		if (extent.file == failed_file)

@@ -18,6 +18,7 @@ typedef struct Merge
 	uint32 load_size; /* about how much of a stream is wanted */
 	int nwindows;
 	uint64 window_memory;
+	bool avoids_files; /* if so, needing one is a failure, with no "problem" */
 	bool has_failed;
 	FileProblem problem;
 

@@ -133,6 +133,7 @@ inbox_peek(InboxRef ref, const Peek *peek, Batch *batch)
 	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);
 	merge_begin(&merge, inbox,
 				Min(Min(peek->max_bytes, count * USUAL_MESSAGE_SIZE), inbox_size(ref.number)));
+	merge.avoids_files = peek->avoids_files;
 	if (inbox_is_current(inbox, ref.generation) && peek->position >= inbox->status.position)
 	{
 		uint64 last_read_at = inbox->read_at;
@@ -145,6 +146,8 @@ inbox_peek(InboxRef ref, const Peek *peek, Batch *batch)
 	merge_end(&merge);
 	LWLockRelease(&inbox->lock);
 
+	if (merge.has_failed && peek->avoids_files)
+		return PEEK_ON_DISK;
 	if (merge.has_failed && batch->count == 0)
 		file_report(ERROR, &merge.problem);
 	return result;

@@ -21,13 +21,15 @@ typedef struct Peek
 	uint64 max_count;
 	uint64 max_bytes; /* approximate; at least one notification is returned */
 	bool continues;	  /* does it only lengthen the last peek, whose start may yet be consumed? */
+	bool avoids_files;
 } Peek;
 
 typedef enum PeekResult
 {
 	PEEK_OK,
-	PEEK_GONE,	/* the inbox was closed, or the position consumed */
-	PEEK_BEYOND /* the position has not been reached */
+	PEEK_GONE,	 /* the inbox was closed, or the position consumed */
+	PEEK_BEYOND, /* the position has not been reached */
+	PEEK_ON_DISK /* it avoids files, and has come to one or run out of memory */
 } PeekResult;
 
 /* Precedes each message of a batch. */

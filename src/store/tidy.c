@@ -208,6 +208,18 @@ tidy_briefly(uint64 own_size)
 		start_janitor();
 }
 
+/*
+ * Has the janitor remove the files that this process may have emptied.  This is for one that must
+ * touch no file, and so frees little on disk.  Compacting can wait for the next sender.
+ */
+void
+tidy_by_janitor(void)
+{
+	if (freed > 0 && unlikely(queue_files_have_empty()))
+		start_janitor();
+	freed = 0;
+}
+
 void
 tidy_note_freed(uint64 size)
 {

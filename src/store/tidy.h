@@ -16,5 +16,6 @@ extern const Participant tidy_participant;
 extern void tidy_note_freed(uint64 size);
 extern void tidy_after_freeing(void);
 extern void tidy_briefly(uint64 own_size);
+extern void tidy_by_janitor(void);
 
 #endif

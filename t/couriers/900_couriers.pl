@@ -3,7 +3,6 @@
 
 use v5.36;
 
-use PostgreSQL::Test::Utils qw(slurp_file system_or_bail);
 use Test::More;
 
 use Fastnotify::Backlog;
@@ -206,24 +205,20 @@ subtest 'the setting' => sub {
 	reconfigure($node, couriers => 1);
 };
 
-# Restarts the server, and limits the descriptors of the processes that it starts from now on.
-sub restart_with_limit ($limit)
-{
-	$node->restart;
-	my ($postmaster) = slurp_file($node->data_dir . '/postmaster.pid') =~ /(\d+)/;
-	system_or_bail('prlimit', "--pid=$postmaster", "--nofile=$limit");
-	$admin = connect_to($node);
-	return;
-}
-
 subtest 'few descriptors' => sub {
-	restart_with_limit('67:1000');
+	$node->restart;
+	$admin = connect_to($node);
+	my $first = lent_listener($node, $admin, 'a');
+	my $limit = limit_for(courier_of($admin, $first), 2);
+	restart_with_descriptors($node, $limit, 1000);
+	$admin = connect_to($node);
 	my @listeners = map { lent_listener($node, $admin, 'a') } 1 .. 5;
 	$admin->query(notify('a'));
 	$_->wait_notifications(1) for @listeners;
 	is(by_courier($admin), 5, 'a courier raises its soft limit');
 
-	restart_with_limit('67:67');
+	restart_with_descriptors($node, $limit, $limit);
+	$admin = connect_to($node);
 	@listeners = map { lent_listener($node, $admin, 'a') } 1 .. 3;
 	my $extra = listener_on($node, 'extra');
 	wait_for_idle($admin, $extra);

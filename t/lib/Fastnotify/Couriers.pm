@@ -6,10 +6,15 @@ package Fastnotify::Couriers;
 use v5.36;
 
 use Exporter qw(import);
+use PostgreSQL::Test::Utils qw(slurp_file system_or_bail);
 
+use Fastnotify::Observe;
 use Fastnotify::Test;
 
-our @EXPORT = qw(couriers courier_of wait_lent lent_listener by_courier terminate);
+our @EXPORT = qw(
+  couriers courier_of wait_lent lent_listener by_courier terminate
+  limit_for restart_with_descriptors
+);
 
 sub pid ($self) { return $$self; }
 
@@ -61,6 +66,28 @@ sub by_courier ($admin)
 sub terminate ($admin, $process)
 {
 	return $admin->query('SELECT pg_terminate_backend(' . $process->pid . ')');
+}
+
+# The limit of descriptors at which a courier like this one can take so many more sockets, beside
+# the 32 that it keeps free.
+sub limit_for ($courier, $sockets)
+{
+	wait_asleep($courier);
+	my $limit = 0;
+	for (my $free = 0; $free < $sockets + 32; $limit++)
+	{
+		$free++ unless -l '/proc/' . $courier->pid . "/fd/$limit";
+	}
+	return $limit;
+}
+
+# Restarts the server, and limits the descriptors of the processes that it starts from now on.
+sub restart_with_descriptors ($node, $soft, $hard)
+{
+	$node->restart;
+	my ($postmaster) = slurp_file($node->data_dir . '/postmaster.pid') =~ /(\d+)/;
+	system_or_bail('prlimit', "--pid=$postmaster", "--nofile=$soft:$hard");
+	return;
 }
 
 1;
