@@ -7,10 +7,10 @@
  * it was IDLE.  If it was PROCESSING, the listener's compare-and-swap back to
  * IDLE fails, and it goes round again.
  *
- * Every change of the word is an atomic read-modify-write, and so a full
- * barrier: either the listener sees the work that a sender made available, or
- * the sender sees the listener IDLE.  BY_SIGNAL is in the same word so that the
- * same holds for the choice between the latch and the signal.
+ * Every change of the word is an atomic read-modify-write, which sees all that came
+ * before the previous one: either the listener sees the work that a sender made
+ * available, or the sender sees the listener IDLE.  BY_SIGNAL is in the same word so
+ * that the same holds for the choice between the latch and the signal.
  *
  * So is the loan of the listener's socket, which names a courier's office.  A sender
  * that finds the listener IDLE and lent marks it in that office's doorbell, and wakes
@@ -24,7 +24,9 @@
 #include "postgres.h"
 
 #include "storage/latch.h"
+#include "storage/sinval.h"
 
+#include "base/barrier.h"
 #include "base/compat.h"
 #include "base/counters.h"
 #include "base/shared.h"
@@ -210,6 +212,9 @@ wakeup_attach(void)
 	me->pid = MyProcPid;
 	my_mode = BY_SIGNAL;
 	pg_atomic_exchange_u32(&me->state, my_mode);
+
+	/* Either wakeup_all() sees our pid, or we see the change that it announces. */
+	barrier_after_atomic();
 }
 
 /* Says that this backend no longer listens, if it did. */
@@ -269,6 +274,17 @@ bool
 wakeup_is_by_signal(void)
 {
 	return my_mode == BY_SIGNAL;
+}
+
+/*
+ * For a timer's handler, which the server follows by setting the latch.  That is not enough for a
+ * backend that senders wake by signal: it runs only when it sees a catchup interrupt, so raise one.
+ */
+void
+wakeup_self_by_signal(void)
+{
+	if (wakeup_is_by_signal())
+		catchupInterruptPending = true;
 }
 
 /* Makes a loan to an office's courier.  Returns false if the listener is not IDLE. */

@@ -70,6 +70,7 @@ extern void wakeup_again(void);
 extern void wakeup_finish(void);
 extern void wakeup_by_signal(bool on);
 extern bool wakeup_is_by_signal(void);
+extern void wakeup_self_by_signal(void);
 extern bool wakeup_lend(int office, bool with_socket);
 extern bool wakeup_recall(void);
 

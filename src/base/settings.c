@@ -87,6 +87,8 @@ settings_define(GucStringAssignHook on_replicate_channels, GucIntAssignHook on_c
 	DefineCustomIntVariable(
 		"fastnotify.couriers", "Sets the number of processes that write for idle listeners.", NULL,
 		&fastnotify_settings.couriers, 1, 0, MAX_COURIERS, PGC_SIGHUP, 0, NULL, on_couriers, NULL);
+	DEFINE_INT(heartbeat, "Sets the interval at which an idle listener is sent a notice.", 0, 0,
+			   INT_MAX, PGC_USERSET, GUC_UNIT_MS);
 	DEFINE_INT(max_durable_backlog,
 			   "Sets the backlog at which a durable subscription stops senders.", 8 * GB, 64,
 			   INT_MAX, PGC_SIGHUP, GUC_UNIT_KB);

@@ -15,7 +15,7 @@ typedef enum QueueFullAction
 	QUEUE_FULL_DISCONNECT
 } QueueFullAction;
 
-/* Sizes are in kilobytes and times in seconds. */
+/* Sizes are in kilobytes, and times in seconds unless noted. */
 typedef struct Settings
 {
 	bool accelerate;
@@ -31,6 +31,7 @@ typedef struct Settings
 	char *replicate_channels;
 	char *group_channels;
 	int couriers;
+	int heartbeat; /* in milliseconds */
 	int max_durable_backlog;
 } Settings;
 

@@ -18,7 +18,6 @@
  */
 #include "postgres.h"
 
-#include "storage/sinval.h"
 #include "utils/timeout.h"
 #include "utils/timestamp.h"
 
@@ -148,22 +147,11 @@ pause_is_over(const Pause *pause)
 	return now >= pause->until - PAUSE_SLACK || now < pause->last_round;
 }
 
-/*
- * Runs in the server's handler of SIGALRM, which sets the latch.  That is not enough for a backend
- * that senders wake by signal: it delivers only when it sees a catchup interrupt, so raise one.
- */
-static void
-on_timer(void)
-{
-	if (wakeup_is_by_signal())
-		catchupInterruptPending = true;
-}
-
 static void
 start_timer(TimestampTz end)
 {
 	if (timer == MAX_TIMEOUTS)
-		timer = RegisterTimeout(USER_TIMEOUT, on_timer);
+		timer = RegisterTimeout(USER_TIMEOUT, wakeup_self_by_signal);
 	if (!get_timeout_active(timer) || get_timeout_finish_time(timer) != end)
 		enable_timeout_at(timer, end);
 }

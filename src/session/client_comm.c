@@ -35,6 +35,7 @@
 #include "session/client_socket.h"
 #include "session/client_wait.h"
 #include "session/delivery.h"
+#include "session/heartbeat.h"
 #include "session/listen_rights.h"
 #include "session/listener_info.h"
 #include "store/evict.h"
@@ -146,7 +147,7 @@ static void
 rely_on_signal(void)
 {
 	wakeup_by_signal(true);
-	if (wakeup_pending() || groups_are_busy())
+	if (wakeup_pending() || groups_are_busy() || heartbeat_is_due())
 	{
 		catchupInterruptPending = true;
 		SetLatch(MyLatch);
@@ -186,6 +187,7 @@ before_ready_for_query(bool in_block)
 	if (!in_block)
 		state = CLIENT_COMMAND;
 	listener_info_set_in_block(in_block);
+	heartbeat_schedule();
 	note_traffic();
 	if (sleep_place == SLEEP_IN_CLIENT_WAIT)
 		wakeup_by_signal(false);
@@ -307,6 +309,7 @@ client_attach(bool expect_traffic)
 {
 	if (inner == NULL)
 	{
+		keepalives_enable();
 		inner = PqCommMethods;
 		wrapper = *inner;
 		wrapper.putmessage = wrapped_putmessage;
@@ -351,6 +354,7 @@ deliver_if_signalled(void)
 	begin_serving();
 	had_input = client_has_input();
 	delivery_run();
+	heartbeat_send_if_due();
 	pq_flush();
 	end_serving();
 }

@@ -25,6 +25,7 @@
 #include "session/client_socket.h"
 #include "session/client_wait.h"
 #include "session/delivery.h"
+#include "session/heartbeat.h"
 
 #ifdef USE_OPENSSL
 #include <openssl/err.h>
@@ -116,6 +117,7 @@ do_idle_duties(void)
 		ProcessNotifyInterrupt(false);
 		twins_forget_unneeded();
 	}
+	heartbeat_send_if_due();
 }
 
 /* Sleeps until the latch is set or the client sends something, and returns whether it did. */

@@ -11,6 +11,7 @@ my %SETTINGS = (
 	accelerate => [ 'user', '', 'on', '', 'off', 'maybe' ],
 	couriers => [ 'sighup', '', 1, 0, 2, '1MB' ],
 	group_channels => [ 'user', '', '', '', 'jobs, b*', 'n' x 64 ],
+	heartbeat => [ 'user', 'ms', 0, 0, '1h', '1MB' ],
 	max_durable_backlog => [ 'sighup', 'kB', '8GB', 64, '3MB', '5s' ],
 	max_queue_size => [ 'sighup', 'kB', '8GB', 1024, '2MB', '5s' ],
 	max_registry_memory => [ 'postmaster', 'kB', '64MB', 64, '1MB', 'lots' ],

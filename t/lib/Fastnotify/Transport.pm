@@ -56,6 +56,7 @@ sub check_transport ($node, $connect)
 	my $sender = connect_to($node);
 	subtest 'a command under a flood' => \&_check_flood, $sender, $connect;
 	subtest 'an UNLISTEN behind a backlog' => \&_check_unlisten, $sender, $connect;
+	subtest 'the heartbeat' => \&_check_heartbeat, $connect;
 	subtest 'pushing' => \&_check_pushing, $sender, $connect;
 	subtest 'a query that is already buffered' => \&_check_buffered_input, $sender, $connect;
 	subtest 'odd sequences' => \&_check_odd_sequences, $sender, $connect;
@@ -170,6 +171,15 @@ sub _check_odd_sequences ($sender, $connect)
 		$push->(3);
 		is($seen, "$reply a:1 a:2 Z a:3", "pushed to after $name");
 	}
+	return;
+}
+
+sub _check_heartbeat ($connect)
+{
+	my $listener = $connect->();
+	$listener->query("SET fastnotify.heartbeat = '20ms'; LISTEN quiet");
+	is(join('', map { ($listener->next_message)[0] } 1 .. 3), 'NNN', 'comes again and again');
+	$listener->disconnect;
 	return;
 }
 
