@@ -43,7 +43,6 @@
 #include "store/inbox.h"
 #include "store/inflight.h"
 #include "store/queue_size.h"
-#include "store/registration.h"
 #include "store/run.h"
 #include "store/stream.h"
 #include "store/tidy.h"
@@ -98,7 +97,6 @@ static const Module *const modules[] = {
 	&listener_info_module,
 	&plan_rewrite_module,
 	&queue_size_module,
-	&registration_module,
 	&registry_module,
 	&replay_watch_module,
 	&replicate_module,

@@ -5,8 +5,9 @@
  * It is a partitioned hash table.  Senders take a partition's lock in shared mode, and no
  * caller holds two of them.
  *
- * Space is counted in units that each pay for one listen with a channel of its own.  So the
- * count, not the allocator, says when the registry is full.
+ * The count of what is in use, not the allocator, says when the registry is full.  The listen that
+ * makes a channel's entry, its founder, pays for that too, and further listens only for themselves.
+ * An entry that outlasts its founder still counts toward the limit, but toward no role's share.
  */
 #include "postgres.h"
 
@@ -21,13 +22,6 @@
 #include "shmem_dir.h"
 #include "store/consumer.h"
 
-/*
- * What a unit may take: an entry, its buckets while the table doubles, and a small object of the
- * listen's owner.
- */
-#define UNIT_SPACE (LISTEN_SIZE + NAMEDATALEN - 16 + COVERED_SPACE)
-#define COVERED_SPACE 96
-
 /* With 10,000 prefixes, one probe in 13 leads to a needless lookup. */
 #define PREFIX_FILTER_SIZE (128 * 1024)
 
@@ -39,9 +33,6 @@ typedef struct Channel
 	Stream stream;
 } Channel;
 
-StaticAssertDecl(sizeof(Channel) + 16 <= UNIT_SPACE - COVERED_SPACE - 32,
-				 "a unit must pay for an entry");
-
 #define channel_of(member) ((Channel *) ((char *) (member) -offsetof(Channel, stream)))
 
 /* Precedes each object from registry_alloc(). */
@@ -49,21 +40,38 @@ typedef struct Allocation
 {
 	dsa_pointer self;
 	Oid role;
-	uint32 units;
+	uint32 charged;
 } Allocation;
+
+/* The room for a small object of a listen's owner; see registry_alloc(). */
+#define COVERED_SPACE (12 * sizeof(void *))
+
+/*
+ * What a listen and an entry really take, with DSA's rounding.  An entry has a header, and buckets
+ * in two arrays while the table doubles.
+ */
+#define LISTEN_SPACE (TYPEALIGN(32, sizeof(Allocation) + sizeof(Registration)) + COVERED_SPACE)
+#define CHANNEL_SPACE (TYPEALIGN(32, sizeof(Channel) + 2 * sizeof(void *)) + 4 * sizeof(void *))
+
+StaticAssertDecl(sizeof(Allocation) + sizeof(Registration) <= 256 && sizeof(Channel) + 16 <= 256,
+				 "DSA rounds larger objects to more than 32 bytes");
+
+/* The most that can be taken for the price of a listen with its entry. */
+#define FOUNDER_SIZE (LISTEN_SIZE + CHANNEL_SIZE)
+#define FOUNDER_SPACE Max(LISTEN_SPACE + CHANNEL_SPACE, LISTEN_SPACE * FOUNDER_SIZE / LISTEN_SIZE)
 
 typedef struct RoleUsage
 {
 	Oid role;
-	uint64 units;
+	uint64 bytes;
 } RoleUsage;
 
 typedef struct RegistryShared
 {
 	dshash_table_handle channels;
 	dshash_table_handle roles;
-	pg_atomic_uint64 units;
-	pg_atomic_uint64 reserved_listens; /* those in use; they are charged to no role */
+	pg_atomic_uint64 bytes;			 /* what counts toward the limit */
+	pg_atomic_uint64 reserved_bytes; /* of the reserved listens in use, which do not */
 	char pad[PG_CACHE_LINE_SIZE];
 
 	/*
@@ -102,7 +110,7 @@ set_up_shmem(bool is_new)
 		DSHASH_PARAMETERS(Oid, RoleUsage, dshash_memcmp, dshash_memhash, tranche);
 
 	shared = shared_struct("fastnotify registry", sizeof(RegistryShared));
-	area = shared_area("fastnotify channels", max_listens() * UNIT_SPACE, model);
+	area = shared_area("fastnotify channels", max_channels() * FOUNDER_SPACE, model);
 	if (area != NULL && !is_new)
 	{
 		channels = dshash_attach(area, &for_channels, shared->channels, NULL);
@@ -114,40 +122,42 @@ set_up_shmem(bool is_new)
 		roles = dshash_create(area, &for_roles, NULL);
 		shared->channels = dshash_get_hash_table_handle(channels);
 		shared->roles = dshash_get_hash_table_handle(roles);
-		pg_atomic_init_u64(&shared->units, 0);
-		pg_atomic_init_u64(&shared->reserved_listens, 0);
+		pg_atomic_init_u64(&shared->bytes, 0);
+		pg_atomic_init_u64(&shared->reserved_bytes, 0);
 		pg_atomic_init_u32(&shared->prefixes, 0);
 		for (int i = 0; i < PREFIX_FILTER_SIZE; i++)
 			pg_atomic_init_u32(&shared->prefix_filter[i], 0);
 	}
 }
 
-/* Takes units for a role, or with a negative number gives them back. */
+/* Takes space for a role, or with a negative number gives it back. */
 static bool
-charge(Oid role, int64 units)
+charge(Oid role, int64 bytes)
 {
+	uint64 limit = SETTING_BYTES(max_registry_memory);
+	int64 last = Min(bytes, FOUNDER_SIZE); /* the share may be passed by one listen */
 	bool found;
 	RoleUsage *usage;
 	uint64 used;
 	bool granted = true;
 
-	if (units == 0)
+	if (bytes == 0)
 		return true;
 	usage =
-		units < 0 ? dshash_find(roles, &role, true) : dshash_find_or_insert(roles, &role, &found);
-	used = pg_atomic_add_fetch_u64(&shared->units, units);
-	if (units > 0 && !found)
-		usage->units = 0;
-	if (units > 0 && role_has_its_share(usage->units + units - 1, used - 1,
-										SETTING_BYTES(max_registry_memory) / LISTEN_SIZE))
+		bytes < 0 ? dshash_find(roles, &role, true) : dshash_find_or_insert(roles, &role, &found);
+	used = pg_atomic_add_fetch_u64(&shared->bytes, bytes);
+	if (bytes > 0 && !found)
+		usage->bytes = 0;
+	if (bytes > 0 &&
+		(used > limit || role_has_its_share(usage->bytes + bytes - last, used - last, limit)))
 	{
-		pg_atomic_sub_fetch_u64(&shared->units, units);
+		pg_atomic_sub_fetch_u64(&shared->bytes, bytes);
 		granted = false;
 	}
 	else
-		usage->units += units;
+		usage->bytes += bytes;
 
-	if (usage->units == 0)
+	if (usage->bytes == 0)
 		dshash_delete_entry(roles, usage);
 	else
 		dshash_release_lock(roles, usage);
@@ -163,14 +173,14 @@ expire_abandoned(void)
 			consumer_of(inbox)->expire_if_abandoned(inbox);
 }
 
-/* Takes units for a role, if need be from what has been abandoned. */
+/* Takes space for a role, if need be from what has been abandoned. */
 static bool
-charge_or_expire(Oid role, int64 units)
+charge_or_expire(Oid role, int64 bytes)
 {
-	if (charge(role, units))
+	if (charge(role, bytes))
 		return true;
 	expire_abandoned();
-	return charge(role, units);
+	return charge(role, bytes);
 }
 
 static void
@@ -183,24 +193,25 @@ report_full(void)
 							"fastnotify.max_registry_memory")));
 }
 
-/* Counts a listen, or raises an error if the role has its share.  A reserved one is free. */
-void
-registry_charge_listen(Oid role, bool is_reserved)
+/* Allocates an object for which a role pays so much, or raises an error if the role has its share. */
+static void *
+allocate(Size size, Oid role, uint32 price)
 {
-	if (is_reserved)
-		pg_atomic_fetch_add_u64(&shared->reserved_listens, 1);
-	else if (!charge_or_expire(role, 1))
-		report_full();
-}
+	dsa_pointer pointer = InvalidDsaPointer;
+	Allocation *allocation;
 
-/* Undoes registry_charge_listen().  Cannot fail. */
-void
-registry_refund_listen(Oid role, bool is_reserved)
-{
-	if (is_reserved)
-		pg_atomic_fetch_sub_u64(&shared->reserved_listens, 1);
-	else
-		charge(role, -1);
+	if (charge_or_expire(role, price))
+	{
+		pointer = dsa_allocate_extended(area, sizeof(Allocation) + size, DSA_ALLOC_NO_OOM);
+		if (!DsaPointerIsValid(pointer))
+			charge(role, -(int64) price);
+	}
+	if (!DsaPointerIsValid(pointer))
+		report_full();
+
+	allocation = dsa_get_address(area, pointer);
+	*allocation = (Allocation){.self = pointer, .role = role, .charged = price};
+	return allocation + 1;
 }
 
 /*
@@ -211,23 +222,9 @@ void *
 registry_alloc(Size size, Oid role)
 {
 	Size total = sizeof(Allocation) + size;
-	int64 units = OidIsValid(role) ? (total + LISTEN_SIZE - 1) / LISTEN_SIZE : 0;
-	dsa_pointer pointer = InvalidDsaPointer;
-	Allocation *allocation;
 
-	Assert(units > 0 || total <= COVERED_SPACE);
-	if (charge_or_expire(role, units))
-	{
-		pointer = dsa_allocate_extended(area, total, DSA_ALLOC_NO_OOM);
-		if (!DsaPointerIsValid(pointer))
-			charge(role, -units);
-	}
-	if (!DsaPointerIsValid(pointer))
-		report_full();
-
-	allocation = dsa_get_address(area, pointer);
-	*allocation = (Allocation){.self = pointer, .role = role, .units = units};
-	return allocation + 1;
+	Assert(OidIsValid(role) || total <= COVERED_SPACE);
+	return allocate(size, role, OidIsValid(role) ? TYPEALIGN(FOUNDER_SIZE, total) : 0);
 }
 
 void
@@ -236,7 +233,7 @@ registry_free(void *object)
 	Allocation allocation = ((Allocation *) object)[-1];
 
 	dsa_free(area, allocation.self);
-	charge(allocation.role, -(int64) allocation.units);
+	charge(allocation.role, -(int64) allocation.charged);
 }
 
 /* A hash that can be computed for all prefixes of a name in one pass. */
@@ -258,12 +255,13 @@ count_prefix(const ChannelKey *key, int32 change)
 }
 
 /* Returns the stream of a channel or prefix, pinned, and makes it if need be. */
-Stream *
-registry_enter(const ChannelKey *key)
+static Stream *
+enter(const ChannelKey *key, bool *is_founder)
 {
 	bool found;
 	Channel *channel = dshash_find_or_insert(channels, key, &found);
 
+	*is_founder = !found;
 	if (!found)
 	{
 		pg_atomic_init_u32(&channel->pins, 0);
@@ -274,6 +272,61 @@ registry_enter(const ChannelKey *key)
 	pg_atomic_fetch_add_u32(&channel->pins, 1);
 	dshash_release_lock(channels, channel);
 	return &channel->stream;
+}
+
+/* Undoes enter().  The entry that a founder leaves behind is counted until it goes. */
+static void
+leave(Stream *stream, bool is_founder)
+{
+	if (is_founder)
+		pg_atomic_fetch_add_u64(&shared->bytes, CHANNEL_SIZE);
+	registry_unpin(stream);
+}
+
+static uint32
+price_of_listen(bool is_founder)
+{
+	return is_founder ? FOUNDER_SIZE : LISTEN_SIZE;
+}
+
+/*
+ * Returns a registration that has only its stream, which it pins, and its role.  Raises an error if
+ * the role has its share, unless the listen is a reserved one.
+ */
+Registration *
+registry_add_listen(const ChannelKey *key, Oid role, bool is_reserved)
+{
+	bool is_founder;
+	Stream *stream = enter(key, &is_founder);
+	Registration *volatile registration = NULL;
+
+	PG_TRY();
+	{
+		registration =
+			allocate(sizeof(Registration), role, is_reserved ? 0 : price_of_listen(is_founder));
+	}
+	PG_CATCH();
+	{
+		leave(stream, is_founder);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+
+	if (is_reserved)
+		pg_atomic_fetch_add_u64(&shared->reserved_bytes, price_of_listen(is_founder));
+	*registration = (Registration){
+		.stream = stream, .role = role, .is_reserved = is_reserved, .is_founder = is_founder};
+	return registration;
+}
+
+/* Undoes registry_add_listen().  Cannot fail. */
+void
+registry_remove_listen(Registration *registration)
+{
+	if (registration->is_reserved)
+		pg_atomic_fetch_sub_u64(&shared->reserved_bytes, price_of_listen(registration->is_founder));
+	leave(registration->stream, registration->is_founder);
+	registry_free(registration);
 }
 
 /* Adds a pin to a stream that is known to have one. */
@@ -306,6 +359,7 @@ registry_unpin(Stream *stream)
 	if (channel->key.is_prefix)
 		count_prefix(&channel->key, -1);
 	dshash_delete_entry(channels, channel);
+	pg_atomic_fetch_sub_u64(&shared->bytes, CHANNEL_SIZE);
 }
 
 /* Returns a stream's key, which is valid for as long as the stream is pinned. */
@@ -395,8 +449,7 @@ registry_channels(void)
 uint64
 registry_bytes(void)
 {
-	return (pg_atomic_read_u64(&shared->units) + pg_atomic_read_u64(&shared->reserved_listens)) *
-		   LISTEN_SIZE;
+	return pg_atomic_read_u64(&shared->bytes) + pg_atomic_read_u64(&shared->reserved_bytes);
 }
 
 void

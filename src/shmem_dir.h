@@ -35,14 +35,13 @@ typedef struct ChannelInfo
 extern const Module registry_module;
 
 /* A stream exists for as long as it is pinned.  Each registration has a pin. */
-extern Stream *registry_enter(const ChannelKey *key);
 extern int registry_lookup(const ChannelKey *key, Stream *matches[MAX_MATCHES]);
 extern void registry_pin(Stream *stream);
 extern void registry_unpin(Stream *stream);
 extern const ChannelKey *registry_key(const Stream *stream);
 
-extern void registry_charge_listen(Oid role, bool is_reserved);
-extern void registry_refund_listen(Oid role, bool is_reserved);
+extern Registration *registry_add_listen(const ChannelKey *key, Oid role, bool is_reserved);
+extern void registry_remove_listen(Registration *registration);
 extern void *registry_alloc(Size size, Oid role);
 extern void registry_free(void *object);
 

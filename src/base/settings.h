@@ -45,16 +45,21 @@ extern Settings fastnotify_settings;
 #define SUBSCRIPTION_SLOT_BITS 20
 #define MAX_SUBSCRIPTIONS (1 << SUBSCRIPTION_SLOT_BITS)
 
-/* What each listen counts for in fastnotify.max_registry_memory. */
-#define LISTEN_SIZE 256
+/*
+ * What a listen counts for in fastnotify.max_registry_memory, and its channel besides.  By default,
+ * one role thus gets 196,608 listens on channels of their own, and 251,658 if two share each.
+ */
+#define LISTEN_SIZE 144
+#define CHANNEL_SIZE 112
 
 /* Each connection gets so many listens beyond that limit, and each worker group its one. */
 #define RESERVED_LISTENS 16
 
+/* Returns how many listens there can be if each has a channel of its own. */
 static inline uint64
-max_listens(void)
+max_channels(void)
 {
-	return SETTING_BYTES(max_registry_memory) / LISTEN_SIZE +
+	return SETTING_BYTES(max_registry_memory) / (LISTEN_SIZE + CHANNEL_SIZE) +
 		   (uint64) MaxBackends * RESERVED_LISTENS + fastnotify_settings.max_worker_groups;
 }
 

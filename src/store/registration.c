@@ -9,32 +9,11 @@
 #include "postgres.h"
 
 #include "base/compat.h"
-#include "base/settings.h"
-#include "base/shared.h"
 #include "shmem_dir.h"
-#include "store/cells.h"
 #include "store/places.h"
 #include "store/registration.h"
 #include "store/run.h"
 #include "store/tidy.h"
-
-static CellPool *pool;
-
-/* Returns the size of the pool.  Its partitions can keep up to an eighth for themselves. */
-static uint64
-pool_cells(void)
-{
-	return max_listens() + Min(max_listens() / 4, 128 * PARTITIONS);
-}
-
-static void
-set_up_shmem(bool is_new)
-{
-	pool = pool_set_up("fastnotify listens", pool_cells(), sizeof(Registration),
-					   shared_lock("FastnotifyListens"), is_new);
-}
-
-const Module registration_module = {.set_up_shmem = set_up_shmem};
 
 static Inbox *
 inbox_of(const Registration *registration)
@@ -70,28 +49,6 @@ attach(Inbox *inbox, Registration *registration)
 	LWLockRelease(stream_lock(stream));
 }
 
-/* Pays for a listen, and returns its stream.  After an error, nothing has been paid. */
-static Stream *
-charge_and_enter(const ChannelKey *key, Oid role, bool is_reserved)
-{
-	Stream *volatile stream = NULL;
-
-	registry_charge_listen(role, is_reserved);
-
-	/* The space is paid for, so only fragmentation can make this fail. */
-	PG_TRY();
-	{
-		stream = registry_enter(key);
-	}
-	PG_CATCH();
-	{
-		registry_refund_listen(role, is_reserved);
-		PG_RE_THROW();
-	}
-	PG_END_TRY();
-	return stream;
-}
-
 /*
  * Makes an inbox hold what is sent to a channel or prefix from now on.  The caller must then wait
  * for the senders in flight; see inflight.h.
@@ -102,26 +59,15 @@ registration_add(InboxRef ref, const ChannelKey *key, Oid role, bool takes_copie
 	Inbox *inbox = inbox_at(ref.number);
 	bool is_reserved;
 	Registration *registration;
-	Stream *stream;
 
 	/* One process at a time adds to an inbox that has reserved listens, so this needs no lock. */
 	is_reserved = inbox->reserved_in_use < consumer_of(ref.number)->reserved_listens;
-	stream = charge_and_enter(key, role, is_reserved);
-	registration = (Registration *) pool_take(pool, stream->partition, 1);
-	if (registration == NULL)
-	{
-		registry_unpin(stream);
-		registry_refund_listen(role, is_reserved);
-		elog(ERROR, "fastnotify has no room for a listen that has been paid for");
-	}
-	*registration = (Registration){.stream = stream,
-								   .intake = &inbox->intake,
-								   .end = NO_END,
-								   .role = role,
-								   .is_parked = true,
-								   .takes_copies = takes_copies,
-								   .is_reserved = is_reserved,
-								   .tentative_for = MyProcPid};
+	registration = registry_add_listen(key, role, is_reserved);
+	registration->intake = &inbox->intake;
+	registration->end = NO_END;
+	registration->is_parked = true;
+	registration->takes_copies = takes_copies;
+	registration->tentative_for = MyProcPid;
 
 	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);
 	inbox->reserved_in_use += is_reserved;
@@ -238,17 +184,11 @@ detach(Inbox *inbox, Registration *registration)
 static void
 destroy(Inbox *inbox, Registration *registration)
 {
-	Stream *stream = registration->stream;
-	Oid role = registration->role;
-	bool is_reserved = registration->is_reserved;
-
 	Assert(LWLockHeldByMeInMode(&inbox->lock, LW_EXCLUSIVE));
 	if (registration->is_attached)
 		detach(inbox, registration);
-	pool_give(pool, stream->partition, &registration->cell);
-	registry_unpin(stream);
-	registry_refund_listen(role, is_reserved);
-	inbox->reserved_in_use -= is_reserved;
+	inbox->reserved_in_use -= registration->is_reserved;
+	registry_remove_listen(registration);
 }
 
 /* Closes a registration at the end of its stream.  Returns false if it holds nothing. */

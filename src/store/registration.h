@@ -6,12 +6,9 @@
 #define FASTNOTIFY_REGISTRATION_H
 
 #include "base/message.h"
-#include "base/module.h"
 #include "store/consumer.h"
 #include "store/inbox.h"
 #include "store/stream.h"
-
-extern const Module registration_module;
 
 /*
  * A registration belongs to whoever added it, until registration_end(), even if its inbox is closed

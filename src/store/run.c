@@ -69,7 +69,7 @@ memory_cells(void)
 static uint64
 index_cells(void)
 {
-	return max_listens() + memory_cells() + 32768;
+	return max_channels() + memory_cells() + 32768;
 }
 
 static void

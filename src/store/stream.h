@@ -89,7 +89,6 @@ typedef struct StreamPlace
  */
 typedef struct Registration
 {
-	Cell cell;
 	Stream *stream;
 	Intake *intake;
 	dlist_node stream_link;
@@ -102,6 +101,7 @@ typedef struct Registration
 
 	bool is_attached : 1; /* false once its inbox has been closed */
 	bool is_reserved : 1; /* is it one of a connection's RESERVED_LISTENS? */
+	bool is_founder : 1;  /* does it pay for its stream? */
 	bool is_ahead : 1;	  /* is it in the inbox's "ahead" list? */
 	bool is_unmarked : 1; /* is it in the inbox's "unmarked" list? */
 	uint8 window;		  /* a hint for merge.c */

@@ -80,6 +80,19 @@ subtest '100,000 channels across connections' => sub {
 	is($admin->query($USAGE), $empty, 'all memory is given back');
 };
 
+subtest '250,000 listens of one role, two to a channel' => sub {
+	my @clients = map { connect_to($node, user => 'greedy') } 1, 2;
+	is($_->sqlstate(listen_range(1, 125_000)), '00000', 'half of them fit') for @clients;
+	$admin->query(notify(name(125_000)));
+	is(texts($_->drain), name(125_000) . ':', 'and are heard') for @clients;
+
+	my $first = shift @clients;
+	$first->query('SELECT fastnotify_unlisten_all()');
+	is($admin->query($USAGE) - $empty, 125_000 * 256, 'channels count after their first listener');
+	$clients[0]->query('SELECT fastnotify_unlisten_all()');
+	is($admin->query($USAGE), $empty, 'all memory is given back');
+};
+
 subtest 'an entry goes with its last listener' => sub {
 	my @clients = map { listener_on($node, 'shared') } 1 .. 3;
 	my @counts;
@@ -125,7 +138,7 @@ subtest 'one role cannot lock the others out' => sub {
 	my @greedy = map { connect_to($node, user => 'greedy') } 0 .. 3;
 	is(fill($greedy[$_], $_ * 100_000)->{sqlstate}, '54000', "its connection $_ is stopped")
 	  for keys @greedy;
-	cmp_ok(channel_count($greedy[0]), '>', 100, 'after a fair number of channels');
+	is(channel_count($greedy[0]), 768 + 16, 'after three quarters, and its reserved listens');
 	cmp_ok($admin->query($USAGE), '<=', 256 * 1024, 'within the limit');
 
 	my $modest = connect_to($node, user => 'modest');
