@@ -2,6 +2,22 @@
 groups:
   - name: fastnotify
     rules:
+      # The exporter keeps serving a query's last values when it fails or hangs, and all other
+      # rules then see a server on which nothing changes.
+      - alert: FastnotifyMetricsStale
+        expr: >-
+          group by (host) (
+            sql_exporter_last_scrape_failed{sql_job="fastnotify"} > 0
+            or changes(sql_fastnotify{col="collected_at"}[3m]) == 0)
+          or absent(sql_fastnotify)
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            The fastnotify metrics of {{ or $labels.host "all servers" }} are out of date,
+            so no other alert can fire; the exporter's log says why.
+
       - alert: FastnotifyLag
         expr: sql_fastnotify_backlog{col="lag_seconds"} > 60
         for: 2m

@@ -32,7 +32,8 @@ jobs:
           - undeliverable
           - groups_abandoned
           - discarded
-        query: SELECT * FROM pg_stat_fastnotify
+          - collected_at
+        query: SELECT *, extract(epoch FROM now())::float8 AS collected_at FROM pg_stat_fastnotify
 
       # The labels come from pg_database, so that a series goes to zero when its
       # last reader leaves.

@@ -54,7 +54,7 @@ sub scrape ()
 
 	my $response =
 	  HTTP::Tiny->new(http_proxy => undef, proxy => undef)->get("http://$address/metrics");
-	return { $response->{content} =~ /^(sql_fastnotify\S*\}) (\S+)$/mg };
+	return { $response->{content} =~ /^(sql_(?:fastnotify|exporter)\S*\}) (\S+)$/mg };
 }
 
 sub value ($scrape, $metric, %labels)
@@ -67,18 +67,30 @@ sub value ($scrape, $metric, %labels)
 	return @series == 1 ? 0 + $scrape->{ $series[0] } : -1;
 }
 
-sub scrape_when ($expected, @series)
+sub failing_queries ($scrape)
 {
-	return wait_until("@series is $expected",
-		sub { my $scrape = scrape(); value($scrape, @series) == $expected && $scrape });
+	return scalar grep { /^sql_exporter_last_scrape_failed/ && $scrape->{$_} } keys %$scrape;
 }
 
-# Tests which alerts fire some minutes after one scrape has given way to another.
-sub alerts_are ($first, $then, $minutes, $expected, $name)
+sub scrape_when ($expected, @series)
 {
-	my @series =
-	  map { { series => $_, values => sprintf '%.9fx1 %.9fx6', $first->{$_}, $then->{$_} } }
-	  keys %$then;
+	return wait_until(
+		"@series is $expected",
+		sub {
+			my $scrape = scrape();
+			value($scrape, @series) == $expected && !failing_queries($scrape) && $scrape;
+		});
+}
+
+# Tests which alerts fire some minutes after one scrape has given way to another.  The time of
+# collection goes on, unless the option "stuck" is set.
+sub alerts_are ($first, $then, $minutes, $expected, $name, %options)
+{
+	my $values = sub ($series) {
+		return '0+60x8' if $series =~ /collected_at/ && !$options{stuck};
+		return sprintf '%.9fx1 %.9fx6', $first->{$series} // 0, $then->{$series};
+	};
+	my @series = map { { series => $_, values => $values->($_) } } keys %$then;
 	my $test = {
 		interval => '1m',
 		input_series => \@series,
@@ -217,5 +229,42 @@ trouble(
 	[ 1, 'fastnotify_durable', col => 'gaps' ],
 	5,
 	'DurableGap');
+
+# Returns a scrape once the exporter says that so many of its queries have failed.
+sub scrape_when_failing ($count)
+{
+	return wait_until(
+		"$count queries fail",
+		sub {
+			my $scrape = scrape();
+			return %$scrape && failing_queries($scrape) == $count && $scrape;
+		});
+}
+
+sub collected_at ($scrape) { return value($scrape, 'fastnotify', col => 'collected_at'); }
+
+subtest 'an exporter that serves old values' => sub {
+	$admin = connect_to($node);
+	$admin->query("SELECT fastnotify_unsubscribe('secret')");
+	scrape_when(0, 'fastnotify_durable', col => 'gaps');
+	my $before = scrape_when_failing(0);
+	ok(wait_until('it is later', sub { collected_at(scrape()) > collected_at($before) }),
+		'the time of collection goes on');
+
+	$admin->query('REVOKE SELECT ON pg_stat_fastnotify_bypasses FROM PUBLIC');
+	alerts_are($before, scrape_when_failing(1), 3, ['MetricsStale'], 'a query that fails');
+	$admin->query('GRANT SELECT ON pg_stat_fastnotify_bypasses TO PUBLIC');
+	scrape_when_failing(0);
+
+	$admin->query('BEGIN; ALTER VIEW pg_stat_fastnotify_latency RENAME TO locked');
+	wait_for_query($node, "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'relation'", 1);
+	my $stuck = scrape_when_failing(0);
+	$admin->query('SELECT pg_sleep(0.3)');
+	is(collected_at(scrape()), collected_at($stuck), 'it stands still while a query hangs');
+	alerts_are($stuck, $stuck, 5, ['MetricsStale'], 'a query that hangs', stuck => 1);
+	$admin->query('ROLLBACK');
+
+	alerts_are({}, {}, 3, ['MetricsStale'], 'no metrics at all');
+};
 
 done_testing();
