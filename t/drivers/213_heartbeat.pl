@@ -24,6 +24,11 @@ for my $driver (Fastnotify::Driver::names())
 	$sender->start("SELECT pg_sleep(4); NOTIFY a, 'late'");
 	is($program->ask('wait'), $sender->pid . "\ta\tlate", "$driver waits through heartbeats");
 	$sender->finish_query;
+	if ($driver eq 'pgjdbc')
+	{
+		like($program->ask('warning'), qr/fastnotify heartbeat/, 'it keeps them as warnings');
+		is($program->ask('warning'), 'null', 'until they are cleared');
+	}
 
 	$admin->query('SELECT pg_sleep(0.3)');
 	is($program->ask('get', "SELECT 'answer'"), 'answer', 'and through those ahead of a query');

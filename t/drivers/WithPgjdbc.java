@@ -33,6 +33,9 @@ class WithPgjdbc {
           run(connection, words[1], Arrays.copyOfRange(words, 2, words.length));
         } else if (words[0].equals("get")) {
           answer = get(connection, words[1]);
+        } else if (words[0].equals("warning")) {
+          answer = String.valueOf(connection.getWarnings());
+          connection.clearWarnings();
         } else if (words[0].equals("wait")) {
           while (heard.isEmpty()) {
             heard.addAll(Arrays.asList(postgres.getNotifications(0)));

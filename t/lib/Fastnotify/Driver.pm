@@ -7,6 +7,7 @@ package Fastnotify::Driver;
 #	run SQL VALUE...   runs a statement, with a value for each "?"
 #	get SQL            answers with the text column of a query's rows, tab-separated
 #	wait               sends nothing, and answers with the next notification's pid, channel and payload
+#	warning            answers with the connection's first warning, and clears all; for pgjdbc only
 
 use v5.36;
 
