@@ -6,7 +6,8 @@
  * woken once for any number of listeners.  It is only ever a shortcut: whatever it cannot
  * do, and all that is left when it exits, it hands back by waking the listener.
  *
- * The first listener starts it, and it leaves soon after the last one.
+ * The first listener starts it, and it leaves soon after the last one.  It also leaves when worker
+ * slots run short, since others cannot do without theirs.
  */
 #include "postgres.h"
 
@@ -29,6 +30,7 @@
 #include "base/compat.h"
 #include "base/shared.h"
 #include "base/test_step.h"
+#include "base/worker_slots.h"
 #include "courier/carry.h"
 #include "courier/courier.h"
 #include "courier/offer.h"
@@ -41,6 +43,9 @@
 
 /* In milliseconds: how long nobody tries again where no socket can be made. */
 #define RETRY_INTERVAL (10 * 60 * 1000)
+
+/* In milliseconds: how long nobody tries again after a courier has given up its worker slot. */
+#define ABSENCE 5000
 
 /* Descriptors that are left free for the server's own use, such as reading its settings. */
 #define SPARE_DESCRIPTORS 32
@@ -317,8 +322,7 @@ enter_office(void)
 
 	if (!offers_open(office_number))
 	{
-		pg_atomic_write_u64(&office->next_start,
-							TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RETRY_INTERVAL));
+		office_delay_start(office, RETRY_INTERVAL);
 		proc_exit(0);
 	}
 	clients = palloc0(MaxBackends * sizeof(Client));
@@ -362,6 +366,11 @@ fastnotify_courier_main(Datum arg)
 		CHECK_FOR_INTERRUPTS();
 		if (office_count() != offices)
 			proc_exit(0);
+		if (!worker_slots_are_free(SPARE_WORKER_SLOTS))
+		{
+			office_delay_start(office, ABSENCE);
+			proc_exit(0);
+		}
 		if (ConfigReloadPending)
 		{
 			ConfigReloadPending = false;
@@ -398,3 +407,5 @@ couriers_note_setting(int value, void *extra)
 }
 
 const Module courier_module = {.set_up_shmem = office_set_up_shmem};
+
+const Participant courier_participant = {.pre_commit = offices_note_new_worker};

@@ -8,6 +8,7 @@
 #include "base/module.h"
 
 extern const Module courier_module;
+extern const Participant courier_participant;
 
 extern void couriers_note_setting(int value, void *extra);
 

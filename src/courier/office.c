@@ -11,6 +11,7 @@
 #include "base/bgworkers.h"
 #include "base/settings.h"
 #include "base/shared.h"
+#include "base/worker_slots.h"
 #include "courier/office.h"
 #include "latch_wakeup.h"
 #include "store/doorbell.h"
@@ -128,16 +129,45 @@ office_start_courier(int number)
 	if (pg_atomic_read_u32(&office->pid) != 0 || !take_turn_to_start(office))
 		return;
 
-	if (request_bgworker("fastnotify courier", "fastnotify_courier_main", Int32GetDatum(number),
+	if (worker_slots_are_free(SPARE_WORKER_SLOTS + 1) &&
+		request_bgworker("fastnotify courier", "fastnotify_courier_main", Int32GetDatum(number),
 						 BGWORKER_BACKEND_DATABASE_CONNECTION, BgWorkerStart_ConsistentState))
 		pg_atomic_clear_flag(&office->lacks_slot);
 	else if (pg_atomic_test_set_flag(&office->lacks_slot))
-		ereport(LOG_SERVER_ONLY,
-				(errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
-				 errmsg("could not start a fastnotify courier because no worker slot is free"),
-				 errdetail("Listeners write their own notifications until one is."),
-				 errhint("Increase \"%s\", or decrease \"%s\".", "max_worker_processes",
-						 "fastnotify.couriers")));
+		ereport(
+			LOG_SERVER_ONLY,
+			(errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+			 errmsg("could not start a fastnotify courier because too few worker slots are free"),
+			 errdetail("Listeners write their own notifications until %d are free.",
+					   SPARE_WORKER_SLOTS + 1),
+			 errhint("Increase \"%s\", or decrease \"%s\".", "max_worker_processes",
+					 "fastnotify.couriers")));
+}
+
+/* Keeps listeners from asking for another courier for so many milliseconds. */
+void
+office_delay_start(Office *office, int delay)
+{
+	pg_atomic_write_u64(&office->next_start,
+						TimestampTzPlusMilliseconds(GetCurrentTimestamp(), delay));
+}
+
+/*
+ * Makes the couriers count the free worker slots again, if this process is a worker that has just
+ * taken one.  That spares them a timer.  No hook runs when a worker starts, but each one that
+ * connects commits a transaction to do so.
+ */
+void
+offices_note_new_worker(void)
+{
+	static bool is_noted;
+
+	if (likely(MyBgworkerEntry == NULL) || is_noted)
+		return;
+	is_noted = true;
+	for (int number = 0; number < office_count(); number++)
+		if (pg_atomic_read_u32(&office_at(number)->pid) != 0)
+			doorbell_ring(number, 0);
 }
 
 /*

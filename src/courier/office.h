@@ -15,6 +15,12 @@
 /* The largest message on the wire that a courier sends.  All that NOTIFY can send fits. */
 #define MAX_CARRIED 8192
 
+/*
+ * Couriers leave so many worker slots free.  That is what others ask for at once by default: the
+ * workers of a parallel query, or a subscription's apply worker and one that copies a table.
+ */
+#define SPARE_WORKER_SLOTS 2
+
 /* The courier that has set "pid" writes the rest, except where noted. */
 typedef struct Office
 {
@@ -23,7 +29,7 @@ typedef struct Office
 	pg_atomic_uint32 listeners;	 /* how many loans name it; listeners change this */
 	pg_atomic_uint64 shift;		 /* odd while a courier takes loans; it only grows */
 	pg_atomic_uint64 next_start; /* none is started before this time; listeners advance it */
-	pg_atomic_flag lacks_slot;	 /* a listener has logged that no worker slot was free */
+	pg_atomic_flag lacks_slot;	 /* a listener has logged that too few worker slots were free */
 
 	/* Odd during a round, and only grows.  Apart from the above, which listeners keep reading. */
 	char pad[PG_CACHE_LINE_SIZE];
@@ -68,6 +74,8 @@ extern void office_note_count(int value);
 extern Office *office_at(int number);
 extern Loan *loan_at(int backend);
 extern void office_start_courier(int number);
+extern void office_delay_start(Office *office, int delay);
+extern void offices_note_new_worker(void);
 extern void offices_await_rounds(void);
 
 static inline bool

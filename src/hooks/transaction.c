@@ -10,6 +10,7 @@
 
 #include "base/dropped_objects.h"
 #include "base/staged.h"
+#include "courier/courier.h"
 #include "durable/continuity.h"
 #include "durable/durable.h"
 #include "hooks/hooks.h"
@@ -67,8 +68,9 @@ static const Participant *const participants[] = {
 	/* Only what the queue has admitted is written to the WAL. */
 	&replicate_participant,
 
-	/* It only asks for a worker, and could stand anywhere. */
+	/* These only ask for a worker, or for a worker slot, and could stand anywhere. */
 	&replication_worker_participant,
+	&courier_participant,
 
 	/* It cleans up after all that have freed backlog. */
 	&tidy_participant,
