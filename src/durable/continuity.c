@@ -2,23 +2,25 @@
  * continuity.c
  *	  Notices that the server has run without the library.
  *
- * A server without the library writes nothing to the log, and says nothing of that.  But each
- * start removes all temporary files, after the libraries have been loaded.  So we keep an
- * empty temporary file, and put it back after each start.  If it is missing when we are
- * loaded, a server has started without us.  Copies of the data directory lack it too, but
- * those start in recovery, where nothing is sent.
- *
- * Such a break is recorded as the first transaction id after it, in a file that lasts and is
+ * A primary without the library writes nothing to the log, and says nothing of that.  We call such
+ * a run a break, and record it as the first transaction id after it, in a file that lasts and is
  * copied.  It concerns the subscriptions whose rows are older, and not those that have been
- * restored or subscribed again since.
+ * restored or subscribed again since.  There are two kinds of evidence.
  *
- * A standby must know of its primary's breaks, in case it is promoted first.  So each run
- * with the library vouches for itself with a WAL record, before its first commit.  A commit
- * that is replayed between the end of one run and such a record is from a run without it.
+ * The witness is a file that each start removes, after the libraries have been loaded, and that we
+ * put back.  If it is missing when we are loaded, the server may have started without us, and the
+ * history is in doubt.  misses_no_run() has the exceptions.
+ *
+ * A voucher is a WAL record with the primary's latest break.  Each run with the library writes one
+ * before its first commit.  So a commit that is replayed between the end of one run and a voucher
+ * is from a run without the library, which is how a standby learns of a break that is going on.
+ *
+ * Replaying any voucher ends the doubt: it tells all that came before it, and we see all that comes
+ * after it.  A primary repeats it after each checkpoint, so that a standby which has merely got the
+ * library late finds one.  A server that is still in doubt when it can write has had a break.
  */
 #include "postgres.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "access/transam.h"
@@ -26,8 +28,10 @@
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
 #include "access/xloginsert.h"
-#include "access/xlogrecovery.h"
 #include "catalog/pg_control.h"
+#include "catalog/pg_database.h"
+#include "common/controldata_utils.h"
+#include "miscadmin.h"
 #include "replication/walsender.h"
 #include "storage/ipc.h"
 
@@ -35,14 +39,7 @@
 #include "base/shared.h"
 #include "base/test_step.h"
 #include "durable/continuity.h"
-
-#define WITNESS_DIRECTORY "base/" PG_TEMP_FILES_DIR
-#define WITNESS_FILE WITNESS_DIRECTORY "/" PG_TEMP_FILE_PREFIX "_fastnotify_loaded"
-#define BREAK_FILE "fastnotify.break"
-#define BREAK_FORMAT "1 %llu %llu\n"
-
-/* Stands for a break whose transaction id is not known until recovery has ended. */
-#define BREAK_IS_NOW PG_UINT64_MAX
+#include "durable/run_history.h"
 
 /* The data of a record of kind XLOG_NOOP, which the server ignores. */
 typedef struct Voucher
@@ -53,164 +50,145 @@ typedef struct Voucher
 
 static const char voucher_tag[16] = "fastnotify 1";
 
-/* What the file holds. */
-typedef struct History
-{
-	uint64 break_xid;		   /* zero if there was no break */
-	XLogRecPtr unvouched_from; /* in recovery: the end of the last run, until the next vouches */
-} History;
-
-/* The history is protected by the lock, but the startup process may read it without. */
+/*
+ * All is written under the lock.  The atomics can be read without it, and so can unvouched_from by
+ * the startup process, since no other changes it during recovery.
+ */
 typedef struct Continuity
 {
-	History history;
+	RunHistory history;
 	pg_atomic_uint32 has_witness;
-	pg_atomic_uint32 has_vouched;
+	pg_atomic_uint64 vouched_for; /* the checkpoint's redo pointer, at this run's last voucher */
 } Continuity;
 
 static Continuity *shared;
 static LWLock *lock;
 
-static bool
-file_exists(const char *path)
-{
-	struct stat status;
+/* A redo pointer for which this process knows that there is a voucher. */
+static XLogRecPtr known_vouched_for = PG_UINT64_MAX;
 
-	return stat(path, &status) == 0;
-}
-
-/* Writes a file so that it survives a crash.  Logs a failure, and returns false. */
-static bool
-write_durably(const char *path, const char *contents)
-{
-	char temporary[MAXPGPATH];
-	FILE *file;
-
-	snprintf(temporary, sizeof(temporary), "%s.tmp", path);
-	if ((file = AllocateFile(temporary, PG_BINARY_W)) != NULL)
-	{
-		bool written = fputs(contents, file) >= 0;
-
-		if (FreeFile(file) == 0 && written)
-			return durable_rename(temporary, path, LOG) == 0;
-	}
-	ereport(LOG, (errcode_for_file_access(), errmsg("could not write file \"%s\": %m", temporary)));
-	return false;
-}
-
-static bool
-write_history(History history)
-{
-	char line[64];
-
-	snprintf(line, sizeof(line), BREAK_FORMAT, (unsigned long long) history.break_xid,
-			 (unsigned long long) history.unvouched_from);
-	return write_durably(BREAK_FILE, line);
-}
-
-/* Returns what the file holds.  One that cannot be read counts as a new break. */
-static History
-read_history(void)
-{
-	FILE *file = AllocateFile(BREAK_FILE, PG_BINARY_R);
-	History history = {file == NULL && errno == ENOENT ? 0 : BREAK_IS_NOW};
-	unsigned long long xid;
-	unsigned long long position;
-
-	if (file == NULL)
-		return history;
-	if (fscanf(file, BREAK_FORMAT, &xid, &position) == 2)
-		history = (History){xid, position};
-	FreeFile(file);
-	return history;
-}
-
+/* Changes what is known of breaks. */
 static void
-set_history(History history)
+set_breaks(uint64 break_xid, XLogRecPtr unvouched_from, bool in_doubt)
 {
+	RunHistory *history = &shared->history;
+
 	Assert(LWLockHeldByMeInMode(lock, LW_EXCLUSIVE));
-	if (memcmp(&history, &shared->history, sizeof(History)) != 0)
-		write_history(history);
-	shared->history = history;
-}
-
-/* Notes that a run with the library begins, and knows of a break.  Dates one that is new. */
-static void
-begin_run(uint64 known_break)
-{
-	uint64 xid = shared->history.break_xid;
-
-	if (xid == BREAK_IS_NOW)
-		xid = U64FromFullTransactionId(ReadNextFullTransactionId());
-	set_history((History){Max(xid, known_break)});
-}
-
-static void
-place_witness(void)
-{
-	if (file_exists(WITNESS_FILE))
+	if (history->break_xid == break_xid && history->unvouched_from == unvouched_from &&
+		history->in_doubt == in_doubt)
 		return;
-	if (MakePGDirectory(WITNESS_DIRECTORY) == 0)
-		fsync_fname_ext("base", true, false, LOG);
-	write_durably(WITNESS_FILE, "");
+	history->break_xid = break_xid;
+	history->unvouched_from = unvouched_from;
+	history->in_doubt = in_doubt;
+	run_history_write(history);
 }
 
-/* Covers a run in which no transaction has committed. */
+static uint64
+dated(uint64 break_xid)
+{
+	return break_xid == BREAK_IS_NOW ? U64FromFullTransactionId(ReadNextFullTransactionId())
+									 : break_xid;
+}
+
+/* Notes that a run with the library vouches, and knows of this break. */
 static void
-place_witness_at_exit(int code, Datum arg)
+accept_voucher(uint64 break_xid)
 {
-	place_witness();
+	uint64 own = dated(shared->history.break_xid);
+
+	set_breaks(Max(own, break_xid), InvalidXLogRecPtr, false);
 }
 
-/* Covers a run that is killed while it replays WAL.  Only a standby or a copy follows other runs. */
-static uint32
-redo_begins(void)
+/* Returns the latest break that there may have been. */
+static uint64
+possible_break(void)
 {
+	return shared->history.in_doubt ? BREAK_IS_NOW : shared->history.break_xid;
+}
+
+/* Puts the witness back, once the server is past removing it. */
+static void
+finish_starting(void)
+{
+	if (pg_atomic_read_u32(&shared->has_witness))
+		return;
 	LWLockAcquire(lock, LW_EXCLUSIVE);
-	place_witness();
+	if (shared->history.state == RUN_STARTING)
+	{
+		witness_place();
+		shared->history.state = RUN_UNDER_WAY;
+		run_history_write(&shared->history);
+	}
+	pg_atomic_write_u32(&shared->has_witness, true);
 	LWLockRelease(lock);
-	test_step("durable-recovering");
-	return ArchiveRecoveryRequested ? RMGR_BIT(RM_XLOG_ID) | RMGR_BIT(RM_XACT_ID) : 0;
 }
 
 static void
-vouch(void)
+write_voucher(void)
 {
 	Voucher voucher;
 
-	begin_run(0);
+	accept_voucher(dated(possible_break()));
 	memcpy(voucher.tag, voucher_tag, sizeof(voucher.tag));
 	voucher.break_xid = shared->history.break_xid;
 	XLogBeginInsert();
 	XLogRegisterData((char *) &voucher, sizeof(voucher));
+
+	/* Otherwise each voucher would cause the next checkpoint, on a server that is idle. */
+	XLogSetRecordFlags(XLOG_MARK_UNIMPORTANT);
 	XLogInsert(RM_XLOG_ID, XLOG_NOOP);
-	pg_atomic_write_u32(&shared->has_vouched, true);
+}
+
+static pg_noinline void
+vouch(void)
+{
+	XLogRecPtr redo;
+
+	finish_starting();
+
+	/* A WAL sender can outlive the shutdown checkpoint, which no record may follow. */
+	if (RecoveryInProgress() || (am_walsender && !TransactionIdIsValid(GetTopTransactionIdIfAny())))
+		return;
+
+	redo = GetRedoRecPtr();
+	if (pg_atomic_read_u64(&shared->vouched_for) < redo)
+	{
+		LWLockAcquire(lock, LW_EXCLUSIVE);
+		if (pg_atomic_read_u64(&shared->vouched_for) < redo)
+		{
+			write_voucher();
+			pg_atomic_write_u64(&shared->vouched_for, redo);
+		}
+		LWLockRelease(lock);
+	}
+	known_vouched_for = redo;
 }
 
 /*
- * Puts the witness back and vouches for this run, if that is still to do.  Every process
- * commits a transaction as it starts, so this precedes any subscription.
+ * Vouches if that is still to do for this run or this checkpoint.  Every process commits a
+ * transaction as it starts, so this precedes any subscription.
+ *
+ * It runs at each commit, so it reads only this process's copy of the redo pointer, which is as
+ * recent as its last WAL record.  A checkpoint is thus noticed by the next writer or connection.
  */
 static void
 vouch_if_due(void)
 {
-	bool may_write_wal;
+	XLogRecPtr redo;
+	bool writes_pages;
 
-	if (likely(pg_atomic_read_u32(&shared->has_vouched)))
-		return;
-
-	/* A WAL sender can outlive the shutdown checkpoint, which no record may follow. */
-	may_write_wal = !RecoveryInProgress() &&
-					(!am_walsender || TransactionIdIsValid(GetTopTransactionIdIfAny()));
-	if (!may_write_wal && pg_atomic_read_u32(&shared->has_witness))
-		return;
-
-	LWLockAcquire(lock, LW_EXCLUSIVE);
-	place_witness();
-	pg_atomic_write_u32(&shared->has_witness, true);
-	if (may_write_wal && !pg_atomic_read_u32(&shared->has_vouched))
+	GetFullPageWriteInfo(&redo, &writes_pages);
+	if (unlikely(redo != known_vouched_for))
 		vouch();
-	LWLockRelease(lock);
+}
+
+/* Recovery can move the checkpoint, after which a missing witness would no longer be excused. */
+static uint32
+redo_begins(void)
+{
+	finish_starting();
+	test_step("durable-recovering");
+	return RMGR_BIT(RM_XLOG_ID) | RMGR_BIT(RM_XACT_ID);
 }
 
 /* Follows the ends and beginnings of runs.  After a restart, records can be replayed again. */
@@ -226,7 +204,7 @@ follow_runs(XLogReaderState *record)
 	if ((kind == XLOG_CHECKPOINT_SHUTDOWN || kind == XLOG_END_OF_RECOVERY) && from == 0)
 	{
 		LWLockAcquire(lock, LW_EXCLUSIVE);
-		set_history((History){shared->history.break_xid, record->ReadRecPtr});
+		set_breaks(shared->history.break_xid, record->ReadRecPtr, shared->history.in_doubt);
 		LWLockRelease(lock);
 	}
 	else if (kind == XLOG_NOOP && record->ReadRecPtr > from &&
@@ -235,7 +213,7 @@ follow_runs(XLogReaderState *record)
 	{
 		memcpy(&voucher, XLogRecGetData(record), sizeof(voucher));
 		LWLockAcquire(lock, LW_EXCLUSIVE);
-		begin_run(voucher.break_xid);
+		accept_voucher(voucher.break_xid);
 		LWLockRelease(lock);
 	}
 }
@@ -250,12 +228,26 @@ check_commit(XLogReaderState *record)
 		(XLogRecGetInfo(record) & XLOG_XACT_OPMASK) == XLOG_XACT_COMMIT)
 	{
 		LWLockAcquire(lock, LW_EXCLUSIVE);
-		set_history((History){BREAK_IS_NOW, from});
+		set_breaks(BREAK_IS_NOW, from, false);
 		LWLockRelease(lock);
 	}
 }
 
-/* Tells whether the server has run without the library since a transaction wrote a row. */
+/*
+ * pg_upgrade starts both clusters alike, but creates databases only in the new one.  That cluster's
+ * earlier runs do not concern the rows that it is about to get, and dumps.c has checked the old's.
+ */
+static void
+object_accessed(ObjectAccessType access, Oid classid, Oid objectid, int subid)
+{
+	if (!IsBinaryUpgrade || access != OAT_POST_CREATE || classid != DatabaseRelationId)
+		return;
+	LWLockAcquire(lock, LW_EXCLUSIVE);
+	set_breaks(0, InvalidXLogRecPtr, false);
+	LWLockRelease(lock);
+}
+
+/* Tells whether the server may have run without the library since a transaction wrote a row. */
 bool
 continuity_broke_after(TransactionId xid)
 {
@@ -264,7 +256,7 @@ continuity_broke_after(TransactionId xid)
 
 	vouch_if_due();
 	LWLockAcquire(lock, LW_SHARED);
-	break_xid = shared->history.break_xid;
+	break_xid = possible_break();
 	LWLockRelease(lock);
 
 	/*
@@ -275,44 +267,88 @@ continuity_broke_after(TransactionId xid)
 		   (!TransactionIdIsNormal(xid) || next - (uint32) ((uint32) next - xid) < break_xid);
 }
 
-/* pg_upgrade starts both clusters alike, but we have never been loaded in the new one. */
+/* Tells whether, although the witness is missing, recovery will show us any break that is new. */
 static bool
-starts_as_a_copy(void)
+misses_no_run(const RunHistory *history, const ControlFileData *control)
 {
-	return (IsBinaryUpgrade && !file_exists(BREAK_FILE)) || file_exists(STANDBY_SIGNAL_FILE) ||
-		   file_exists(RECOVERY_SIGNAL_FILE) || file_exists(BACKUP_LABEL_FILE);
+	/*
+	 * The last run with the library was killed before it could put the witness back.  Another may
+	 * have followed without the library.  But its commits are all ahead of recovery, unless it has
+	 * made a checkpoint after using a transaction id, as each NOTIFY does.
+	 */
+	if (history->state == RUN_STARTING)
+		return control->checkPoint <= history->checkpoint ||
+			   U64FromFullTransactionId(control->checkPointCopy.nextXid) == history->checkpoint_xid;
+
+	/* Base backups can leave the witness out.  One from a later run says that ours has ended. */
+	return history->state == RUN_UNDER_WAY && access(BACKUP_LABEL_FILE, F_OK) == 0;
+}
+
+/* Judges what the last run has left, and records that before the server removes the witness. */
+static RunHistory
+start_run(void)
+{
+	RunHistory history = run_history_read();
+	bool has_witness = witness_exists();
+	bool crc_ok; /* the server has checked that */
+	ControlFileData *control = get_controlfile(DataDir, &crc_ok);
+	bool follows_a_run = control->state == DB_SHUTDOWNED;
+
+	if (!has_witness && !misses_no_run(&history, control))
+	{
+		/* The voucher that we were waiting for may have been replayed unseen. */
+		history.in_doubt = true;
+		history.unvouched_from = InvalidXLogRecPtr;
+	}
+	else if (!has_witness && history.state == RUN_STARTING &&
+			 control->checkPoint > history.checkpoint)
+		follows_a_run = true;
+
+	/* If a run has ended at or before the point where recovery begins, no record will tell us. */
+	if (follows_a_run && history.unvouched_from == InvalidXLogRecPtr)
+		history.unvouched_from = control->checkPointCopy.redo;
+
+	history.state = RUN_STARTING;
+	history.checkpoint = control->checkPoint;
+	history.checkpoint_xid = U64FromFullTransactionId(control->checkPointCopy.nextXid);
+	pfree(control);
+	if (!run_history_write(&history) && !has_witness)
+		ereport(FATAL,
+				(errcode(ERRCODE_IO_ERROR),
+				 errmsg("could not record that the server may have run without fastnotify")));
+	return history;
+}
+
+/*
+ * Runs as the postmaster exits, and before it starts anew after a crash.  Shared memory cannot be
+ * trusted then.  The witness is missing if no transaction has committed, or after a crash.
+ */
+static void
+end_run(int code, Datum arg)
+{
+	RunHistory history;
+
+	witness_place();
+	history = run_history_read();
+	history.state = RUN_ENDED;
+	run_history_write(&history);
 }
 
 static void
 set_up_shmem(bool is_new)
 {
-	static bool has_started; /* is this a restart after a crash? */
-
 	lock = shared_lock("FastnotifyContinuity");
 	shared = shared_struct("fastnotify continuity", sizeof(Continuity));
 	if (!is_new)
 		return;
 	pg_atomic_init_u32(&shared->has_witness, false);
-	pg_atomic_init_u32(&shared->has_vouched, false);
-	shared->history = read_history();
-
-	/* A standby that has run without us may have replayed a voucher unseen. */
-	if (!has_started && !file_exists(WITNESS_FILE))
-	{
-		shared->history = (History){starts_as_a_copy() ? shared->history.break_xid : BREAK_IS_NOW};
-		if (!write_history(shared->history))
-			ereport(FATAL,
-					(errcode(ERRCODE_IO_ERROR),
-					 errmsg("could not record that the server may have run without fastnotify")));
-	}
-	if (has_started)
-		place_witness();
-	else
-		on_proc_exit(place_witness_at_exit, 0);
-	has_started = true;
+	pg_atomic_init_u64(&shared->vouched_for, InvalidXLogRecPtr);
+	shared->history = start_run();
+	on_shmem_exit(end_run, 0);
 }
 
 const Module continuity_module = {.set_up_shmem = set_up_shmem,
+								  .object_accessed = object_accessed,
 								  .redo_begins = redo_begins,
 								  .before_redo = check_commit,
 								  .after_redo = follow_runs};

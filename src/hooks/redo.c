@@ -4,8 +4,7 @@
  *
  * The server has no hook for this, so we replace entries in its table of resource managers.
  * Preloading replaces only one, to learn that redo begins.  The startup process then asks the
- * modules what they need, and wraps just those redo routines, in its own copy of the table.  So
- * a primary's crash recovery usually runs the server's routines untouched.
+ * modules what they need, and wraps just those redo routines, in its own copy of the table.
  */
 #include "postgres.h"
 

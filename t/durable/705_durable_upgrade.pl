@@ -52,6 +52,19 @@ is($client->sqlstate('DELETE FROM fastnotify_data.fastnotify_durable_log_0'),
 	'42501', 'the tables are guarded');
 $new->stop;
 
+subtest 'into a cluster that has been started before' => sub {
+	my $used = new_node('used', extension => 0);
+	$used->append_conf('postgresql.conf', "shared_preload_libraries = ''");
+	$used->restart;
+	connect_to($used)->query('NOTIFY a') for 1 .. 50;
+	$used->stop;
+	$used->append_conf('postgresql.conf', "shared_preload_libraries = 'fastnotify'");
+	must(upgrade_command($used));
+	$used->start;
+	is(connect_to($used)->sqlstate(take_sql('s')), '00000', 'there is no gap');
+	$used->stop;
+};
+
 subtest 'directly after a run without the library' => sub {
 	$old->append_conf('postgresql.conf', "shared_preload_libraries = ''");
 	$old->start;
