@@ -50,7 +50,8 @@ connect_if_needed(Connection *connection)
 {
 	static const char *const keywords[] = {"dbname", "options", NULL};
 	const char *const values[] = {connection->conninfo,
-								  "-c commit_siblings=0 -c client_min_messages=warning -c jit=off",
+								  "-c commit_siblings=0 -c client_min_messages=warning -c jit=off"
+								  " -c statement_timeout=0 -c lock_timeout=0",
 								  NULL};
 
 	if (connection->conn != NULL)

@@ -37,6 +37,7 @@ static const char *const counter_names[COUNTERS] = {
 	[COUNT_UNDONE_LISTENS] = "changes of channels rolled back",
 	[COUNT_VISIBILITY_PROBES] = "visibility probes",
 	[COUNT_SPILLS_SEEN] = "sightings of backlog on disk",
+	[COUNT_OPERATOR_COMMANDS] = "commands of an operator",
 };
 
 static const char usage[] =
@@ -46,7 +47,8 @@ static const char usage[] =
 	"  --bulk=N            most notifications in one statement (20000)\n"
 	"  --readers=CONNINFO  where listeners connect, if to a standby\n"
 	"  --timeout=SECONDS   a wait so long is a failure (60)\n"
-	"It makes the extension, and tables named stress_*, in the given database.\n";
+	"It makes the extension, and tables named stress_*, in the given database.\n"
+	"It changes that database's settings and rules, and needs pg_dump on the PATH.\n";
 
 /* All that must be given back when the last reader has gone. */
 static const char holdings_query[] =
@@ -229,6 +231,7 @@ choose_shape(Actor *chooser)
 	this_round.crowded = shape == 3;
 	this_round.transactions_per_sender = (int) (least + random_below(chooser, least));
 	this_round.durable = this_round.number % 3 == 0 && !options.standby;
+	this_round.operated = this_round.number % 4 != 2 && !options.standby;
 	this_round.lossy_groups = this_round.number % 3 == 2;
 	this_round.stopping = false;
 	for (int prefix = 0; prefix < PREFIXES; prefix++)
@@ -242,8 +245,10 @@ play_round(void)
 {
 	Actor *actors = this_round.actors;
 	Actor saboteur;
+	Actor caretaker;
 
 	cast(&saboteur, ACTORS);
+	cast(&caretaker, ACTORS + 1);
 	choose_shape(&saboteur);
 	for (int id = 0; id < ACTORS; id++)
 		cast(&actors[id], id);
@@ -264,15 +269,20 @@ play_round(void)
 	for (int id = 0; id < SENDERS; id++)
 		start_thread(&actors[id], sender_main, &actors[id]);
 	start_thread(&saboteur, saboteur_main, &saboteur);
+	if (this_round.operated)
+		start_thread(&caretaker, operator_main, &caretaker);
 
 	for (int id = 0; id < SENDERS; id++)
 		pthread_join(actors[id].thread, NULL);
 	this_round.stopping = true;
 	pthread_join(saboteur.thread, NULL);
+	if (this_round.operated)
+		pthread_join(caretaker.thread, NULL);
 	for (int id = SENDERS; id < ACTORS; id++)
 		pthread_join(actors[id].thread, NULL);
 
 	dismiss(&saboteur);
+	dismiss(&caretaker);
 	for (int id = 0; id < ACTORS; id++)
 		dismiss(&actors[id]);
 	settle_hermit();

@@ -119,6 +119,7 @@ typedef enum Counter
 	COUNT_UNDONE_LISTENS,
 	COUNT_VISIBILITY_PROBES,
 	COUNT_SPILLS_SEEN,
+	COUNT_OPERATOR_COMMANDS,
 	COUNTERS
 } Counter;
 
@@ -275,6 +276,7 @@ typedef struct Round
 	bool bulky;		   /* has large transactions and payloads */
 	bool crowded;	   /* has broadcasts and private messages, for readers that stall */
 	bool durable;	   /* has durable subscriptions, which make senders write */
+	bool operated;	   /* has an operator at work on the extension's tables */
 	bool lossy_groups; /* group members may be terminated */
 	Actor actors[ACTORS];
 	pthread_barrier_t readers_ready; /* readers and the main thread */
@@ -357,12 +359,13 @@ extern int record_rows(const Connection *connection, Stream *stream);
 extern Status dawdle(Actor *actor);
 extern void expect_in_time(const Stream *stream, const Transaction *due, double since);
 
-/* listener.c, subscriber.c, saboteur.c */
+/* listener.c, subscriber.c, saboteur.c, operator.c */
 extern void *listener_main(void *arg);
 extern void *subscriber_main(void *arg);
 extern void subscribe_hermit(void);
 extern void settle_hermit(void);
 extern void *saboteur_main(void *arg);
+extern void *operator_main(void *arg);
 
 /* group.c */
 extern void *member_main(void *arg);

@@ -62,6 +62,13 @@ typedef struct SourceMethods
 	/* Raises the error for a position that no notification of it ends at. */
 	void (*report_unknown)(const Source *source, uint64 position);
 
+	/*
+	 * Optional: for a subscription that must not lose a notification unnoticed.  The first tells
+	 * whether its reader knows that this one is left out, and the second raises the error if not.
+	 */
+	bool (*may_leave_out)(const Source *source, const SourceItem *item);
+	void (*report_left_out)(const Source *source, Span channel);
+
 	/* Notes that it is in use. */
 	void (*touch)(const Source *source);
 

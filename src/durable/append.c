@@ -24,6 +24,7 @@
 #include "durable/load.h"
 #include "durable/log.h"
 #include "durable/routes.h"
+#include "durable/withheld.h"
 
 /* A row's messages take this much at most, unless it has just one.  Such a row is not toasted. */
 #define MAX_ROW_MESSAGES_SIZE 1880
@@ -94,7 +95,8 @@ route_messages(const Mailing *mailing)
 	foreach_message(message, mailing)
 	{
 		if (previous == NULL || !spans_equal(message_channel(previous), message_channel(message)))
-			matches = routes_find(message_channel(message));
+			matches = withhold_from_matches(routes_find(message_channel(message)),
+											message_channel(message));
 		previous = message;
 		if (matches->count == 0)
 			continue;

@@ -17,6 +17,7 @@
 #include "durable/log.h"
 #include "durable/maintenance.h"
 #include "durable/reading.h"
+#include "durable/withheld.h"
 
 /* Each log has a subscription's own rows, and those that it may share with others. */
 #define NUM_SCANS (2 * NUM_LOGS)
@@ -241,6 +242,8 @@ static const SourceMethods durable_methods = {.scan = scan_log,
 											  .channels = list_channels,
 											  .report_closed = report_closed,
 											  .report_unknown = report_unknown,
+											  .may_leave_out = withheld_was_reported,
+											  .report_left_out = withheld_report,
 											  .touch = touch,
 											  .record = record,
 											  .discard = discard};
@@ -308,8 +311,9 @@ durable_find_oldest(uint64 id, TimestampTz *time)
 void
 durable_report_gap(const char *name)
 {
-	report_gap(name, "The server has run without the fastnotify library, or the subscription was "
-					 "restored from a dump that is not whole.");
+	report_gap(name, "The server has run without the fastnotify library, the subscription was "
+					 "restored from a dump that is not whole, or its owner lost the right to some "
+					 "that were waiting.");
 }
 
 /* Fills in a source, whose reference is the caller's. */
@@ -325,6 +329,6 @@ durable_source(const Definition *definition, Source *source)
 bool
 durable_source_has_gap(const Source *source)
 {
-	/* This is set only before the subscription can be found. */
+	/* A reader that misses a change of this for lack of the lock finds the cause for itself. */
 	return subscription_of(source)->gap_token == source->token;
 }

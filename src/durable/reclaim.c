@@ -89,7 +89,10 @@ is_needed(const Census *census, LogRow *row)
 
 	if (row->kind == ROW_MESSAGES)
 		return census_recipients(census, NULL, row) != NIL;
-	if (row->kind != ROW_CHANGE || (member = census_find(census, row->subscription)) == NULL)
+
+	/* The row of a gap on one channel has such a bound from the start. */
+	if ((row->kind != ROW_CHANGE && (row->kind != ROW_GAP || row->since == 0)) ||
+		(member = census_find(census, row->subscription)) == NULL)
 		return false;
 	if (row->since == 0)
 		row->since = census->next_position;

@@ -25,6 +25,7 @@
 #include "sql/view_rows.h"
 #include "standby/replicate.h"
 #include "store/inbox.h"
+#include "tables/lookup.h"
 
 /* Beyond this many databases, the one that has been quiet for longest is forgotten. */
 #define MAX_DATABASES 4096
@@ -48,7 +49,8 @@ static struct
 	bool has_counts;
 	bool has_builtin;
 	uint64 counts[NUM_BYPASSES];
-	SubTransactionId unreported; /* the first that called the built-in and got no warning */
+	SubTransactionId called_in;	 /* the first that called the built-in, and has not rolled back */
+	SubTransactionId unreported; /* likewise, and got no warning */
 	bool has_warned;
 } current;
 
@@ -79,12 +81,23 @@ fast_listeners_exist(void)
 	return false;
 }
 
+/* A durable subscription would have a gap that nothing records. */
+static void
+refuse_beside_durable(void)
+{
+	if (routes_refresh())
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("cannot call pg_notify() outside a plan in a database that has "
+							   "durable subscriptions"),
+						errdetail("They would miss its notification."),
+						errhint("Call fastnotify_notify() instead.")));
+}
+
 /* Warns and counts, if anybody could miss what only core has.  Tells whether it did. */
 static bool
 report_if_missed(void)
 {
-	if (!extension_is_installed() ||
-		!(replicate_is_on() || routes_refresh() || fast_listeners_exist()))
+	if (!extension_is_installed() || !(replicate_is_on() || fast_listeners_exist()))
 		return false;
 	counter_add(COUNTER_UNDELIVERABLE, 1);
 	if (!current.has_warned)
@@ -114,6 +127,10 @@ bypass_note_builtin(void)
 								  "call cannot be checked."),
 						errhint("Call fastnotify_notify() instead.")));
 
+	refuse_beside_durable();
+
+	if (current.called_in == InvalidSubTransactionId)
+		current.called_in = GetCurrentSubTransactionId();
 	current.has_builtin = true;
 	bypass_count(extension_is_installed() ? BYPASS_OUTSIDE_PLAN : BYPASS_WITHOUT_EXTENSION);
 
@@ -129,19 +146,28 @@ bypass_has_builtin(void)
 	return current.has_builtin;
 }
 
-/* The extension, or a listener, may have come since the call. */
+/*
+ * The extension, a listener or a durable subscription may have come since the call.  The lock makes
+ * a later subscription wait until our effects are visible, as it would for any other sender.
+ */
 static void
 pre_commit(void)
 {
-	if (current.unreported == InvalidSubTransactionId)
+	if (current.called_in == InvalidSubTransactionId)
 		return;
 	AcceptInvalidationMessages();
-	(void) report_if_missed();
+	refuse_beside_durable();
+	if (OidIsValid(stored_table_lock(TABLE_CHANNELS, ShareLock)))
+		refuse_beside_durable();
+	if (current.unreported != InvalidSubTransactionId)
+		(void) report_if_missed();
 }
 
 static void
 rollback_to(SubTransactionId subid)
 {
+	if (current.called_in >= subid)
+		current.called_in = InvalidSubTransactionId;
 	if (current.unreported >= subid)
 		current.unreported = InvalidSubTransactionId;
 }

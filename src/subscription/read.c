@@ -4,6 +4,7 @@
  *
  * Both read a portion of one of the ledger's ranges at a time.  A notification on a channel
  * that the subscription's owner may not listen on is left out, but acknowledged with the rest.
+ * A durable subscription first tells its reader so; see durable/withheld.c.
  */
 #include "postgres.h"
 
@@ -32,7 +33,8 @@ typedef struct Portion
 	uint64 bytes;
 	TimestampTz first_time;
 	TimestampTz last_time;
-	bool is_full; /* did the scan stop because of "wanted" or a bound? */
+	SourceItem *lost; /* a copy of one that must not be left out in silence, if it stopped there */
+	bool is_full;	  /* did the scan stop because of "wanted" or a bound? */
 
 	/* Ends after the last row, or else where the scan stopped.  Includes what was left out. */
 	Range range;
@@ -84,11 +86,16 @@ static bool
 add_to_portion(const SourceItem *item, void *arg)
 {
 	Portion *portion = arg;
+	const Source *source = portion->source;
 	uint64 bytes = item->channel.length + item->payload.length;
 
 	amount_add(&portion->visited, (Amount){1, bytes});
-	if (!privilege_has(portion->source->owner, item->channel, PRIVILEGE_LISTEN))
-		return true;
+	if (!privilege_has(source->owner, item->channel, PRIVILEGE_LISTEN))
+	{
+		if (source->methods->may_leave_out != NULL && !source->methods->may_leave_out(source, item))
+			portion->lost = copy_item(item);
+		return portion->lost == NULL;
+	}
 
 	if (portion->rows++ == 0)
 		portion->first_time = item->commit_time;
@@ -120,6 +127,8 @@ read_portion(const Source *source, const Range *range, uint64 wanted, bool keeps
 	portion.range.start = range->start;
 	portion.reached = source->methods->scan(source, &scan);
 	check_rights(source);
+	if (portion.lost != NULL)
+		source->methods->report_left_out(source, portion.lost->channel);
 	if (portion.rows > 0)
 		return portion;
 

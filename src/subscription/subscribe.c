@@ -13,6 +13,7 @@
 #include "durable/changes.h"
 #include "durable/load.h"
 #include "durable/reading.h"
+#include "durable/withheld.h"
 #include "privilege/privilege.h"
 #include "subscription/changes.h"
 #include "subscription/inbox_source.h"
@@ -195,6 +196,7 @@ subscribe(const SubscribeRequest *request)
 			durable_report_gap(request->name);
 		durable_redefine(&found.definition, durable_random(), found.definition.owner);
 		reader = open_reader(&found);
+		withheld_note_reported(&reader->source);
 	}
 	if (request->keys != NIL)
 		replace_channels(&found, request->keys);

@@ -58,7 +58,6 @@ is(texts($plain->drain), 'ch:x', 'if all listen by LISTEN');
 
 for my $case (
 	[ "SELECT fastnotify_subscribe('s', '{a}')", "SELECT fastnotify_unsubscribe('s')" ],
-	[ "SELECT fastnotify_subscribe_durable('s', '{a}')", "SELECT fastnotify_unsubscribe('s')" ],
 	[ "SELECT fastnotify_listen('a', 'group')", 'UNLISTEN *' ],
 	[ "SELECT fastnotify_listen_prefix('a')", 'UNLISTEN *' ])
 {

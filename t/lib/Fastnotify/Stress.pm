@@ -50,7 +50,10 @@ sub stress_ok ($senders, $readers, @options)
 	  for (
 		'deliveries to subscriptions',
 		'deliveries to worker groups',
-		($senders == $readers ? 'deliveries to durable subscriptions' : ()),
+		(
+			$senders == $readers
+			? ('deliveries to durable subscriptions', 'commands of an operator')
+			: ()),
 		'rows taken',
 		'rows taken again',
 		'deliveries by courier',
