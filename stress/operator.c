@@ -96,8 +96,11 @@ run_command(Actor *actor)
 static void
 dump(void)
 {
-	char *const arguments[] = {
-		"pg_dump", "--no-sync", "-f", "/dev/null", "-d", (char *) options.conninfo, NULL};
+	char *const arguments[] = {"env",	  "PGOPTIONS=-c statement_timeout=0 -c lock_timeout=0",
+							   "pg_dump", "--no-sync",
+							   "-f",	  "/dev/null",
+							   "-d",	  (char *) options.conninfo,
+							   NULL};
 	pid_t pid;
 	int status;
 

@@ -72,7 +72,8 @@ subtest "Rails's schema.rb" => sub {
 	my $template = new_database($node);
 	my $name = name_of($template);
 	$template->query("CREATE EXTENSION fastnotify; ALTER DATABASE $name IS_TEMPLATE true");
-	wait_for_exit($template->disconnect);
+	$template->disconnect;
+	wait_for_exit($template);
 	my $boss = connect_to($node, user => 'boss');
 	$boss->query("CREATE DATABASE from_template TEMPLATE $name");
 	$boss = connect_to($node, user => 'boss', database => 'from_template');
@@ -103,6 +104,34 @@ subtest 'a subscriber without the extension' => sub {
 		  . '$$ PUBLICATION p WITH (create_slot = false)');
 	$admin->query("SELECT fastnotify_protect('more'); INSERT INTO orders VALUES (2)");
 	ok(wait_for_query($subscriber, 'SELECT count(*) FROM orders', 2), 'follows public');
+	$subscriber->query('DROP SUBSCRIPTION s');
+};
+
+subtest 'a publisher and its subscriber, updated together' => sub {
+	my ($publisher, $subscriber) = (application('1.1'), new_database($node));
+	$subscriber->query(install_by('1.1') . '; CREATE TABLE orders (id bigint PRIMARY KEY)');
+	$publisher->query('CREATE PUBLICATION p FOR ALL TABLES');
+	$publisher->query("SELECT pg_create_logical_replication_slot('s', 'pgoutput')");
+	$subscriber->query('CREATE SUBSCRIPTION s CONNECTION $$'
+		  . $node->connstr(name_of($publisher))
+		  . '$$ PUBLICATION p WITH (create_slot = false)');
+	wait_until(
+		'all tables are ready',
+		sub {
+			# The last step of a table's synchronization needs traffic.
+			$publisher->query('INSERT INTO orders VALUES (0); DELETE FROM orders');
+			$subscriber->query("SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel") eq 't';
+		});
+	$subscriber->query('ALTER SUBSCRIPTION s DISABLE');
+	$_->query('ALTER EXTENSION fastnotify UPDATE') for $publisher, $subscriber;
+	$subscriber->query("ALTER SUBSCRIPTION s $_") for 'ENABLE', 'REFRESH PUBLICATION';
+
+	my $app = same_database($node, $subscriber, 'app');
+	is($app->sqlstate('NOTIFY secret'), '42501', 'have the rules');
+	$subscriber->query('ALTER TABLE fastnotify_data.fastnotify_rule DISABLE TRIGGER ALL');
+	$publisher->query("SELECT fastnotify_unprotect('secret')");
+	ok(wait_until('the channel opens', sub { $app->sqlstate('NOTIFY secret') eq '00000' }),
+		'and follow the last one going, with no trigger');
 	$subscriber->query('DROP SUBSCRIPTION s');
 };
 
