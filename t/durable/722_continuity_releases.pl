@@ -9,7 +9,9 @@ use Fastnotify::Install;
 use Fastnotify::Standby;
 use Fastnotify::Test;
 
-my ($top, $programs) = stage_release(release_sources('1.1'));
+plan skip_all => '1.1 does not build on PostgreSQL 19 as it was branched' if server_major() >= 19;
+
+my (undef, $programs) = stage_release(release_sources('1.1'));
 my %path = (old => "$programs:$ENV{PATH}", new => $ENV{PATH});
 
 sub start_as ($release, $node, $libraries = 'fastnotify')
