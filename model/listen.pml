@@ -6,8 +6,9 @@
  * other two listen, take a snapshot, and may then send as well.
  *
  * Checked: a committed transaction is visible to the snapshot that follows a
- * listen's statement, or is delivered to it; a session hears itself; and no two
- * sessions wait for each other.
+ * listen's statement, or is delivered to it; a session hears itself; no two
+ * sessions wait for each other; and a listen waits for no commit that began
+ * during its wait for another.
  *
  * Steps take effect in program order, so the barriers between writing and
  * looking, on both sides, are assumed and not checked.
@@ -21,6 +22,7 @@
  * ANNOUNCE_IF_HEARD   violates complete       withdraws if it has found no listener
  * WITHDRAW_EARLY      violates complete       withdraws before it is visible
  * WAIT_ANNOUNCED      violates no_wait_cycle  announces before it waits
+ * WAIT_ONE_BY_ONE     violates one_commit     reads an announcement after a wait
  */
 
 #define LISTENERS 2				/* sessions 0 and 1 */
@@ -38,14 +40,25 @@ byte inbox[LISTENERS];
 byte snapshot[LISTENERS];
 byte waits_for[SESSIONS] = NOBODY;
 
+inline note_sender(other)
+{
+	awaited = awaited | (other != me -> announced & BIT(other) : 0)
+}
+
 inline await_sender(other)
 {
+#ifdef WAIT_ONE_BY_ONE
+	note_sender(other);
+#endif
 	if
-	:: other != me && (announced & BIT(other)) ->
+	:: awaited & BIT(other) ->
 		d_step {
 			waits_for[me] = other;
 			no_wait_cycle = waits_for[other] != me;
-			assert(no_wait_cycle)
+			assert(no_wait_cycle);
+			begun = (begun == 0 -> announced | ended : begun);
+			one_commit = (begun & BIT(other)) != 0;
+			assert(one_commit)
 		}
 		atomic { ended & BIT(other) -> waits_for[me] = NOBODY }
 	:: else
@@ -54,6 +67,11 @@ inline await_sender(other)
 
 inline await_senders()
 {
+#ifndef WAIT_ONE_BY_ONE
+	note_sender(0);
+	note_sender(1);
+	note_sender(2);
+#endif
 	await_sender(0);
 	await_sender(1);
 	await_sender(2)
@@ -97,7 +115,9 @@ inline send()
 active [SESSIONS] proctype session()
 {
 	byte me = _pid;
-	bool is_heard, no_wait_cycle;
+	byte awaited;
+	byte begun;					/* the commits that had begun by the first wait */
+	bool is_heard, no_wait_cycle, one_commit;
 
 	if
 	:: me < LISTENERS ->

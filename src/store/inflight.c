@@ -2,24 +2,40 @@
  * inflight.c
  *	  Settles the race between a new listener and a sender that is committing.
  *
- * A sender announces the names of its channels, so a listener waits for no other.
+ * A sender announces the names of its channels, so a listener waits for no other.  Announcing
+ * allocates nothing and cannot fail: names that do not fit are replaced by a digest, which now and
+ * then makes a listener wait for a sender that has nothing for it.  A digest of more than about 750
+ * names would do that too often in a backend's own room, so it borrows a larger one if one is free.
  */
 #include "postgres.h"
 
 #include "port/pg_bitutils.h"
-#include "storage/dsm.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 
 #include "base/compat.h"
 #include "base/shared.h"
+#include "store/digest.h"
 #include "store/inflight.h"
 
-/* Room for some hundred channels.  More go into a segment of dynamic shared memory. */
-#define INLINE_NAMES_SIZE 4000
+/* Each backend's room, for the names of some hundred channels. */
+#define OWN_ROOM_SIZE 4000
+
+/* The rooms that all share.  One serves 32,000 channels well, and 100,000 tolerably. */
+#define SPARE_ROOMS 16
+#define SPARE_ROOM_SIZE (128 * 1024)
+#define NO_SPARE (-1)
 
 /* Each name follows two bytes: its length, and whether its messages are copies. */
 #define NAME_HEADER_SIZE 2
+
+/* Where the channels of an announcement are. */
+typedef struct Contents
+{
+	bool is_digest; /* or else the names */
+	int8 spare;		/* the spare room that has the digest, or NO_SPARE */
+	uint32 size;
+} Contents;
 
 /*
  * Written by its backend only.  The other fields are written while lxid is invalid, so what
@@ -29,9 +45,8 @@ typedef struct Announcement
 {
 	pg_atomic_uint32 lxid;
 	Oid dbid;
-	dsm_handle segment; /* has the names, if they are larger than INLINE_NAMES_SIZE */
-	uint64 size;
-	char names[INLINE_NAMES_SIZE];
+	Contents contents;
+	uint64 room[OWN_ROOM_SIZE / sizeof(uint64)];
 } Announcement;
 
 typedef union PaddedAnnouncement
@@ -45,7 +60,10 @@ static pg_atomic_uint64 *senders;
 
 static PaddedAnnouncement *announcements;
 static Announcement *mine;
-static dsm_segment *segment; /* of my announcement, or NULL */
+
+static char *spare_rooms;
+static pg_atomic_uint32 *spares_in_use; /* a bit for each, set and cleared by its borrower */
+static int my_spare = NO_SPARE;
 
 static int
 sender_words(void)
@@ -59,8 +77,11 @@ set_up_shmem(bool is_new)
 	senders = shared_struct("fastnotify senders", sender_words() * sizeof(pg_atomic_uint64));
 	announcements = shared_struct("fastnotify announcements",
 								  mul_size(MaxBackends, sizeof(PaddedAnnouncement)));
+	spare_rooms = shared_struct("fastnotify wide announcements", SPARE_ROOMS * SPARE_ROOM_SIZE);
+	spares_in_use = shared_struct("fastnotify wide senders", sizeof(pg_atomic_uint32));
 	if (!is_new)
 		return;
+	pg_atomic_init_u32(spares_in_use, 0);
 	for (int i = 0; i < sender_words(); i++)
 		pg_atomic_init_u64(&senders[i], 0);
 	for (int i = 0; i < MaxBackends; i++)
@@ -85,28 +106,39 @@ join_senders(void)
 	mine = &announcements[backend].announcement;
 }
 
-/* Announces the current transaction's channels, of which each has a sample message. */
-void
-inflight_announce(Oid dbid, const Message *const *samples, int count)
+static int
+borrow_spare_room(void)
 {
-	uint64 size = 0;
-	char *names;
+	for (int spare = 0; spare < SPARE_ROOMS; spare++)
+		if (!(pg_atomic_fetch_or_u32(spares_in_use, 1 << spare) & 1 << spare))
+			return spare;
+	return NO_SPARE;
+}
 
-	if (mine == NULL)
-		join_senders();
+static Digest *
+digest_of(Announcement *announcement, Contents contents)
+{
+	return contents.spare == NO_SPARE ? (Digest *) announcement->room
+									  : (Digest *) (spare_rooms + contents.spare * SPARE_ROOM_SIZE);
+}
 
-	for (int i = 0; i < count; i++)
-		size += NAME_HEADER_SIZE + samples[i]->channel_length;
-	names = mine->names;
-	if (size > INLINE_NAMES_SIZE)
-	{
-		segment = dsm_create(size, 0);
-		dsm_pin_mapping(segment);
-		mine->segment = dsm_segment_handle(segment);
-		names = dsm_segment_address(segment);
-	}
-	mine->dbid = dbid;
-	mine->size = size;
+static void
+write_digest(const Message *const *samples, int count)
+{
+	uint64 wanted = offsetof(Digest, filter) + (uint64) count * DIGEST_BYTES_PER_NAME;
+
+	if (wanted > OWN_ROOM_SIZE)
+		my_spare = borrow_spare_room();
+	mine->contents = (Contents){
+		true, my_spare, my_spare == NO_SPARE ? OWN_ROOM_SIZE : Min(2 * wanted, SPARE_ROOM_SIZE)};
+	digest_make(digest_of(mine, mine->contents), mine->contents.size, samples, count);
+}
+
+static void
+write_names(const Message *const *samples, int count)
+{
+	char *names = (char *) mine->room;
+
 	for (int i = 0; i < count; i++)
 	{
 		*names++ = samples[i]->channel_length;
@@ -114,6 +146,25 @@ inflight_announce(Oid dbid, const Message *const *samples, int count)
 		memcpy(names, samples[i]->text, samples[i]->channel_length);
 		names += samples[i]->channel_length;
 	}
+	mine->contents = (Contents){false, NO_SPARE, names - (char *) mine->room};
+}
+
+/* Announces the current transaction's channels, of which each has a sample message. */
+void
+inflight_announce(Oid dbid, const Message *const *samples, int count)
+{
+	uint32 size = 0;
+
+	if (mine == NULL)
+		join_senders();
+
+	for (int i = 0; i < count && size <= OWN_ROOM_SIZE; i++)
+		size += NAME_HEADER_SIZE + samples[i]->channel_length;
+	mine->dbid = dbid;
+	if (size <= OWN_ROOM_SIZE)
+		write_names(samples, count);
+	else
+		write_digest(samples, count);
 
 	/*
 	 * The names are out before lxid, and lxid before we read the registry.  An atomic exchange is
@@ -135,10 +186,9 @@ inflight_withdraw(void)
 	pg_atomic_write_u32(&mine->lxid, InvalidLocalTransactionId);
 	pg_write_barrier();
 
-	/* At the exit of a process, the server may have detached it already. */
-	if (segment != NULL && !proc_exit_inprogress)
-		dsm_detach(segment);
-	segment = NULL;
+	if (my_spare != NO_SPARE)
+		pg_atomic_fetch_and_u32(spares_in_use, ~(1 << my_spare));
+	my_spare = NO_SPARE;
 }
 
 List *
@@ -213,6 +263,23 @@ has_interesting_name(const char *names, uint64 size, const List *sorted)
 	return false;
 }
 
+static bool
+may_be_interesting(const Digest *digest, uint32 size, const List *interests)
+{
+	for (int i = 0; i < list_length(interests); i++)
+	{
+		const Interest *interest = interest_at(interests, i);
+		Span name = {interest->key->name, interest->key->length};
+
+		if (interest->key->is_prefix
+				? digest_may_have_prefix(digest, name)
+				: digest_may_have(digest, size, name, false) ||
+					  (interest->takes_copies && digest_may_have(digest, size, name, true)))
+			return true;
+	}
+	return false;
+}
+
 /* Tells whether an announcement is still that of this transaction, after all reads so far. */
 static bool
 is_unchanged(Announcement *announcement, LocalTransactionId lxid)
@@ -225,31 +292,29 @@ is_unchanged(Announcement *announcement, LocalTransactionId lxid)
 static bool
 must_await(Announcement *announcement, LocalTransactionId lxid, const List *sorted)
 {
-	uint64 size = ((volatile Announcement *) announcement)->size;
-	dsm_handle handle = announcement->segment;
-	char names[INLINE_NAMES_SIZE];
-	dsm_segment *theirs;
-	bool result;
+	Contents contents = announcement->contents;
+	char names[OWN_ROOM_SIZE];
 
-	if (announcement->dbid != MyDatabaseId)
+	if (announcement->dbid != MyDatabaseId || !is_unchanged(announcement, lxid))
 		return false;
-	if (size <= INLINE_NAMES_SIZE)
-	{
-		memcpy(names, announcement->names, size);
-		return is_unchanged(announcement, lxid) && has_interesting_name(names, size, sorted);
-	}
 
-	if (!is_unchanged(announcement, lxid) || (theirs = dsm_attach(handle)) == NULL)
-		return false;
-	result = is_unchanged(announcement, lxid) &&
-			 has_interesting_name(dsm_segment_address(theirs), size, sorted);
-	dsm_detach(theirs);
-	return result;
+	/* A digest is overwritten only after its transaction has ended, when any answer will do. */
+	if (contents.is_digest)
+		return may_be_interesting(digest_of(announcement, contents), contents.size, sorted);
+	memcpy(names, announcement->room, contents.size);
+	return is_unchanged(announcement, lxid) && has_interesting_name(names, contents.size, sorted);
 }
 
+/*
+ * Reads all announcements first, and only then waits.  Otherwise each wait would give the next
+ * backend the time to begin another commit, which has found our registrations anyway.
+ */
 static void
 await_senders(const List *sorted, bool all)
 {
+	VirtualTransactionId *awaited = NULL;
+	int count = 0;
+
 	/* Our registrations are out before we read, on Arm too. */
 	pg_memory_barrier();
 	for (int word = 0; word < sender_words(); word++)
@@ -264,10 +329,18 @@ await_senders(const List *sorted, bool all)
 			if (!LocalTransactionIdIsValid(vxid.localTransactionId))
 				continue;
 			pg_read_barrier();
-			if (all || must_await(announcement, vxid.localTransactionId, sorted))
-				VirtualXactLock(vxid, true);
+			if (!all && !must_await(announcement, vxid.localTransactionId, sorted))
+				continue;
+			if (awaited == NULL)
+				awaited = palloc(MaxBackends * sizeof(VirtualTransactionId));
+			awaited[count++] = vxid;
 		}
 	}
+
+	for (int i = 0; i < count; i++)
+		VirtualXactLock(awaited[i], true);
+	if (awaited != NULL)
+		pfree(awaited);
 
 	/* The next snapshot is taken after all of the reads above. */
 	pg_read_barrier();
