@@ -5,18 +5,19 @@
  * Three transactions send to either or both of two streams, whose partitions
  * have different locks.  Each commits or aborts after it has linked its runs.
  * One reader merges the two streams, and parks a registration at its end.
- * The clock stands still, so only the promises order the stamps.
+ * "promised" is the highest stamp after which it has looked for arrivals.
  *
- * Checked: the reader delivers by rising key, so all readers agree; nothing is
+ * Checked: the reader delivers by rising key, so all readers agree; a
+ * transaction follows those that had ended before it began; nothing is
  * delivered from an aborted transaction, or before its sender's locks are gone;
  * and nothing is lost.  Readers here need no waking; wakeup.pml deals with that.
  *
  * Each of these macros breaks the protocol, in the way that its line says:
  *
- * NO_PROMISE           violates one_order  the reader makes no promise
- * NO_SECOND_LOOK       violates one_order  it takes no arrivals after a promise
- * STAMP_BEFORE_PUSH    violates one_order  a sender reads the promise too early
- * IGNORE_LAST_STAMP    violates one_order  a stream is not sorted by stamp
+ * NO_SECOND_LOOK       violates one_order  it takes no arrivals after it has found a message
+ * STAMP_BEFORE_PUSH    violates one_order  a sender takes its stamp before it unparks
+ * STAMP_BEFORE_LOCK    violates one_order  a stream is not sorted by stamp
+ * STOPPED_CLOCK        violates causal     stamps come from a clock, raised as the streams need
  * PASS_COMMITTING      violates one_order  the reader passes a run that is committing
  * MARK_BEFORE_RELEASE  violates in_time    marks while it still holds its locks
  * KEEP_ABORTED         violates complete   leaves an aborted run as committing
@@ -37,7 +38,8 @@ byte finished;
 
 chan runs[STREAMS] = [SENDERS] of { byte };	/* from the reader's place on */
 byte marked[STREAMS];			/* the senders whose runs are committed */
-byte last_stamp[STREAMS];
+byte last_stamp[STREAMS];		/* only for STOPPED_CLOCK */
+byte counter;
 bool locked[STREAMS];
 
 mtype registration[STREAMS] = parked;
@@ -49,6 +51,7 @@ byte last_key;
 
 #define KEY(s) (stamp[s] * SENDERS + (s))
 #define MINE(i) (targets[me] & BIT(i))
+#define FOLLOWS(s) (fate[s] != released || KEY(s) < KEY(me))
 #define MAX(a, b) ((a) > (b) -> (a) : (b))
 
 inline lock(i)
@@ -71,21 +74,25 @@ inline link(i)
 inline take_stamp()
 {
 	d_step {
+#ifdef STOPPED_CLOCK
 		stamp[me] = promised;
-#ifndef IGNORE_LAST_STAMP
 		stamp[me] = (MINE(0) -> MAX(stamp[me], last_stamp[0]) : stamp[me]);
 		stamp[me] = (MINE(1) -> MAX(stamp[me], last_stamp[1]) : stamp[me]);
+		stamp[me]++;
+		last_stamp[0] = (MINE(0) -> stamp[me] : last_stamp[0]);
+		last_stamp[1] = (MINE(1) -> stamp[me] : last_stamp[1]);
+#else
+		counter++;
+		stamp[me] = counter;
 #endif
-		stamp[me]++
+		causal = FOLLOWS(0) && FOLLOWS(1) && FOLLOWS(2);
+		assert(causal)
 	}
 }
 
 inline unlock(i)
 {
-	if
-	:: MINE(i) -> last_stamp[i] = stamp[me]; locked[i] = false
-	:: else
-	fi
+	locked[i] = locked[i] && !MINE(i)
 }
 
 inline resolve(i)
@@ -105,12 +112,16 @@ inline resolve(i)
 active [SENDERS] proctype sender()
 {
 	byte me = _pid;
+	bool causal;
 
 	if
 	:: me != 2 -> targets[me] = 1
 	:: me != 0 -> targets[me] = 2
 	:: me == 2 -> targets[me] = 3
 	fi;
+#ifdef STAMP_BEFORE_LOCK
+	take_stamp();
+#endif
 	lock(0);
 	lock(1);
 #ifdef STAMP_BEFORE_PUSH
@@ -118,7 +129,7 @@ active [SENDERS] proctype sender()
 #endif
 	link(0);
 	link(1);
-#ifndef STAMP_BEFORE_PUSH
+#if !defined(STAMP_BEFORE_PUSH) && !defined(STAMP_BEFORE_LOCK)
 	take_stamp();
 #endif
 	d_step { unlock(0); unlock(1) }
@@ -195,7 +206,7 @@ active proctype reader()
 		if
 		:: !is_ready && is_last_look -> break
 		:: !is_ready && !is_last_look
-#if !defined(NO_PROMISE) && !defined(NO_SECOND_LOOK)
+#ifndef NO_SECOND_LOOK
 		:: is_ready && stamp[best] > promised -> promised = stamp[best]
 #endif
 		:: else ->

@@ -44,6 +44,7 @@
 #include "store/inflight.h"
 #include "store/queue_size.h"
 #include "store/run.h"
+#include "store/stamp.h"
 #include "store/stream.h"
 #include "store/tidy.h"
 #include "subscription/commands.h"
@@ -103,6 +104,7 @@ static const Module *const modules[] = {
 	&replication_worker_module,
 	&routes_module,
 	&run_module,
+	&stamp_module,
 	&stand_ins_module,
 	&standby_module,
 	&stream_module,

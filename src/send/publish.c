@@ -8,6 +8,7 @@
 #include "utils/timestamp.h"
 
 #include "base/counters.h"
+#include "base/monotonic.h"
 #include "base/test_step.h"
 #include "latch_wakeup.h"
 #include "send/admission.h"
@@ -22,7 +23,6 @@
 #include "store/run.h"
 #include "store/run_writer.h"
 #include "store/spill.h"
-#include "store/stamp.h"
 #include "store/tidy.h"
 
 /* The publication in progress. */
@@ -143,8 +143,8 @@ wake_inboxes(const Reached *reached)
 		if (consumer->expire_if_abandoned == NULL)
 			continue;
 		if (deadline == 0)
-			deadline = stamp_now() + BRIEF_CHORES * STAMPS_PER_MS;
-		else if (stamp_now() > deadline)
+			deadline = monotonic_now() + BRIEF_CHORES * NANOS_PER_MS;
+		else if (monotonic_now() > deadline)
 			break;
 		consumer->expire_if_abandoned(reached->to_wake[i]);
 	}

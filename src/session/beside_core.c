@@ -155,7 +155,7 @@ twin_from_core(Span body)
 	if (match(&from_inbox, body))
 		return true;
 	if ((listens_exist(LISTEN_FAST) || has_bridged) && !inbox_is_empty(my_backend_number()))
-		remember(&from_core, body)->expiry = stamp_now() + 1;
+		remember(&from_core, body)->expiry = stamp_next();
 	return false;
 }
 

@@ -149,12 +149,12 @@ register_listen(ListenAction *action)
 {
 	Listen *listen = listen_table_enter(&listen_state.table, &action->key);
 	bool takes_copies = beside_core_needs_copies(listen, action->kinds);
-	uint64 now = stamp_now();
+	uint64 next = stamp_next();
 
 	change_listen(listen, 0, 0);
 	if (listen->registration == NULL)
 	{
-		listen->start = now;
+		listen->start = next;
 		listen->registration =
 			registration_add(inbox, &action->key, GetSessionUserId(), takes_copies);
 		action->has_registered = true;
@@ -166,7 +166,7 @@ register_listen(ListenAction *action)
 		action->has_taken_copies = true;
 	}
 	if (action->has_taken_copies)
-		listen->copies_start = now;
+		listen->copies_start = next;
 }
 
 /* Listens on a channel or prefix in one of the ways, or joins a group on a channel. */
@@ -329,6 +329,7 @@ net_actions(void)
  * A prefix can take over from a channel, or the other way round.  What is pending
  * for the listen that ends is then still wanted, though it is too old for the one
  * that remains.  So ended listens are kept until the inbox has been empty.
+ * Each end uses up a stamp, so that a listen that begins later cannot seem to overlap it.
  */
 static void
 note_endings(void)
@@ -337,7 +338,7 @@ note_endings(void)
 		return;
 	for (Listen *listen = touched; listen != NULL; listen = listen->next_touched)
 		if (listen->kinds & ~listen->next_kinds)
-			listen_table_add_ended(&listen_state.ended, listen, stamp_now());
+			listen_table_add_ended(&listen_state.ended, listen, stamp_take());
 }
 
 static void
@@ -371,7 +372,7 @@ settle_listen(Listen *listen, bool committed)
 	{
 		if (listen->registration != NULL &&
 			registration_end(listen->registration, listen_state.ended.hash != NULL))
-			listen_state.last_change = stamp_now() + 1;
+			listen_state.last_change = stamp_next();
 		listen_table_remove(&listen_state.table, listen);
 		return;
 	}

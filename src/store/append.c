@@ -3,21 +3,20 @@
  *	  Adds a transaction's runs to their streams, and gives it its place in the order.
  *
  * Before its commit, a sender links its runs while it holds the locks of all their streams,
- * and takes a stamp that is higher than any in them.  Each stream is thus sorted by stamp, and
- * each reader merges its streams by stamp.  Afterwards the sender marks its runs as committed
- * or takes them out.  Readers stop at a run that is still committing.
+ * and takes the next stamp.  Each stream is thus sorted by stamp, and each reader merges its
+ * streams by stamp.  Afterwards the sender marks its runs as committed or takes them out.  Readers
+ * stop at a run that is still committing.
  *
  * A reader does not look at streams that it has read to their end: those registrations are
- * parked.  It must not pass a stamp that a sender is about to put into one of them:
+ * parked.  It must not pass a stamp that a sender has put into one of them:
  *
  *	  Sender:							Reader:
- *		push the registration;			  promised = stamp of its next message;
- *		barrier;						  barrier;
- *		take a stamp above promised;	  take the pushed registrations;
+ *		push the registration;			  find its next message, under that stream's lock;
+ *		take a stamp;					  take the pushed registrations;
  *
- * So the reader finds the registration, or the sender's stamp is higher.  None of this relies
- * on the clock.  Stamps are times so that a transaction that follows another on an unrelated
- * stream gets a higher one, with no counter that all senders would have to write.
+ * A sender with a lower stamp than that message's had pushed before the message's sender took its
+ * stamp, and so before the reader could find it.  No barrier is needed beyond the counter and the
+ * lock, since each step of that chain reads what the one before has written.
  */
 #include "postgres.h"
 
@@ -80,25 +79,9 @@ link_runs(StreamAppend *append)
 	}
 }
 
-/* Returns the highest stamp that this stream or one of its readers has seen. */
-static uint64
-highest_stamp(Stream *stream)
-{
-	uint64 stamp = stream->last_stamp;
-
-	foreach_registration(registration, stream)
-	{
-		uint64 promised = pg_atomic_read_u64(&registration->intake->promised);
-
-		stamp = Max(stamp, promised);
-	}
-	return stamp;
-}
-
 static void
 stamp_runs(StreamAppend *append, uint64 stamp, int32 pid)
 {
-	append->stream->last_stamp = stamp;
 	for (Run *run = append->first; run != NULL; run = stream_run_at(append->stream, run->link.next))
 		run->origin = (Origin){.stamp = stamp, .pid = pid};
 }
@@ -107,9 +90,8 @@ stamp_runs(StreamAppend *append, uint64 stamp, int32 pid)
 void
 appends_link(StreamAppend *appends, int count, int32 pid)
 {
-	static uint64 stamp;
 	uint64 partitions = 0;
-	uint64 now;
+	uint64 stamp;
 
 	if (to_wake == NULL)
 	{
@@ -127,19 +109,7 @@ appends_link(StreamAppend *appends, int count, int32 pid)
 		if (appends[i].nruns > 0)
 			link_runs(&appends[i]);
 
-	/*
-	 * The pushes are out before the promises are read.  Their compare-and-swap is not enough:
-	 * on Arm without LSE, a later plain load can overtake its store.
-	 */
-	pg_memory_barrier();
-	for (int i = 0; i < count; i++)
-	{
-		uint64 highest = appends[i].nruns > 0 ? highest_stamp(appends[i].stream) : 0;
-
-		stamp = Max(stamp, highest);
-	}
-	now = stamp_now();
-	stamp = Max(stamp + 1, now);
+	stamp = stamp_take();
 	for (int i = 0; i < count; i++)
 		if (appends[i].nruns > 0)
 			stamp_runs(&appends[i], stamp, pid);
@@ -227,6 +197,8 @@ resolve_runs(StreamAppend *append, const CommitStamp *commit, dlist_head *garbag
 
 	if (was_first)
 		stream->first_committing = NULL;
+	if (commit != NULL)
+		stream->last_committed = Max(stream->last_committed, run->origin.stamp);
 	for (int i = 0; i < append->nruns; i++)
 	{
 		Run *next = stream_run_at(stream, run->link.next);

@@ -7,6 +7,7 @@
 #include "postgres.h"
 
 #include "base/compat.h"
+#include "base/monotonic.h"
 #include "base/settings.h"
 #include "base/test_step.h"
 #include "store/cells.h"
@@ -14,7 +15,6 @@
 #include "store/move.h"
 #include "store/run.h"
 #include "store/spill.h"
-#include "store/stamp.h"
 #include "store/stream.h"
 
 /* Writes and replaces what has been claimed.  Returns the loose size that this removes. */
@@ -117,8 +117,8 @@ spill_before_send(const StreamAppend *appends, int count, uint64 size)
 			return;
 
 		if (deadline == 0)
-			deadline = stamp_now() + BRIEF_CHORES * STAMPS_PER_MS;
-		else if (moved >= size && stamp_now() > deadline)
+			deadline = monotonic_now() + BRIEF_CHORES * NANOS_PER_MS;
+		else if (moved >= size && monotonic_now() > deadline)
 			return;
 
 		more = next < count ? spill_stream(appends[next].stream) : spill_oldest();

@@ -33,7 +33,7 @@ typedef struct Intake
 	/* A stack of the Registrations that senders have unparked.  Readers take all at once. */
 	pg_atomic_uint64 arrivals;
 
-	/* Readers have handed out messages up to this stamp, so senders must take a higher one. */
+	/* Readers have handed out messages up to this stamp, so all that arrives has a higher one. */
 	pg_atomic_uint64 promised;
 
 	/* Sums over the registrations.  The size includes what is still committing. */
@@ -55,7 +55,7 @@ typedef struct Stream
 	dlist_node loose_link;	  /* in its partition's list, while loose_size is not zero */
 	Run *first_committing;	  /* readers stop here */
 	uint64 end;				  /* the address of the next run */
-	uint64 last_stamp;
+	uint64 last_committed;	  /* the highest stamp of a transaction that has committed */
 	pg_atomic_uint64 loose_size;  /* may be read without the lock */
 	pg_atomic_uint32 listeners;	  /* the open registrations */
 	pg_atomic_uint32 copy_takers; /* those of them with "takes_copies" */

@@ -15,6 +15,7 @@
 
 #include "base/bgworkers.h"
 #include "base/compat.h"
+#include "base/monotonic.h"
 #include "base/settings.h"
 #include "base/shared.h"
 #include "base/test_step.h"
@@ -22,7 +23,6 @@
 #include "store/file_io.h"
 #include "store/move.h"
 #include "store/run.h"
-#include "store/stamp.h"
 #include "store/stream.h"
 #include "store/tidy.h"
 
@@ -140,7 +140,7 @@ compact_files(void)
 	if (has_moved && !(has_moved = move_write(&problem)))
 	{
 		file_report(LOG_SERVER_ONLY, &problem);
-		paused_until = stamp_now() + COMPACTION_PAUSE * STAMPS_PER_MS;
+		paused_until = monotonic_now() + COMPACTION_PAUSE * NANOS_PER_MS;
 	}
 	move_replace();
 	move_end();
@@ -151,12 +151,12 @@ compact_files(void)
 static bool
 tidy_files(uint64 milliseconds)
 {
-	uint64 now = stamp_now();
-	uint64 deadline = now + milliseconds * STAMPS_PER_MS;
+	uint64 now = monotonic_now();
+	uint64 deadline = now + milliseconds * NANOS_PER_MS;
 
 	HOLD_INTERRUPTS();
 	test_step("tidy-begin");
-	for (; now < deadline; now = stamp_now())
+	for (; now < deadline; now = monotonic_now())
 	{
 		if (ProcDiePending)
 			deadline = now;
@@ -178,7 +178,7 @@ fastnotify_janitor_main(Datum arg)
 	do
 	{
 		CHECK_FOR_INTERRUPTS();
-		pg_atomic_write_u64(janitor_seen, stamp_now());
+		pg_atomic_write_u64(janitor_seen, monotonic_now());
 	} while (tidy_files(JANITOR_INTERVAL / 2) && PostmasterIsAlive());
 
 	/* Whoever has left work to this janitor since its last look starts no other. */
@@ -190,9 +190,9 @@ static void
 start_janitor(void)
 {
 	uint64 seen = pg_atomic_read_u64(janitor_seen);
-	uint64 now = stamp_now();
+	uint64 now = monotonic_now();
 
-	if (now > seen + JANITOR_INTERVAL * STAMPS_PER_MS &&
+	if (now > seen + JANITOR_INTERVAL * NANOS_PER_MS &&
 		pg_atomic_compare_exchange_u64(janitor_seen, &seen, now))
 		(void) request_bgworker("fastnotify janitor", "fastnotify_janitor_main", (Datum) 0, 0,
 								BgWorkerStart_ConsistentState);
