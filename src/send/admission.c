@@ -6,6 +6,10 @@
  * transaction reaches into it, it may take no more than half of what is still
  * free, and none of its inboxes may end up holding more than that.  However many
  * listeners get stuck, they therefore leave room for one whose inbox is empty.
+ *
+ * Core holds nothing for a LISTEN that has yet to commit, and so fails no sender
+ * for one.  Before anybody is refused or evicted, the inboxes that are to blame
+ * therefore lose what they hold for such listens.
  */
 #include "postgres.h"
 
@@ -212,14 +216,18 @@ find_laggard(const Routing *routing)
 			   : NOBODY;
 }
 
-/*
- * Returns whose backlog may be thrown away so that the sender can go on.  That is
- * no use if the queue is full of transactions that are still committing.
- */
+/* Tells whether backlog is in the way, and not just transactions that are still committing. */
+static bool
+is_full_of_backlog(Survey survey)
+{
+	return survey.largest != NOBODY && Min(survey.backlog, settled_size()) >= headroom() / 2;
+}
+
+/* Returns whose backlog may be thrown away so that the sender can go on. */
 static int
 choose_victim(int laggard, Survey survey)
 {
-	if (survey.largest == NOBODY || Min(survey.backlog, settled_size()) < headroom() / 2)
+	if (!is_full_of_backlog(survey))
 		return NOBODY;
 	if (consumer_of(survey.largest)->is_expendable ||
 		fastnotify_settings.on_queue_full == QUEUE_FULL_DISCONNECT)
@@ -270,7 +278,10 @@ admit(const Routing *routing, uint64 needed)
 		pg_read_barrier();
 		if (try_to_reserve(routing, needed))
 			return;
-		else if (victim != NOBODY)
+		if (is_full_of_backlog(survey) && (evict_uncommitted(survey.largest) ||
+										   (laggard != NOBODY && evict_uncommitted(laggard))))
+			continue;
+		if (victim != NOBODY)
 			evict(victim, EVICT_QUEUE_FULL);
 		else
 			refuse(laggard != NOBODY ? laggard : survey.largest, needed);

@@ -38,6 +38,20 @@ evict_connection(InboxRef inbox, EvictReason reason)
 	inbox_close(inbox);
 }
 
+/* The connection may never try to commit, so the log is where an operator can find this. */
+static bool
+discard_uncommitted(int inbox)
+{
+	if (!inbox_discard_tentative(inbox))
+		return false;
+	ereport(LOG_SERVER_ONLY,
+			(errmsg("discarded the notifications for an uncommitted listen of the server process "
+					"with PID %d",
+					inbox_status(inbox).pid),
+			 errdetail("There was no more room for them."), errhidestmt(true)));
+	return true;
+}
+
 /* Without the extension, pg_notify() reaches LISTEN clients only.  Others would go deaf. */
 static bool
 depends_on(int inbox, Oid dbid, Oid role, const DroppedObject *object)
@@ -50,6 +64,7 @@ const Consumer connection_consumer = {.capacity = max_connections,
 									  .wake = wakeup_send,
 									  .describe = describe_connection,
 									  .evict = evict_connection,
+									  .discard_uncommitted = discard_uncommitted,
 									  .depends_on = depends_on,
 									  .reserved_listens = RESERVED_LISTENS};
 

@@ -341,6 +341,27 @@ note_endings(void)
 			listen_table_add_ended(&listen_state.ended, listen, stamp_take());
 }
 
+/* Fails the commit if a sender has had to discard what a new listen was to hear. */
+static void
+secure_new_listens(void)
+{
+	for (Listen *listen = touched; listen != NULL; listen = listen->next_touched)
+	{
+		if (listen->kinds != 0 || listen->next_kinds == 0 ||
+			registration_secure(listen->registration))
+			continue;
+
+		/* If the whole inbox was evicted, the signal has the real reason. */
+		CHECK_FOR_INTERRUPTS();
+		ereport(ERROR,
+				(errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				 errmsg("too many notifications were sent before the listen on \"%s\" committed",
+						listen->key.name),
+				 errdetail("They were discarded to make room in the fastnotify queue."),
+				 errhint("Listen again, and commit at once.")));
+	}
+}
+
 static void
 plan_listens(void)
 {
@@ -357,6 +378,7 @@ plan_listens(void)
 			break;
 		}
 	}
+	secure_new_listens();
 	note_endings();
 }
 

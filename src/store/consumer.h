@@ -41,6 +41,12 @@ typedef struct Consumer
 	/* Closes the inbox, unless someone else has, and tells its readers why.  Cannot fail. */
 	void (*evict)(InboxRef inbox, EvictReason reason);
 
+	/*
+	 * Optional: discards the backlog of listens that have yet to commit, which then cannot.  Returns
+	 * whether there was any.
+	 */
+	bool (*discard_uncommitted)(int inbox);
+
 	/* Optional: may close an inbox that a sender has added to.  Cannot fail. */
 	void (*expire_if_abandoned)(int inbox);
 

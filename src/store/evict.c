@@ -142,6 +142,27 @@ evict(int inbox, EvictReason reason)
 		consumer_of(inbox)->evict((InboxRef){inbox, status.generation}, reason);
 }
 
+/* Discards what an inbox holds for listens that have yet to commit.  Returns false if nothing. */
+bool
+evict_uncommitted(int inbox)
+{
+	const Consumer *consumer = consumer_of(inbox);
+
+	return consumer->discard_uncommitted != NULL && consumer->discard_uncommitted(inbox);
+}
+
+/* Does that for the inbox that holds most. */
+bool
+evict_uncommitted_of_largest(void)
+{
+	int largest = 0;
+
+	for (int inbox = 1; inbox < inbox_count(); inbox++)
+		if (inbox_size(inbox) > inbox_size(largest))
+			largest = inbox;
+	return evict_uncommitted(largest);
+}
+
 /* Evicts the inboxes that cannot outlive an object that was dropped.  Cannot fail. */
 void
 evict_dependents(const DroppedObject *object)

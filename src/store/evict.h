@@ -14,6 +14,8 @@ extern const Module evict_module;
 extern const Participant evict_participant;
 
 extern void evict(int inbox, EvictReason reason);
+extern bool evict_uncommitted(int inbox);
+extern bool evict_uncommitted_of_largest(void);
 extern void evict_dependents(const DroppedObject *object);
 extern bool evict_is_ending_me(void);
 extern Span evict_explain_to_client(Span body);

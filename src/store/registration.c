@@ -237,6 +237,48 @@ registration_end(Registration *registration, bool keep_backlog)
 	return keep_backlog;
 }
 
+/*
+ * Discards the tentative registrations that hold something, and returns whether there were any.
+ * They are left for their owner, who finds out from registration_secure().
+ */
+bool
+inbox_discard_tentative(int number)
+{
+	Inbox *inbox = inbox_at(number);
+	bool has_discarded = false;
+	dlist_mutable_iter iter;
+
+	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);
+	dlist_foreach_modify(iter, &inbox->registrations)
+	{
+		Registration *registration = dlist_container(Registration, inbox_link, iter.cur);
+
+		if (registration->tentative_for == 0 || registration->is_secured ||
+			registration_is_empty(registration))
+			continue;
+		if (registration->is_ahead)
+			places_rewind(inbox, false);
+		detach(inbox, registration);
+		has_discarded = true;
+	}
+	LWLockRelease(&inbox->lock);
+	return has_discarded;
+}
+
+/* Keeps a tentative registration from being discarded.  Returns false if it is too late. */
+bool
+registration_secure(Registration *registration)
+{
+	Inbox *inbox = inbox_of(registration);
+	bool is_attached;
+
+	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);
+	registration->is_secured = true;
+	is_attached = registration->is_attached;
+	LWLockRelease(&inbox->lock);
+	return is_attached;
+}
+
 /* Discards all that an inbox holds.  Returns false if someone else has closed it first. */
 bool
 inbox_close(InboxRef ref)

@@ -18,12 +18,14 @@
  */
 extern Registration *registration_add(InboxRef ref, const ChannelKey *key, Oid role,
 									  bool takes_copies);
+extern bool registration_secure(Registration *registration);
 extern void registration_confirm(Registration *registration);
 extern void registration_set_takes_copies(Registration *registration, bool takes_copies);
 extern bool registration_is_empty(Registration *registration);
 extern bool registration_end(Registration *registration, bool keep_backlog);
 extern const ChannelKey *registration_key(const Registration *registration);
 
+extern bool inbox_discard_tentative(int number);
 extern bool inbox_close(InboxRef ref);
 
 /* For reading.c. */

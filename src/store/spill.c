@@ -11,6 +11,7 @@
 #include "base/settings.h"
 #include "base/test_step.h"
 #include "store/cells.h"
+#include "store/evict.h"
 #include "store/file_io.h"
 #include "store/move.h"
 #include "store/run.h"
@@ -30,7 +31,12 @@ finish_spill(void)
 		file_io_get_ready();
 		test_step("file-write");
 		if (!move_write(&problem))
+		{
+			move_end();
+			if (evict_uncommitted_of_largest())
+				return 0;
 			file_report(ERROR, &problem);
+		}
 		test_step("spill-written");
 		removed = move_replace();
 	}

@@ -50,12 +50,12 @@ typedef struct Intake
  */
 typedef struct Stream
 {
-	dlist_head runs;		  /* by address and by stamp, with gaps where nobody needs them */
-	dlist_head registrations; /* open and closed ones */
-	dlist_node loose_link;	  /* in its partition's list, while loose_size is not zero */
-	Run *first_committing;	  /* readers stop here */
-	uint64 end;				  /* the address of the next run */
-	uint64 last_committed;	  /* the highest stamp of a transaction that has committed */
+	dlist_head runs;			  /* by address and by stamp, with gaps where nobody needs them */
+	dlist_head registrations;	  /* open and closed ones */
+	dlist_node loose_link;		  /* in its partition's list, while loose_size is not zero */
+	Run *first_committing;		  /* readers stop here */
+	uint64 end;					  /* the address of the next run */
+	uint64 last_committed;		  /* the highest stamp of a transaction that has committed */
 	pg_atomic_uint64 loose_size;  /* may be read without the lock */
 	pg_atomic_uint32 listeners;	  /* the open registrations */
 	pg_atomic_uint32 copy_takers; /* those of them with "takes_copies" */
@@ -99,11 +99,12 @@ typedef struct Registration
 	bool is_parked;	   /* it was read to its end, and is neither in the heap nor an arrival */
 	bool takes_copies; /* a copy is stored only if some registration does; see Message */
 
-	bool is_attached : 1; /* false once its inbox has been closed */
+	bool is_attached : 1; /* false once its inbox has been closed, or it has been discarded */
 	bool is_reserved : 1; /* is it one of a connection's RESERVED_LISTENS? */
 	bool is_founder : 1;  /* does it pay for its stream? */
 	bool is_ahead : 1;	  /* is it in the inbox's "ahead" list? */
 	bool is_unmarked : 1; /* is it in the inbox's "unmarked" list? */
+	bool is_secured : 1;  /* is it tentative, but no longer to be discarded? */
 	uint8 window;		  /* a hint for merge.c */
 	int32 tentative_for;  /* the pid of its maker, until that confirms it; may be read unlocked */
 	dlist_node inbox_link;
