@@ -38,6 +38,7 @@
 #include "session/heartbeat.h"
 #include "session/listen_rights.h"
 #include "session/listener_info.h"
+#include "session/overdue.h"
 #include "store/evict.h"
 
 /* The messages that we watch for in the server's output. */
@@ -165,13 +166,17 @@ note_traffic(void)
 static void
 deliver_before_ready(void)
 {
+	uint64 own = overdue_own();
+
 	/* The server has just started this timer, but we are not idle yet. */
-	bool pause_timer = wakeup_pending() && get_timeout_active(IDLE_SESSION_TIMEOUT);
+	bool pause_timer = (own != 0 || wakeup_pending()) && get_timeout_active(IDLE_SESSION_TIMEOUT);
 
 	if (pause_timer)
 		disable_timeout(IDLE_SESSION_TIMEOUT, false);
 	begin_serving();
 	delivery_run();
+	if (own > delivery_last_stamp())
+		overdue_await_own(own);
 	if (notifyInterruptPending)
 		ProcessNotifyInterrupt(false);
 	twins_forget_unneeded();
@@ -192,9 +197,13 @@ before_ready_for_query(bool in_block)
 	if (sleep_place == SLEEP_IN_CLIENT_WAIT)
 		wakeup_by_signal(false);
 	if (in_block)
+	{
+		overdue_note_command();
 		return;
+	}
 
 	deliver_before_ready();
+	overdue_note_idle();
 	if (sleep_place == SLEEP_IN_CLIENT_WAIT)
 		state = CLIENT_READY;
 }
@@ -274,7 +283,10 @@ wait_for_input(void)
 	end_serving();
 
 	if (next > 0 && strchr(INPUT_THAT_IS_ANSWERED, next) != NULL)
+	{
+		overdue_note_command();
 		groups_set_idle(false);
+	}
 	else
 		rely_on_signal();
 }
@@ -319,6 +331,7 @@ client_attach(bool expect_traffic)
 	if (state == CLIENT_DETACHED)
 	{
 		wakeup_attach();
+		overdue_start();
 		listener_info_set_in_block(false);
 		state = CLIENT_BOUND; /* for all we know */
 	}
@@ -338,6 +351,37 @@ client_detach(void)
 	wakeup_detach();
 	loan_not_wanted();
 	twins_forget_unneeded();
+}
+
+/*
+ * Delivers up to a stamp, in a transaction that is about to commit, and waits for the senders in
+ * the way.  Only that wait can be cancelled; see overdue.c.
+ */
+void
+client_deliver_overdue(uint64 stamp)
+{
+	if (!is_watching())
+		return;
+	PG_TRY();
+	{
+		for (;;)
+		{
+			int32 sender;
+
+			begin_serving();
+			sender = overdue_deliver(stamp);
+			end_serving();
+			if (sender == 0)
+				break;
+			overdue_await_sender(sender);
+		}
+	}
+	PG_FINALLY();
+	{
+		overdue_finish();
+		listens_doubt_rights();
+	}
+	PG_END_TRY();
 }
 
 /*
@@ -404,5 +448,12 @@ after_transaction(bool committed)
 		rely_on_signal();
 }
 
-const Participant client_participant = {.pre_commit = deliver_if_signalled,
+static void
+before_commit(void)
+{
+	overdue_note_commit();
+	deliver_if_signalled();
+}
+
+const Participant client_participant = {.pre_commit = before_commit,
 										.after_locks = after_transaction};

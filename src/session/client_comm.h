@@ -8,6 +8,7 @@
 #include "base/module.h"
 
 extern void client_attach(bool expect_traffic);
+extern void client_deliver_overdue(uint64 stamp);
 extern void client_detach(void);
 
 extern const Participant client_participant;

@@ -171,11 +171,11 @@ client_wait(void)
 		if (more ? poll_client() : sleep_until_woken(!pauses))
 			next = peek_input(true);
 	}
-	if (next != EOF && wakeup_pending())
+	if (next != EOF && (wakeup_pending() || notifyInterruptPending))
 	{
 		delivery_run_before_command();
 
-		/* Core must get past its copies before the command; see beside_core.c. */
+		/* What core has goes ahead too, and it must get past its copies; see beside_core.c. */
 		do_idle_duties();
 		pq_flush();
 	}

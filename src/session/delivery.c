@@ -28,12 +28,14 @@
 #include "session/delivery.h"
 #include "session/listen_rights.h"
 #include "session/listen_state.h"
+#include "store/inbox.h"
 #include "store/reading.h"
 #include "store/tidy.h"
 
 static InboxRef inbox;
 static uint64 inbox_position;
-static Batch batch; /* kept only for its buffer, in TopMemoryContext */
+static uint64 last_stamp; /* of what this backend has itself taken from the inbox */
+static Batch batch;		  /* kept only for its buffer, in TopMemoryContext */
 static bool running;
 static bool filters_by_rights; /* as of the last check_rights() */
 static Pause pause_state;
@@ -60,6 +62,12 @@ bool
 delivery_is_running(void)
 {
 	return running;
+}
+
+uint64
+delivery_last_stamp(void)
+{
+	return last_stamp;
 }
 
 static void
@@ -138,10 +146,38 @@ put_batch(bool own_inbox, Round *round)
 
 		round_add(round, notification, put);
 		discarded += !put;
+		if (own_inbox)
+			last_stamp = stamp;
 		suits_courier = courier_takes(message);
 	}
 	round_count(round);
 	return discarded;
+}
+
+/* Fills the batch from the inbox.  Returns false if there is nothing to deliver for now. */
+static bool
+peek_batch(void)
+{
+	inbox_peek(inbox, &(Peek){inbox_position, PG_UINT64_MAX, ROUND_SIZE}, &batch);
+	return batch.count > 0;
+}
+
+/* Puts the batch into the send buffer, and takes it out of the inbox. */
+static void
+deliver_batch(Round *round)
+{
+	Consumed done;
+
+	/* The client may be slow to take this; let other members have the jobs. */
+	groups_set_idle(false);
+
+	done.discarded = put_batch(true, round);
+	done.position = inbox_position + batch.count;
+	done.last_commit = round->last_commit;
+	test_step("deliver-written");
+	inbox_consume(inbox, &done);
+	tidy_after_freeing();
+	inbox_position = done.position;
 }
 
 /*
@@ -153,25 +189,9 @@ drain_inbox(Round *round)
 {
 	uint64 wanted = PG_UINT64_MAX;
 
-	for (;;)
+	while (peek_batch())
 	{
-		Consumed done;
-
-		inbox_peek(inbox, &(Peek){inbox_position, PG_UINT64_MAX, ROUND_SIZE}, &batch);
-		if (batch.count == 0)
-			return;
-
-		/* The client may be slow to take this; let other members have the jobs. */
-		groups_set_idle(false);
-
-		done.discarded = put_batch(true, round);
-		done.position = inbox_position + batch.count;
-		done.last_commit = round->last_commit;
-		test_step("deliver-written");
-		inbox_consume(inbox, &done);
-		tidy_after_freeing();
-		inbox_position = done.position;
-
+		deliver_batch(round);
 		wanted = Min(wanted, batch.pending);
 		wanted -= Min(wanted, batch.count);
 		if (wanted == 0 && !batch.splits_transaction)
@@ -179,6 +199,53 @@ drain_inbox(Round *round)
 		pq_flush();
 		CHECK_FOR_INTERRUPTS();
 	}
+}
+
+/* Cuts the batch off after a stamp, and returns whether there was more. */
+static bool
+cut_batch(uint64 stamp)
+{
+	uint64 count = 0;
+
+	foreach_notification(notification, &batch)
+	{
+		if (notification->stamp > stamp)
+		{
+			batch.count = count;
+			batch.buffer.len = (const char *) notification - batch.buffer.data;
+			return true;
+		}
+		count++;
+	}
+	return false;
+}
+
+/*
+ * Delivers up to a stamp and no further, whether the listener is signalled or not.  Returns the pid
+ * of a sender that is still committing and keeps it from getting there, or zero.
+ */
+int32
+delivery_run_up_to(uint64 stamp)
+{
+	bool is_done = false;
+	OrderKey stop;
+
+	running = true;
+	groups_set_idle(false);
+	while (!is_done && peek_batch())
+	{
+		is_done = cut_batch(stamp);
+		if (batch.count > 0)
+			deliver_batch(&(Round){0});
+		pq_flush();
+		CHECK_FOR_INTERRUPTS();
+	}
+	running = false;
+
+	if (is_done || !inbox_has_pending(inbox.number))
+		return 0;
+	stop = inbox_stopped_at(inbox);
+	return stop.stamp <= stamp ? stop.pid : 0;
 }
 
 /* Sends what is buffered.  A member that would have to wait for its client is not idle. */

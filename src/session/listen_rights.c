@@ -60,6 +60,16 @@ listens_check_rights(void)
 	checked_version = version;
 }
 
+/*
+ * Forgets a check that ran inside the client's transaction.  It has left out the listens that
+ * the transaction is adding.
+ */
+void
+listens_doubt_rights(void)
+{
+	checked_version = 0;
+}
+
 /* Returns the epoch of rights in which the last check still holds; see privilege/changes.h. */
 uint64
 listens_checked_epoch(void)

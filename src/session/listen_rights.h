@@ -8,6 +8,7 @@
 #include "base/message.h"
 
 extern void listens_check_rights(void);
+extern void listens_doubt_rights(void);
 extern uint64 listens_checked_epoch(void);
 extern bool listens_need_filter(void);
 extern bool listens_may_hear(Span channel);

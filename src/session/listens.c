@@ -3,7 +3,7 @@
  *	  What a transaction does to the listens of this backend.
  *
  * A listen is registered at its statement, so that it hears all that the transaction's later
- * snapshots may not see.  Nothing is delivered before the transaction ends.  Listens and unlistens
+ * snapshots may not see.  It gets nothing before the transaction ends.  Listens and unlistens
  * are netted out before the commit, and afterwards each registration is confirmed or ended.
  */
 #include "postgres.h"
@@ -26,6 +26,7 @@
 #include "session/listen_table.h"
 #include "session/listener_info.h"
 #include "session/listens.h"
+#include "session/overdue.h"
 #include "store/consumer.h"
 #include "store/inbox.h"
 #include "store/inflight.h"
@@ -341,6 +342,24 @@ note_endings(void)
 			listen_table_add_ended(&listen_state.ended, listen, stamp_take());
 }
 
+/* Delivers what the listens that are ending would have heard before this transaction, in core. */
+static void
+deliver_overdue(void)
+{
+	uint64 stamp = 0;
+
+	for (Listen *listen = touched; listen != NULL; listen = listen->next_touched)
+	{
+		uint64 owed = listen->kinds != 0 && listen->next_kinds == 0
+						  ? overdue_before_ending(listen->registration)
+						  : 0;
+
+		stamp = Max(stamp, owed);
+	}
+	if (stamp != 0)
+		client_deliver_overdue(stamp);
+}
+
 /* Fails the commit if a sender has had to discard what a new listen was to hear. */
 static void
 secure_new_listens(void)
@@ -378,6 +397,7 @@ plan_listens(void)
 			break;
 		}
 	}
+	deliver_overdue();
 	secure_new_listens();
 	note_endings();
 }

@@ -34,6 +34,10 @@ StaticAssertDecl(PARTITIONS <= 64, "a sender keeps the set of its locks in one w
 static int *to_wake;
 static bool *is_to_wake;
 
+/* See appends_watch(). */
+static int watched_inbox = -1;
+static uint64 watched_stamp;
+
 /* Hands a parked registration back to its inbox's readers. */
 static void
 unpark(Registration *registration)
@@ -170,6 +174,8 @@ tell_registrations(const StreamAppend *append, bool committed, Reached *reached)
 			registration->pending.bytes += append->stored.bytes;
 			pg_atomic_fetch_add_u64(&intake->pending, append->stored.count);
 			pg_atomic_fetch_add_u64(&intake->pending_bytes, append->stored.bytes);
+			if (intake->inbox == watched_inbox)
+				watched_stamp = append->first->origin.stamp;
 		}
 
 		/* An abort matters only to a reader that it has held up. */
@@ -257,4 +263,21 @@ appends_resolve(StreamAppend *appends, int count, const CommitStamp *commit)
 	for (int i = 0; i < reached.count; i++)
 		is_to_wake[reached.to_wake[i]] = false;
 	return reached;
+}
+
+/* Makes this process note which of its transactions reach an inbox. */
+void
+appends_watch(int inbox)
+{
+	watched_inbox = inbox;
+}
+
+/* Returns the stamp of the last one that has committed since the previous call, or zero. */
+uint64
+appends_take_watched(void)
+{
+	uint64 stamp = watched_stamp;
+
+	watched_stamp = 0;
+	return stamp;
 }

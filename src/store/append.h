@@ -30,4 +30,7 @@ typedef struct Reached
 extern void appends_link(StreamAppend *appends, int count, int32 pid);
 extern Reached appends_resolve(StreamAppend *appends, int count, const CommitStamp *commit);
 
+extern void appends_watch(int inbox);
+extern uint64 appends_take_watched(void);
+
 #endif

@@ -90,4 +90,11 @@ inbox_is_empty(int number)
 	return inbox_size(number) == 0;
 }
 
+/* Tells whether the inbox holds something that is committed. */
+static inline bool
+inbox_has_pending(int number)
+{
+	return pg_atomic_read_u64(&inbox_at(number)->intake.pending) > 0;
+}
+
 #endif

@@ -44,6 +44,7 @@ typedef struct Contents
 typedef struct Announcement
 {
 	pg_atomic_uint32 lxid;
+	int32 pid;
 	Oid dbid;
 	Contents contents;
 	uint64 room[OWN_ROOM_SIZE / sizeof(uint64)];
@@ -85,7 +86,10 @@ set_up_shmem(bool is_new)
 	for (int i = 0; i < sender_words(); i++)
 		pg_atomic_init_u64(&senders[i], 0);
 	for (int i = 0; i < MaxBackends; i++)
+	{
 		pg_atomic_init_u32(&announcements[i].announcement.lxid, InvalidLocalTransactionId);
+		announcements[i].announcement.pid = 0;
+	}
 }
 
 static void
@@ -104,6 +108,7 @@ join_senders(void)
 	on_shmem_exit(leave_senders, Int32GetDatum(backend));
 	pg_atomic_fetch_or_u64(&senders[backend / 64], UINT64CONST(1) << (backend % 64));
 	mine = &announcements[backend].announcement;
+	mine->pid = MyProcPid;
 }
 
 static int
@@ -364,6 +369,26 @@ void
 inflight_await_all(void)
 {
 	await_senders(NIL, true);
+}
+
+/* Returns the transaction that a process has announced, or an invalid one. */
+VirtualTransactionId
+inflight_transaction_of(int32 pid)
+{
+	VirtualTransactionId vxid = {0};
+
+	for (int backend = 0; backend < MaxBackends && !VirtualTransactionIdIsValid(vxid); backend++)
+	{
+		Announcement *announcement = &announcements[backend].announcement;
+
+		if (announcement->pid == pid)
+			vxid = (VirtualTransactionId){server_backend_id(backend),
+										  pg_atomic_read_u32(&announcement->lxid)};
+	}
+
+	/* The caller sees all that the process did before that transaction. */
+	pg_read_barrier();
+	return vxid;
 }
 
 const Module inflight_module = {.set_up_shmem = set_up_shmem};

@@ -16,6 +16,7 @@
 #define FASTNOTIFY_INFLIGHT_H
 
 #include "nodes/pg_list.h"
+#include "storage/lock.h"
 
 #include "base/message.h"
 #include "base/module.h"
@@ -35,5 +36,6 @@ extern void inflight_withdraw(void);
 extern List *interests_add(List *interests, const ChannelKey *key, bool takes_copies);
 extern void inflight_await(const List *interests);
 extern void inflight_await_all(void);
+extern VirtualTransactionId inflight_transaction_of(int32 pid);
 
 #endif

@@ -154,6 +154,23 @@ inbox_peek(InboxRef ref, const Peek *peek, Batch *batch)
 }
 
 /*
+ * After a peek that has found nothing, returns the place of the transaction that held it up.  If
+ * none did, the stamp is the highest possible.
+ */
+OrderKey
+inbox_stopped_at(InboxRef ref)
+{
+	Inbox *inbox = inbox_at(ref.number);
+	OrderKey key = {PG_UINT64_MAX};
+
+	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);
+	if (inbox_is_current(inbox, ref.generation) && places_top(inbox) != NULL)
+		key = places_top(inbox)->key;
+	LWLockRelease(&inbox->lock);
+	return key;
+}
+
+/*
  * Removes the messages before a position that inbox_peek() has reached, and returns their number.
  * Cannot fail.
  */

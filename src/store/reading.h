@@ -13,6 +13,7 @@
 #include "base/message.h"
 #include "store/consumer.h"
 #include "store/run.h"
+#include "store/stream.h"
 
 /* What a reader asks for. */
 typedef struct Peek
@@ -60,6 +61,7 @@ typedef struct Consumed
 } Consumed;
 
 extern PeekResult inbox_peek(InboxRef ref, const Peek *peek, Batch *batch);
+extern OrderKey inbox_stopped_at(InboxRef ref);
 extern uint64 inbox_consume(InboxRef ref, const Consumed *consumed);
 
 /* The message has the sender's pid. */

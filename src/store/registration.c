@@ -95,6 +95,18 @@ registration_is_empty(Registration *registration)
 	return is_empty;
 }
 
+/* Returns the stamp of the last committed message that a registration holds, or zero. */
+uint64
+registration_last_committed(Registration *registration)
+{
+	uint64 stamp;
+
+	LWLockAcquire(stream_lock(registration->stream), LW_SHARED);
+	stamp = registration->pending.count > 0 ? registration->stream->last_committed : 0;
+	LWLockRelease(stream_lock(registration->stream));
+	return stamp;
+}
+
 /* Wakes an inbox's readers if a tentative registration may have held them up. */
 static void
 wake_if_held_up(int inbox, bool was_tentative)

@@ -22,6 +22,7 @@ extern bool registration_secure(Registration *registration);
 extern void registration_confirm(Registration *registration);
 extern void registration_set_takes_copies(Registration *registration, bool takes_copies);
 extern bool registration_is_empty(Registration *registration);
+extern uint64 registration_last_committed(Registration *registration);
 extern bool registration_end(Registration *registration, bool keep_backlog);
 extern const ChannelKey *registration_key(const Registration *registration);
 

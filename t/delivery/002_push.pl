@@ -49,9 +49,10 @@ subtest "a sender's own notifications" => sub {
 	is(($client->take_notifications)[0]{pid}, $client->pid, 'with its own pid');
 
 	my $earlier = hold_commit($node, notify(own => 'earlier'));
-	is($client->run(notify(own => 2))->{types}, 'TDCZ', 'except behind a commit in progress');
+	ok(is_blocked($sender, $client->start(notify(own => 2))), 'it waits for a commit in progress');
 	release_commit($earlier);
-	is(texts($client->wait_notifications(2)), 'own:earlier own:2', 'and then they follow it');
+	is($client->finish->{types}, 'TDCAAZ', 'so that they arrive in time there too');
+	is(texts($client->take_notifications), 'own:earlier own:2', 'and follow that one');
 };
 
 subtest 'who is woken' => sub {

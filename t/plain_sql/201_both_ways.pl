@@ -34,7 +34,13 @@ sub scenario ($first, @steps)
 	for my $step (@steps)
 	{
 		$sender->query("NOTIFY ch, 'x'") if $step eq 'send';
-		$listener->query($step eq 'send' ? '' : $step);
+		$listener->start($step eq 'send' ? '' : $step);
+
+		# An unlisten waits for the copies that it would drop.  Later ones are blocked anew.
+		my $waits = is_blocked($sender, $listener);
+		release_commit($gate) if $waits;
+		$listener->finish_query;
+		$gate = block_inbox() if $waits;
 	}
 	release_commit($gate);
 	my $heard = grep { $_->{channel} eq 'ch' } $listener->drain;

@@ -12,7 +12,7 @@ use Time::HiRes qw(sleep);
 use Fastnotify::Test;
 
 our @EXPORT = qw(
-  holding_conf hold_commit release_commit
+  holding_conf hold_commit release_commit is_blocked
   notify wait_asleep wait_at_rest times_woken cpu_seconds
 );
 
@@ -40,6 +40,19 @@ sub release_commit ($client)
 	$client->cancel;
 	$client->finish_query;
 	return;
+}
+
+# After start(), tells whether the backend comes to wait for another, rather than for its client.
+sub is_blocked ($observer, $client)
+{
+	my $sql = 'SELECT wait_event_type FROM pg_stat_activity WHERE pid = ' . $client->pid;
+	my $type = wait_until(
+		'the backend waits',
+		sub {
+			wait_asleep($client);
+			return $observer->query($sql) =~ /^(Client|Lock|Extension)$/ && $1;
+		});
+	return $type ne 'Client';
 }
 
 # The statement that sends one notification.
