@@ -133,26 +133,6 @@ visit(const Graph *graph, size_t index)
 	node->on_path = false;
 }
 
-/*
- * A sender's own notifications may miss its ReadyForQuery only if another
- * transaction was committing at the time.  Having been heard
- * elsewhere does not mean that this other one had reached every listener, so
- * what counts is when its sender was answered.
- */
-static void
-check_own_delivery(const Transaction *sent)
-{
-	for (size_t i = 0; i < transaction_count(); i++)
-	{
-		const Transaction *other = transaction_at(i);
-
-		if (other != sent && other->channels != 0 && other->commit_begin != 0 &&
-			other->commit_begin < sent->answered && other->answered > sent->commit_begin)
-			return;
-	}
-	fail("late", "transaction %u did not reach its sender before ReadyForQuery", sent->id);
-}
-
 /* Checks the order of one durable stream or, given NULL, of all that are not durable. */
 static void
 check_one_order(const Stream *durable)
@@ -181,10 +161,5 @@ check_order(void)
 	{
 		if (stream->is_durable)
 			check_one_order(stream);
-	}
-	for (size_t i = 0; i < transaction_count(); i++)
-	{
-		if (transaction_at(i)->own_late)
-			check_own_delivery(transaction_at(i));
 	}
 }

@@ -12,8 +12,9 @@
  * Overlapping listens, such as a channel and a prefix, count as one for as long
  * as any of them covers the channel.
  *
- * What is pending is dropped at an unlisten or a disconnection.  So something
- * owed is lost for certain only if a later transaction arrived in its stead.
+ * What is pending is dropped at a disconnection, and at an unlisten unless its
+ * sender was answered before the block began.  Anything else that is owed is
+ * lost for certain only if a later transaction arrived in its stead.
  * The rest is "due", for as long as the reader still listens.
  */
 #include "stress.h"
@@ -151,6 +152,10 @@ check_complete(const Checker *checker, int channel)
 			fail("lost", "%s never got transaction %u on %s (%s its listen)", checker->stream->name,
 				 transaction->id, channel_names[channel],
 				 transaction->commit_begin > listen->end ? "after" : "racing");
+		if (!options.standby && !(checker->phase->channels & ONLY(channel)) &&
+			transaction->answered < checker->phase->block_begin)
+			fail("lost", "%s never got transaction %u on %s, from before its unlisten",
+				 checker->stream->name, transaction->id, channel_names[channel]);
 		due = transaction;
 	}
 	return due;

@@ -38,10 +38,12 @@ add(Script *script, const char *format, ...)
 static void
 receive_notice(void *arg, const PGresult *notice)
 {
-	const Connection *connection = arg;
+	Connection *connection = arg;
 	const char *sqlstate = PQresultErrorField(notice, PG_DIAG_SQLSTATE);
 
-	if (sqlstate == NULL || strcmp(sqlstate, ADMIN_SHUTDOWN) != 0)
+	if (sqlstate != NULL && strcmp(sqlstate, QUERY_CANCELED) == 0)
+		connection->wait_cancelled = true;
+	else if (sqlstate == NULL || strcmp(sqlstate, ADMIN_SHUTDOWN) != 0)
 		fail("unexpected message", "pid %d: %s", connection->pid, PQresultErrorMessage(notice));
 }
 

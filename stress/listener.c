@@ -57,16 +57,41 @@ change_and_undo(Listener *listener, Interests interests)
 	return status == DONE ? run(listener->connection, "ROLLBACK TO undone") : status;
 }
 
-/* Notes it if a sender's own notifications did not come before ReadyForQuery. */
+/* Checks that a sender's own notifications came before ReadyForQuery, unless it was cancelled. */
 static void
-note_own_delivery(const Stream *stream, size_t position, ChannelSet channels, Transaction *sent)
+check_own_delivery(const Connection *connection, const Phase *phase, const Transaction *sent)
 {
-	for (size_t i = position; i < stream->count; i++)
+	const Stream *stream = connection->stream;
+
+	for (size_t i = phase->position; i < stream->count; i++)
 	{
 		if (stream->deliveries[i].transaction == sent->id)
 			return;
 	}
-	sent->own_late = (sent->channels & channels) != 0;
+	if ((sent->channels & phase->channels) != 0 && !connection->wait_cancelled)
+		fail("late", "transaction %u did not reach its sender before ReadyForQuery", sent->id);
+}
+
+/*
+ * A commit that ends listens first delivers what they were owed when the block was opened.  Moves
+ * the start of the new phase past that.
+ */
+static void
+pass_overdue(const Stream *stream, Phase *phase, Tick opened)
+{
+	uint32_t overdue = 0;
+
+	for (size_t i = phase->position; i < stream->count; i++)
+	{
+		const Delivery *delivery = &stream->deliveries[i];
+		const Transaction *transaction = find_transaction(delivery->transaction);
+
+		if (transaction->commit_begin < opened &&
+			!(phase->channels & ONLY(transaction->messages[delivery->key].channel)))
+			overdue = transaction->id;
+		if (transaction->id == overdue)
+			phase->position = i + 1;
+	}
 }
 
 /* Records that the given interests have committed.  The phase must have its position. */
@@ -103,11 +128,11 @@ listen_without_block(Listener *listener, uint32_t count)
 
 /* Ends a transaction block that has made changes, and that may also send. */
 static void
-end_block(Listener *listener, const Interests *interests)
+end_block(Listener *listener, const Interests *interests, Tick begin, Tick opened)
 {
 	Actor *actor = listener->actor;
 	Stream *stream = listener->connection->stream;
-	Phase phase = {.position = stream->count, .in_block = true};
+	Phase phase = {.position = stream->count, .in_block = true, .block_begin = begin};
 	Transaction *sent = NULL;
 	Script script = {0};
 
@@ -121,22 +146,26 @@ end_block(Listener *listener, const Interests *interests)
 		return;
 	}
 	add(&script, "COMMIT");
+	listener->connection->wait_cancelled = false;
 	if ((sent != NULL ? commit(actor, sent, &script) : run_script(listener->connection, &script)) !=
 		DONE)
 		return;
 	open_phase(listener, interests, &phase);
+	pass_overdue(stream, &stream->phases[stream->phase_count - 1], opened);
 	if (sent != NULL)
-		note_own_delivery(stream, phase.position, phase.channels, sent);
+		check_own_delivery(listener->connection, &phase, sent);
 	probe_visibility(listener->connection, stream);
 }
 
-/* Nothing arrives after BEGIN, which fixes the place of the change in the stream. */
+/* Nothing arrives between BEGIN and COMMIT, which fixes the place of the change in the stream. */
 static void
 change_in_block(Listener *listener)
 {
 	Actor *actor = listener->actor;
 	Interests interests = begin_changes(&listener->interests);
+	Tick begin = tick();
 	Status status = run(listener->connection, "BEGIN");
+	Tick opened = tick();
 
 	for (uint32_t left = 1 + random_below(actor, 3); left > 0 && status == DONE; left--)
 	{
@@ -147,7 +176,7 @@ change_in_block(Listener *listener)
 				change_in_step(listener, &interests, one_in(actor, 8) ? "SAVEPOINT kept;" : "");
 	}
 	if (status == DONE)
-		end_block(listener, &interests);
+		end_block(listener, &interests, begin, opened);
 }
 
 static void

@@ -159,8 +159,7 @@ typedef struct Transaction
 	_Atomic Tick commit_end; /* when anyone first knew that it had ended */
 	Tick answered;			 /* when its sender knew */
 	Outcome outcome;
-	uint32_t saw;  /* a transaction whose row it read, or 0 */
-	bool own_late; /* its sender listens, and did not get it at once */
+	uint32_t saw; /* a transaction whose row it read, or 0 */
 } Transaction;
 
 typedef struct Delivery
@@ -189,6 +188,7 @@ typedef struct Phase
 	ChannelSet channels;
 	size_t position;		  /* deliveries before it */
 	bool in_block;			  /* was the reader in a transaction block at that position? */
+	Tick block_begin;		  /* before that block's BEGIN was sent, or 0 */
 	Listen listens[CHANNELS]; /* for the channels that the phase before lacks */
 } Phase;
 
@@ -236,12 +236,13 @@ typedef struct Share
 typedef struct Connection
 {
 	const char *conninfo;
-	PGconn *conn;	   /* NULL until first used, and after it is lost */
-	atomic_int pid;	   /* 0 unless ready for use */
-	atomic_int doomed; /* the last pid that the saboteur terminated */
-	Stream *stream;	   /* takes pushed notifications; NULL if none are due */
-	PGresult *answer;  /* the last result whose first column is "answer" */
-	char sqlstate[6];  /* of the last error */
+	PGconn *conn;		 /* NULL until first used, and after it is lost */
+	atomic_int pid;		 /* 0 unless ready for use */
+	atomic_int doomed;	 /* the last pid that the saboteur terminated */
+	Stream *stream;		 /* takes pushed notifications; NULL if none are due */
+	PGresult *answer;	 /* the last result whose first column is "answer" */
+	char sqlstate[6];	 /* of the last error */
+	bool wait_cancelled; /* has it been warned that its own notifications will be late? */
 } Connection;
 
 typedef enum Status
