@@ -2,6 +2,7 @@
 
 use v5.36;
 
+use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 
 use Fastnotify::Install;
@@ -23,11 +24,9 @@ sub step_clock ($seconds)
 }
 
 step_clock(0);
-is(
-	connect_to($node)->query('EXPLAIN (ANALYZE, FORMAT YAML) SELECT pg_sleep(0.01)') =~
-	  s/.*Execution Time: //sr + 0,
-	0,
-	"the server's clock stands still");
+my $observer = connect_to($node);
+like(slurp_file('/proc/' . $observer->pid . '/maps'),
+	qr/fastnotify_clock/, 'the server has the clock of this test');
 
 for my $case ([ 'stands still', 0 ], [ 'steps back', -1 ])
 {

@@ -89,7 +89,9 @@ sub run_step ($run, $step)
 	push @{ $run->{sent}[$who] }, "$step->{sql} @{[ $step->{slow} // '' ]}" =~ /'(\w+ \d+)'/g;
 
 	my $result = run_beside($run, $client, $step->{sql});
-	my @in_time = $client->take_notifications;
+
+	# From PostgreSQL 19 on, core can be a moment late if the sender before had yet to signal.
+	my @in_time = $run->{server} == $stock ? $client->drain : $client->take_notifications;
 	if ($result->{status} eq 'I')
 	{
 		$run->{listens}[$who] =
