@@ -18,6 +18,7 @@
 #include "durable/continuity.h"
 #include "durable/dumps.h"
 #include "durable/routes.h"
+#include "durable/startup.h"
 #include "durable/state.h"
 #include "group/group.h"
 #include "group/membership.h"
@@ -91,6 +92,7 @@ static const Module *const modules[] = {
 	&courier_module,
 	&doorbell_module,
 	&dropped_objects_module,
+	&durable_startup_module,
 	&durable_state_module,
 	&endings_module,
 	&evict_module,

@@ -14,6 +14,7 @@
 #error "fastnotify needs PostgreSQL 15.4 or later"
 #endif
 
+#include "access/genam.h"
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/index.h"
@@ -30,6 +31,7 @@
 #include "storage/shmem.h"
 #include "utils/acl.h"
 #include "utils/rel.h"
+#include "utils/relmapper.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 #include "utils/wait_event.h"
@@ -164,6 +166,23 @@ relation_set_new_storage(Relation relation)
 	RelationSetNewRelfilenode(relation, relation->rd_rel->relpersistence);
 #endif
 }
+
+/* Describes an index for index_bulk_delete(). */
+static inline IndexVacuumInfo
+index_vacuum_info(Relation table, Relation index)
+{
+	IndexVacuumInfo info = {.index = index, .estimated_count = true, .message_level = DEBUG2};
+
+#if PG_VERSION_NUM >= 160000
+	info.heaprel = table;
+#endif
+	return info;
+}
+
+#if PG_VERSION_NUM < 160000
+typedef RelFileNode RelFileLocator;
+#define RelationMapOidToFilenumberForDatabase RelationMapOidToFilenodeForDatabase
+#endif
 
 /* Rebuilds the indexes of a table and of its long values. */
 static inline void

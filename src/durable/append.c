@@ -21,8 +21,10 @@
 #include "base/settings.h"
 #include "base/test_step.h"
 #include "durable/append.h"
+#include "durable/count.h"
 #include "durable/load.h"
 #include "durable/log.h"
+#include "durable/reserve.h"
 #include "durable/routes.h"
 #include "durable/withheld.h"
 
@@ -200,12 +202,24 @@ check_backlogs(TimestampTz now)
 	return half_full;
 }
 
+/* Returns about how much the log grows.  No backlog grows by more. */
+static uint64
+size_in_log(void)
+{
+	uint64 size = 0;
+	ListCell *cell;
+
+	foreach(cell, sending.sequences)
+		size += backlog_size(((Sequence *) lfirst(cell))->amount) + NOTIFICATION_OVERHEAD;
+	return size;
+}
+
 /* Draws the positions, and enters them into the recipients' backlogs.  Cannot fail. */
 static void
 draw_positions(DurableDatabase *database, TimestampTz now)
 {
 	Draft *draft = sending.draft = draft_begin(database, list_length(sending.messages));
-	ListCell *cell;
+	uint64 size = size_in_log();
 
 	foreach_recipient(recipient)
 	{
@@ -226,13 +240,8 @@ draw_positions(DurableDatabase *database, TimestampTz now)
 		if (recipient->oldest_change != 0 && subscription->held_from == 0)
 			subscription->held_from = draft->position;
 	}
-	foreach(cell, sending.sequences)
-	{
-		uint64 size = backlog_size(((Sequence *) lfirst(cell))->amount) + NOTIFICATION_OVERHEAD;
-
-		database->size += size;
-		database->churn += size;
-	}
+	database->size += size;
+	database->churn += size;
 }
 
 /* Fills in the columns that say whom a row is for. */
@@ -307,7 +316,7 @@ write_sequence(Relation table, const Sequence *sequence, LogRow row)
 static void
 write_sequences(const DurableDatabase *database, const LogRow *common)
 {
-	Relation table = log_open_for_writing(database->current_log);
+	Relation table = log_open_for_writing(database);
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "fastnotify log row", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
@@ -339,6 +348,10 @@ append_mailing(const Mailing *mailing)
 		if (!route_messages(mailing) || (database = durable_database()) == NULL ||
 			database->is_half_restored)
 			return false;
+		if (unlikely(database->is_counting))
+			count_before_sending(database, size_in_log());
+		if (unlikely(database->lacks_space))
+			reserve_require(database);
 		count_recipients();
 		test_step("durable-routed");
 		now = GetCurrentTimestamp();

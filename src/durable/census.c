@@ -10,10 +10,8 @@
 #include "durable/census.h"
 
 static void
-copy_member(const DurableSubscription *subscription, Member *member)
+copy_member(const DurableSubscription *subscription, const Ledger *ledger, Member *member)
 {
-	const Ledger *ledger = &subscription->ledger;
-
 	*member =
 		(Member){subscription->id,	   subscription->bit, subscription->gap_token,
 				 ledger->acknowledged, ledger->floor,	  ledger->floor >= subscription->last_end};
@@ -23,19 +21,23 @@ copy_member(const DurableSubscription *subscription, Member *member)
 			member->done[member->ndone++] = ledger->ranges[i];
 }
 
-Census *
-census_take(const DurableDatabase *database)
+static Census *
+take(const DurableDatabase *database, bool as_loaded)
 {
 	Census *census = palloc0(sizeof(Census));
 
 	LWLockAcquire(durable_lock(database->dbid), LW_SHARED);
 	census->next_position = database->next_position;
-	census->count = database->count;
 	census->members = palloc(database->count * sizeof(Member));
 	for (int i = 0; i < database->count; i++)
 	{
-		copy_member(database->subscriptions[i], &census->members[i]);
-		census->nbits = Max(census->nbits, census->members[i].bit + 1);
+		const DurableSubscription *subscription = database->subscriptions[i];
+		const Ledger *ledger = as_loaded ? subscription->at_load : &subscription->ledger;
+
+		if (ledger == NULL)
+			continue;
+		copy_member(subscription, ledger, &census->members[census->count++]);
+		census->nbits = Max(census->nbits, subscription->bit + 1);
 	}
 	LWLockRelease(durable_lock(database->dbid));
 
@@ -43,6 +45,19 @@ census_take(const DurableDatabase *database)
 	for (int i = 0; i < census->count; i++)
 		census->by_bit[census->members[i].bit] = &census->members[i];
 	return census;
+}
+
+Census *
+census_take(const DurableDatabase *database)
+{
+	return take(database, false);
+}
+
+/* Copies the ledgers as they were loaded, of the subscriptions that are still being counted. */
+Census *
+census_take_as_loaded(const DurableDatabase *database)
+{
+	return take(database, true);
 }
 
 static int

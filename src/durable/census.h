@@ -21,6 +21,7 @@ typedef struct Member
 
 	/* For the caller to fill in. */
 	Amount pending;
+	uint64 first;
 	uint64 last_end;
 	TimestampTz oldest;
 } Member;
@@ -35,6 +36,7 @@ typedef struct Census
 } Census;
 
 extern Census *census_take(const DurableDatabase *database);
+extern Census *census_take_as_loaded(const DurableDatabase *database);
 extern Member *census_find(const Census *census, uint64 id);
 extern List *census_recipients(const Census *census, const Logs *logs, const LogRow *row);
 extern bool member_wants(const Member *member, uint64 start, uint64 end);

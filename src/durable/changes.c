@@ -108,7 +108,7 @@ durable_create(const char *name, Definition *definition)
 				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				 errmsg("cannot create a durable subscription while others are being restored"),
 				 errhint("Finish the restore, or drop and create the extension.")));
-	durable_repair_log(database, false);
+	durable_repair_headers(database);
 	*definition = (Definition){durable_random(), durable_random(), .owner = GetUserId()};
 	namestrcpy(&definition->name, name);
 	change = begin_change(CHANGE_CREATE, NULL);
@@ -135,7 +135,8 @@ durable_redefine(Definition *definition, uint64 token, Oid owner)
 	change->owner = owner;
 
 	/* The age of the row that we replace may be the only record of a gap. */
-	durable_repair_log(durable_database(), true);
+	durable_repair_headers(durable_database());
+	durable_record_gaps(durable_database(), definition->id);
 	definition_delete(definition);
 	owner_dependency_remove(definition->owner);
 	definition->token = token;
@@ -265,7 +266,7 @@ durable_changes_record(void)
 		if (change->number == 0)
 			continue;
 		if (table == NULL)
-			table = log_open_for_writing(database->current_log);
+			table = log_open_for_writing(database);
 		log_insert(table, &(LogRow){ROW_CHANGE, change->subscription->id, 0, change->number});
 	}
 	if (table != NULL)
@@ -278,6 +279,8 @@ settle_change(const DurableChange *change, bool committed)
 {
 	DurableSubscription *subscription = change->subscription;
 
+	if (committed)
+		subscription->database->may_be_restoring = false;
 	if (change->kind == CHANGE_CREATE)
 	{
 		subscription->committed = committed;

@@ -1,12 +1,19 @@
 /*
  * dumps.c
- *	  Keeps what pg_dump copies of durable subscriptions whole.
+ *	  Keeps truncations of the log from harming dumps, and commands that change its privileges.
  *
  * pg_dump locks our tables only when it copies them, and would find one empty that was truncated
  * after it took its snapshot.  So it is given a lock before that snapshot, which a truncation
  * needs too.  It is known by how it sets up its session: it empties search_path, turns
  * synchronize_seqscans off, and then runs SET TRANSACTION.  If we miss a dump, the restore finds
  * a header missing.
+ *
+ * A dump on a standby cannot hold a truncation off.  If it kept its locks on the logs, replay would
+ * wait for it, and then cancel it.  So there it has a lock only while it copies that log.
+ *
+ * A truncation updates rows of pg_class, as GRANT does without a lock on the table.  One of the two
+ * would wait for the other, and then fail.  So such a command holds the dumps' lock while it runs.
+ * After that, a truncation can see that the row is being changed.
  */
 #include "postgres.h"
 
@@ -16,6 +23,8 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_extension.h"
 #include "utils/guc.h"
+#include "utils/inval.h"
+#include "utils/resowner.h"
 
 #include "base/compat.h"
 #include "base/utility_call.h"
@@ -79,7 +88,7 @@ pass_on_gaps(void)
 	if (RecoveryInProgress())
 		SetConfigOption(DUMP_HAS_GAP, "on", PGC_SUSET, PGC_S_SESSION);
 	else if ((database = durable_database()) != NULL)
-		durable_repair_log(database, true);
+		durable_record_gaps(database, 0);
 }
 
 /* Looks at a SET command that is about to run, and prepares for the dump that it may begin. */
@@ -97,12 +106,97 @@ notice_set(const VariableSetStmt *statement)
 		LockAcquire(&tag, AccessShareLock, false, false);
 }
 
+static bool
+is_dump_on_standby(void)
+{
+	return !synchronize_seqscans && namespace_search_path[0] == '\0' && RecoveryInProgress();
+}
+
+/* Tells whether a list, such as a FROM clause, consists of the name of one of the logs. */
+static bool
+names_log(const List *tables)
+{
+	StoredTable which;
+
+	if (list_length(tables) != 1 || !IsA(linitial(tables), RangeVar))
+		return false;
+	which = stored_table_of(RangeVarGetRelid(linitial(tables), NoLock, true));
+	return which == TABLE_LOG_0 || which == TABLE_LOG_1;
+}
+
+/* A dump copies a log with a query, since it leaves some rows out. */
+static bool
+copies_log(const CopyStmt *statement)
+{
+	return statement->query != NULL && IsA(statement->query, SelectStmt) &&
+		   names_log(((const SelectStmt *) statement->query)->fromClause);
+}
+
+/* Runs a statement in a subtransaction, and rolls that back, which releases its locks. */
+static void
+run_and_unlock(UtilityCall *call)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData *volatile error = NULL;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		utility_pass_on(call);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+	}
+	PG_END_TRY();
+	RollbackAndReleaseCurrentSubTransaction();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+	if (error != NULL)
+		ReThrowError(error);
+}
+
+static bool
+may_change_table_privileges(const Node *statement)
+{
+	return IsA(statement, DropOwnedStmt) ||
+		   (IsA(statement, GrantStmt) && ((const GrantStmt *) statement)->objtype == OBJECT_TABLE);
+}
+
+static void
+run_between_truncations(UtilityCall *call)
+{
+	LOCKTAG tag = dump_lock();
+
+	LockAcquire(&tag, AccessShareLock, false, false);
+	AcceptInvalidationMessages();
+	utility_pass_on(call);
+	LockRelease(&tag, AccessShareLock, false);
+}
+
 static void
 run_utility(UtilityCall *call)
 {
-	if (IsA(utility_statement(call), VariableSetStmt) && !IsInParallelMode())
-		notice_set((const VariableSetStmt *) utility_statement(call));
-	utility_pass_on(call);
+	const Node *statement = utility_statement(call);
+
+	if (IsA(statement, VariableSetStmt) && !IsInParallelMode())
+		notice_set((const VariableSetStmt *) statement);
+
+	/* A worker of a parallel dump locks each table before it copies it. */
+	if (IsA(statement, LockStmt) && is_dump_on_standby() &&
+		names_log(((const LockStmt *) statement)->relations))
+		return;
+	if (IsA(statement, CopyStmt) && is_dump_on_standby() &&
+		copies_log((const CopyStmt *) statement))
+		run_and_unlock(call);
+	else if (may_change_table_privileges(statement))
+		run_between_truncations(call);
+	else
+		utility_pass_on(call);
 }
 
 const Module dumps_module = {.run_utility = run_utility};

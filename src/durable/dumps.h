@@ -1,6 +1,6 @@
 /*
  * dumps.h
- *	  Keeps what pg_dump copies of durable subscriptions whole.
+ *	  Keeps truncations of the log from harming dumps, and commands that change its privileges.
  */
 #ifndef FASTNOTIFY_DUMPS_H
 #define FASTNOTIFY_DUMPS_H

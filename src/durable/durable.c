@@ -15,8 +15,11 @@
 #include "durable/changes.h"
 #include "durable/durable.h"
 #include "durable/maintenance.h"
+#include "durable/reclaim.h"
+#include "durable/reserve.h"
 #include "durable/restore.h"
 #include "durable/routes.h"
+#include "durable/startup.h"
 #include "durable/state.h"
 #include "send/outbox.h"
 #include "send/publish.h"
@@ -65,6 +68,8 @@ forget_dropped(const DroppedObject *object)
 	if (object->classid == AuthIdRelationId)
 		return;
 	durable_database_forget(object->objectid);
+	if (object->objectid == MyDatabaseId)
+		reserve_remove();
 	routes_changed = true;
 }
 
@@ -72,6 +77,7 @@ static void
 at_end(bool committed)
 {
 	routes_changed = durable_changes_exist() || restore_is_under_way();
+	reclaim_at_end(committed);
 	durable_changes_settle(InvalidSubTransactionId, committed);
 	if (restore_is_under_way())
 		durable_database_forget(MyDatabaseId);
@@ -89,6 +95,7 @@ after_locks(bool committed)
 	routes_changed = false;
 	append_finish(committed);
 	maintenance_after_transaction();
+	startup_request_worker();
 }
 
 const Participant durable_participant = {pre_commit, check_two_phase, rollback_to, at_end,

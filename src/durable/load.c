@@ -2,8 +2,9 @@
  * load.c
  *	  Builds a database's shared state from its tables.
  *
- * The first process that needs the state after a restart reads the logs once, while others
- * that need it wait.  It writes nothing, so it does not matter whether it commits.
+ * The first process that needs the state after a restart builds it, while others that need it
+ * wait.  So it reads only a few rows for each subscription, however large the logs are, and leaves
+ * the messages to count.c.  It writes nothing, so it does not matter whether it commits.
  *
  * Positions then go on after a long, random leap.  A position from a history that was lost,
  * or that another copy of the database has had, thus belongs to no notification here.
@@ -15,12 +16,11 @@
 #include "storage/ipc.h"
 #include "storage/lmgr.h"
 #include "utils/memutils.h"
-#include "utils/snapmgr.h"
 
 #include "base/compat.h"
-#include "durable/census.h"
 #include "durable/continuity.h"
 #include "durable/load.h"
+#include "durable/log.h"
 #include "tables/dumped.h"
 
 /* Longer than any tail that can be lost, and short enough for millions of restarts. */
@@ -38,28 +38,6 @@ durable_random(void)
 	return number >> 1 | 1;
 }
 
-/* Lists the rows of a kind in both logs, without their last three fields. */
-static List *
-list_rows(const Logs *logs, RowKind kind)
-{
-	List *rows = NIL;
-
-	for (int i = 0; i < NUM_LOGS; i++)
-	{
-		TableScan scan = log_scan_begin(logs->tables[i], kind, NULL, 0);
-		HeapTuple tuple;
-
-		while ((tuple = table_scan_next(&scan)) != NULL)
-		{
-			CHECK_FOR_INTERRUPTS();
-			rows = lappend(rows, palloc(sizeof(LogRow)));
-			log_row_from_tuple(logs->tables[i], tuple, llast(rows));
-		}
-		table_scan_end(&scan);
-	}
-	return rows;
-}
-
 /*
  * Checks the headers, and returns whether both logs have one.  A dump lacks a log's header,
  * and all its other rows, if the log was truncated after the dump took its snapshot.
@@ -67,143 +45,106 @@ list_rows(const Logs *logs, RowKind kind)
 static bool
 load_headers(DurableDatabase *database, const Logs *logs)
 {
-	ListCell *cell;
-
-	foreach(cell, list_rows(logs, ROW_HEADER))
+	for (int i = 0; i < NUM_LOGS; i++)
 	{
-		const LogRow *row = lfirst(cell);
+		TableScan scan = log_scan_begin(logs->tables[i], ROW_HEADER, NULL, 0);
+		HeapTuple tuple;
 
-		if (row->since != LOG_FORMAT_VERSION)
-			ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-							errmsg("durable subscriptions are stored in format %llu, but this "
-								   "library reads format %d",
-								   (unsigned long long) row->since, LOG_FORMAT_VERSION)));
-		database->next_position = Max(database->next_position, row->upto);
+		while ((tuple = table_scan_next(&scan)) != NULL)
+		{
+			LogRow row;
+
+			log_row_from_tuple(logs->tables[i], tuple, &row);
+			if (row.since != LOG_FORMAT_VERSION)
+				ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+								errmsg("durable subscriptions are stored in format %llu, but this "
+									   "library reads format %d",
+									   (unsigned long long) row.since, LOG_FORMAT_VERSION)));
+			database->next_position = Max(database->next_position, row.upto);
+		}
+		table_scan_end(&scan);
 	}
 	return log_has_header(logs->tables[0]) && log_has_header(logs->tables[1]);
 }
 
-static void
-load_definitions(DurableDatabase *database, bool is_whole)
-{
-	ListCell *cell;
-
-	foreach(cell, definitions_list())
-	{
-		const Definition *definition = lfirst(cell);
-		bool has_gap = !is_whole || continuity_broke_after(definition->xmin);
-		DurableSubscription *subscription;
-
-		LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
-		subscription = durable_subscription_add(database, definition);
-		subscription->committed = true;
-		subscription->gap_token = has_gap ? definition->token : 0;
-		LWLockRelease(durable_lock(MyDatabaseId));
-		database->next_position = Max(database->next_position, definition->start);
-	}
-}
-
 static int
-compare_since(const ListCell *a, const ListCell *b)
+compare_start(const ListCell *a, const ListCell *b)
 {
-	uint64 first = ((const LogRow *) lfirst(a))->since;
-	uint64 second = ((const LogRow *) lfirst(b))->since;
+	uint64 first = ((const Range *) lfirst(a))->start;
+	uint64 second = ((const Range *) lfirst(b))->start;
 
 	return (first > second) - (first < second);
 }
 
-static void
-load_acknowledgements_and_gaps(DurableDatabase *database, const Logs *logs)
+/*
+ * Lists the Ranges that a subscription has acknowledged, in the order of their starts.  It reads
+ * backwards, and stops at a row that covers all before it.
+ */
+static List *
+list_acknowledgements(const Logs *logs, const Definition *definition)
 {
-	List *rows = list_concat(list_rows(logs, ROW_ACKNOWLEDGEMENT), list_rows(logs, ROW_GAP));
-	ListCell *cell;
-
-	list_sort(rows, compare_since);
-	foreach(cell, rows)
-	{
-		const LogRow *row = lfirst(cell);
-		DurableSubscription *subscription;
-
-		LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
-		subscription = durable_subscription_find(database, row->subscription);
-		if (subscription != NULL && row->kind == ROW_GAP && row->upto == subscription->token)
-			subscription->gap_token = row->upto;
-		if (subscription != NULL && row->kind == ROW_ACKNOWLEDGEMENT)
-		{
-			ledger_restore(&subscription->ledger, row->since, row->upto);
-			database->next_position = Max(database->next_position, row->upto);
-		}
-		LWLockRelease(durable_lock(MyDatabaseId));
-	}
-}
-
-/* Adds a row's messages to the backlogs of those who want them. */
-static void
-count_row(const Census *census, const Logs *logs, const LogRow *row)
-{
-	List *members = census_recipients(census, logs, row);
-	MessageReader reader;
-
-	if (members == NIL)
-		return;
-	reader = log_read_messages(row);
-	for (uint64 position = row->since; position < row->upto; position++)
-	{
-		Span channel;
-		Span payload;
-		ListCell *cell;
-
-		log_next_message(&reader, &channel, &payload);
-		foreach(cell, members)
-		{
-			Member *member = lfirst(cell);
-
-			if (!member_wants(member, position, position + 1))
-				continue;
-			if (member->pending.count == 0 || row->sent_at < member->oldest)
-				member->oldest = row->sent_at;
-			amount_add(&member->pending, (Amount){1, channel.length + payload.length});
-			member->last_end = Max(member->last_end, position + 1);
-		}
-	}
-}
-
-static void
-count_backlogs(DurableDatabase *database, const Logs *logs)
-{
-	Census *census = census_take(database);
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "fastnotify log row", ALLOCSET_DEFAULT_SIZES);
+	uint64 covered = definition->start;
+	List *ranges = NIL;
 
 	for (int i = 0; i < NUM_LOGS; i++)
 	{
-		SysScanDesc scan =
-			systable_beginscan(logs->tables[i], InvalidOid, false, SnapshotSelf, 0, NULL);
+		TableScan scan =
+			log_scan_begin(logs->tables[i], ROW_ACKNOWLEDGEMENT, &definition->id, covered);
 		HeapTuple tuple;
 
-		while ((tuple = systable_getnext(scan)) != NULL)
+		while ((tuple = systable_getnext_ordered(scan.scan, BackwardScanDirection)) != NULL)
 		{
-			MemoryContext caller = MemoryContextSwitchTo(context);
+			Range *range = palloc(sizeof(Range));
 			LogRow row;
 
 			CHECK_FOR_INTERRUPTS();
 			log_row_from_tuple(logs->tables[i], tuple, &row);
-			if (row.kind == ROW_MESSAGES)
-				count_row(census, logs, &row);
-			if (row.kind != ROW_GAP)
-				database->next_position = Max(database->next_position, row.upto);
-			MemoryContextSwitchTo(caller);
-			MemoryContextReset(context);
+			*range = (Range){row.since, row.upto};
+			ranges = lappend(ranges, range);
+			if (row.since <= covered)
+			{
+				covered = row.upto;
+				break;
+			}
 		}
-		systable_endscan(scan);
+		table_scan_end(&scan);
 	}
+	list_sort(ranges, compare_start);
+	return ranges;
+}
 
-	for (int i = 0; i < census->count; i++)
+/* Adds a subscription.  For all we know, it is a recipient of the last row that is shared. */
+static void
+load_subscription(DurableDatabase *database, const Logs *logs, const Definition *definition,
+				  bool is_whole, uint64 shared_end)
+{
+	bool has_gap = !is_whole || continuity_broke_after(definition->xmin) ||
+				   log_has_gap(logs, definition->id, definition->token);
+	List *ranges = list_acknowledgements(logs, definition);
+	uint64 own_end = log_end(logs, ROW_MESSAGES, definition->id);
+	uint64 reached = log_end(logs, ROW_CHANGE, definition->id);
+	DurableSubscription *subscription;
+	ListCell *cell;
+
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
+	subscription = durable_subscription_add(database, definition);
+	subscription->committed = true;
+	subscription->gap_token = has_gap ? definition->token : 0;
+	subscription->last_end = Max(own_end, shared_end);
+	subscription->at_load =
+		ledger_create(sizeof(Ledger), durable_lock(MyDatabaseId), definition->start);
+	foreach(cell, ranges)
 	{
-		durable_add_pending(database->subscriptions[i], census->members[i].pending);
-		database->subscriptions[i]->last_end = census->members[i].last_end;
-		database->subscriptions[i]->oldest = census->members[i].oldest;
+		const Range *range = lfirst(cell);
+
+		ledger_restore(&subscription->ledger, range->start, range->end);
+		ledger_restore(subscription->at_load, range->start, range->end);
+		reached = Max(reached, range->end);
 	}
+	LWLockRelease(durable_lock(MyDatabaseId));
+	list_free_deep(ranges);
+	reached = Max(reached, Max(definition->start, own_end));
+	database->next_position = Max(database->next_position, reached);
 }
 
 static bool
@@ -217,30 +158,55 @@ has_channels(void)
 	return found;
 }
 
+/*
+ * A restore fills the four tables in any order, each in a transaction of its own, and we cannot
+ * tell that more is to come.  If we gave a log its header in between, the rest would be refused,
+ * and if we reclaimed rows whose subscriptions are not there yet, they would be lost.  So while one
+ * of the tables looks unfilled, and no header was written here, we write nothing unasked.  That
+ * ends when somebody changes a subscription or acknowledges a notification.
+ */
+static void
+look_for_restore(DurableDatabase *database, const Logs *logs, bool is_whole)
+{
+	bool with_channels = has_channels();
+
+	database->is_half_restored = database->count == 0 && with_channels;
+	database->may_be_restoring =
+		database->is_half_restored ||
+		((database->count == 0 || !with_channels || !is_whole) && !logs_are_native(logs));
+}
+
 static void
 fill(DurableDatabase *database)
 {
+	List *definitions = definitions_list();
 	uint64 sizes[NUM_LOGS];
+	uint64 shared_end;
+	bool is_whole;
+	ListCell *cell;
 	Logs logs;
 
-	/* The caller's lock keeps the extension in place.  Long values need a snapshot. */
+	/* The caller's lock keeps the extension in place. */
 	(void) logs_open(&logs);
-	PushActiveSnapshot(GetCatalogSnapshot(RelationRelationId));
-	load_definitions(database, load_headers(database, &logs));
-	load_acknowledgements_and_gaps(database, &logs);
-	count_backlogs(database, &logs);
-	PopActiveSnapshot();
-
+	database->next_position = shared_end = log_end(&logs, ROW_MESSAGES, SEVERAL_SUBSCRIPTIONS);
+	is_whole = load_headers(database, &logs);
+	foreach(cell, definitions)
+	{
+		CHECK_FOR_INTERRUPTS();
+		load_subscription(database, &logs, lfirst(cell), is_whole, shared_end);
+	}
+	look_for_restore(database, &logs, is_whole);
 	for (int i = 0; i < NUM_LOGS; i++)
 		sizes[i] = log_size(logs.tables[i]);
 	logs_close(&logs);
+
 	database->current_log = sizes[1] < sizes[0];
-	database->size = database->churn = sizes[0] + sizes[1];
-	database->needs_repair = database->count > 0;
-	database->is_half_restored = database->count == 0 && has_channels();
+	database->size = database->size_at_load = database->churn = sizes[0] + sizes[1];
+	database->needs_repair = database->is_counting = database->count > 0;
 	database->next_position += MIN_LEAP + durable_random() % (2 * MIN_LEAP);
+	database->loaded_at = database->next_position;
 	for (int i = 0; i < database->count; i++)
-		database->subscriptions[i]->loaded_at = database->next_position;
+		database->subscriptions[i]->loaded_at = database->loaded_at;
 }
 
 static void
@@ -316,13 +282,52 @@ durable_database_unlock(void)
 	UnlockRelationOid(stored_table_oid(TABLE_SUBSCRIPTIONS), AccessShareLock);
 }
 
+/* Writes the gaps that have no row yet: that of one subscription, or with zero all. */
+void
+durable_record_gaps(const DurableDatabase *database, uint64 id)
+{
+	List *rows = NIL;
+	ListCell *cell;
+
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_SHARED);
+	for (int i = 0; i < database->count; i++)
+	{
+		const DurableSubscription *subscription = database->subscriptions[i];
+
+		if ((id != 0 && subscription->id != id) || subscription->gap_token != subscription->token)
+			continue;
+		rows = lappend(rows, palloc(sizeof(LogRow)));
+		*(LogRow *) llast(rows) = (LogRow){ROW_GAP, subscription->id, 0, subscription->token};
+	}
+	LWLockRelease(durable_lock(MyDatabaseId));
+
+	foreach(cell, rows)
+	{
+		const LogRow *row = lfirst(cell);
+		Relation table;
+		bool is_recorded;
+		Logs logs;
+
+		(void) logs_open(&logs);
+		is_recorded = log_has_gap(&logs, row->subscription, row->upto);
+		logs_close(&logs);
+		if (is_recorded)
+			continue;
+		table = log_open_for_writing(database);
+		log_insert(table, row);
+		table_close(table, NoLock);
+	}
+}
+
 /*
  * Gives each log a header if it has none.  A missing header may be the only record of a gap,
- * so the gaps are written with it; with "records_gaps" they are written in any case.
+ * so the gaps are written with it.
  */
 void
-durable_repair_log(const DurableDatabase *database, bool records_gaps)
+durable_repair_headers(const DurableDatabase *database)
 {
+	bool was_missing = false;
+
 	for (int i = 0; i < NUM_LOGS; i++)
 	{
 		Relation table = stored_table_open(TABLE_LOG_0 + i, AccessShareLock);
@@ -335,16 +340,11 @@ durable_repair_log(const DurableDatabase *database, bool records_gaps)
 			{
 				log_insert_header(table, 0);
 				include_subscriptions_in_dumps();
-				records_gaps = true;
+				was_missing = true;
 			}
 		}
 		table_close(table, AccessShareLock);
 	}
-	if (records_gaps)
-	{
-		Relation table = log_open_for_writing(database->current_log);
-
-		census_write(census_take(database), table);
-		table_close(table, NoLock);
-	}
+	if (was_missing)
+		durable_record_gaps(database, 0);
 }

@@ -10,6 +10,7 @@
 extern DurableDatabase *durable_database(void);
 extern void durable_database_unlock(void);
 extern uint64 durable_random(void);
-extern void durable_repair_log(const DurableDatabase *database, bool records_gaps);
+extern void durable_record_gaps(const DurableDatabase *database, uint64 id);
+extern void durable_repair_headers(const DurableDatabase *database);
 
 #endif

@@ -11,7 +11,6 @@
 #include "catalog/pg_type.h"
 #include "mb/pg_wchar.h"
 #include "storage/bufmgr.h"
-#include "storage/lmgr.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
@@ -38,45 +37,6 @@ enum
 
 /* About what a row takes in the table and its index, without its last three columns. */
 #define ROW_OVERHEAD 120
-
-/*
- * Opens both tables for reading, or returns false if the extension is gone.  No row moves
- * from one to the other until they are closed.
- */
-bool
-logs_open(Logs *logs)
-{
-	if ((logs->tables[0] = stored_table_try_open(TABLE_LOG_0, AccessShareLock)) == NULL)
-		return false;
-	logs->tables[1] = stored_table_open(TABLE_LOG_1, AccessShareLock);
-	return true;
-}
-
-void
-logs_close(Logs *logs)
-{
-	for (int i = 0; i < NUM_LOGS; i++)
-		table_close(logs->tables[i], AccessShareLock);
-}
-
-/*
- * Opens the table that is being written to, or the other if that one is locked: readers look
- * in both.  So a writer waits only if both are locked.
- */
-Relation
-log_open_for_writing(int preferred)
-{
-	for (int i = 0; i < NUM_LOGS; i++)
-	{
-		StoredTable which = TABLE_LOG_0 + (preferred + i) % NUM_LOGS;
-		Oid relid = stored_table_oid(which);
-
-		if (OidIsValid(relid) && ConditionalLockRelationOid(relid, RowExclusiveLock) &&
-			relid == stored_table_oid(which))
-			return stored_table_open(which, NoLock);
-	}
-	return stored_table_open(TABLE_LOG_0 + preferred, RowExclusiveLock);
-}
 
 /* Returns the bytes that a table takes, with its long values but without its indexes. */
 uint64
@@ -191,6 +151,34 @@ first_row(Relation table, RowKind kind, const uint64 *subscription, uint64 after
 	return tuple != NULL;
 }
 
+/* Returns the highest "upto" among a subscription's rows of a kind, or zero. */
+uint64
+log_end(const Logs *logs, RowKind kind, uint64 subscription)
+{
+	LogRow row = {0};
+
+	for (int i = 0; i < NUM_LOGS; i++)
+	{
+		TableScan scan = log_scan_begin(logs->tables[i], kind, &subscription, row.upto);
+		HeapTuple tuple = systable_getnext_ordered(scan.scan, BackwardScanDirection);
+
+		if (tuple != NULL)
+			log_row_from_tuple(logs->tables[i], tuple, &row);
+		table_scan_end(&scan);
+	}
+	return row.upto;
+}
+
+/* Tells whether a table has a copy of this row of messages. */
+bool
+log_has_messages(Relation table, const LogRow *row)
+{
+	LogRow found;
+
+	return first_row(table, ROW_MESSAGES, &row->subscription, row->upto - 1, &found) &&
+		   found.upto == row->upto;
+}
+
 bool
 log_has_header(Relation table)
 {
@@ -207,13 +195,14 @@ log_insert_header(Relation table, uint64 position)
 	log_insert(table, &(LogRow){ROW_NATIVE});
 }
 
-/* Tells whether a table has a header that was written here, and not restored. */
+/* Tells whether a log has a header that was written here, and not restored. */
 bool
-log_is_native(Relation table)
+logs_are_native(const Logs *logs)
 {
 	LogRow row;
 
-	return first_row(table, ROW_NATIVE, NULL, 0, &row);
+	return first_row(logs->tables[0], ROW_NATIVE, NULL, 0, &row) ||
+		   first_row(logs->tables[1], ROW_NATIVE, NULL, 0, &row);
 }
 
 /* Tells whether a row says that a subscription has a gap, as long as it has this token. */

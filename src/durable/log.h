@@ -46,6 +46,9 @@ typedef struct LogRow
 typedef struct Logs
 {
 	Relation tables[NUM_LOGS];
+	List *locks;					/* the OIDs of the relations that were locked for this */
+	bool has_long_values[NUM_LOGS]; /* are a table's TOAST table and its index among them? */
+	Oid obstacle;					/* a relation that could not be locked */
 } Logs;
 
 /* Goes through the messages of a row. */
@@ -55,19 +58,27 @@ typedef struct MessageReader
 	void *copy; /* of the messages, if one had to be made; the caller may free it */
 } MessageReader;
 
+/* Takes a row of messages, and returns whether it wants another. */
+typedef bool (*RowVisitor)(const Logs *logs, const LogRow *row, void *arg);
+
+/* In log_access.c. */
 extern bool logs_open(Logs *logs);
 extern void logs_close(Logs *logs);
-extern Relation log_open_for_writing(int preferred);
-extern uint64 log_size(Relation table);
+extern Relation log_open_for_writing(const DurableDatabase *database);
+extern void log_visit_messages(const uint64 *subscriptions, int count, uint64 from, uint64 end,
+							   RowVisitor visit, void *arg);
 
+extern uint64 log_size(Relation table);
 extern uint64 log_row_size(const LogRow *row);
 extern void log_insert(Relation table, const LogRow *row);
 extern void log_row_from_tuple(Relation table, HeapTuple tuple, LogRow *row);
 extern TableScan log_scan_begin(Relation table, RowKind kind, const uint64 *subscription,
 								uint64 after);
+extern uint64 log_end(const Logs *logs, RowKind kind, uint64 subscription);
+extern bool log_has_messages(Relation table, const LogRow *row);
 extern bool log_has_header(Relation table);
 extern void log_insert_header(Relation table, uint64 position);
-extern bool log_is_native(Relation table);
+extern bool logs_are_native(const Logs *logs);
 extern bool log_has_gap(const Logs *logs, uint64 id, uint64 token);
 
 extern Size log_message_size(const Message *message);

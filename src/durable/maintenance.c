@@ -1,6 +1,6 @@
 /*
  * maintenance.c
- *	  Has space reclaimed when that is due.
+ *	  Has backlogs counted, and space reclaimed, when that is due.
  *
  * A transaction that finds it due starts a background worker for its database, which exits
  * when it is done.  While no worker slot is free, transactions that write to the log do a
@@ -24,10 +24,12 @@
 
 #include "base/bgworkers.h"
 #include "base/wait_events.h"
+#include "durable/count.h"
 #include "durable/load.h"
 #include "durable/maintenance.h"
 #include "durable/owners.h"
 #include "durable/reclaim.h"
+#include "durable/reserve.h"
 
 /* A worker that has not started or has failed is replaced after so long. */
 #define RETRY_INTERVAL_MS 1000
@@ -55,32 +57,67 @@ static bool
 reclaim_is_due(const DurableDatabase *database)
 {
 	Assert(LWLockHeldByMe(durable_lock(database->dbid)));
-	if (database->is_half_restored)
-		return false;
-	return database->churn >= Max(MIN_RECLAIM_SIZE, database->max_churn) ||
+	return database->move.phase != MOVE_NONE ||
+		   database->churn >= Max(MIN_RECLAIM_SIZE, database->max_churn) ||
 		   (database->pending == 0 && database->size >= MIN_RECLAIM_SIZE);
 }
 
 /* Does a step of what is due, and returns what is left.  It must be in a transaction. */
 static ReclaimResult
-do_step(DurableDatabase *database, bool in_worker)
+choose_and_do_step(DurableDatabase *database)
 {
-	bool needs_repair;
-	bool is_due;
+	bool needs_repair = false;
+	bool is_due = false;
 
+	if (count_step(database))
+		return RECLAIM_AGAIN;
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
-	needs_repair = database->needs_repair;
-	database->needs_repair = false;
-	is_due = reclaim_is_due(database);
+	if (!database->may_be_restoring)
+	{
+		needs_repair = database->needs_repair;
+		database->needs_repair = false;
+		is_due = reclaim_is_due(database);
+	}
 	LWLockRelease(durable_lock(MyDatabaseId));
 
 	if (needs_repair)
 	{
-		durable_repair_log(database, true);
+		durable_repair_headers(database);
+		durable_record_gaps(database, 0);
 		owners_repair();
 		return RECLAIM_AGAIN;
 	}
-	return is_due ? reclaim_step(database, in_worker) : RECLAIM_DONE;
+	return is_due ? reclaim_step(database) : RECLAIM_DONE;
+}
+
+/*
+ * Likewise.  If the disk is full, a worker rolls its transaction back, and is to try again.  It
+ * reports only the first such error.
+ */
+static ReclaimResult
+do_step(DurableDatabase *database, bool in_worker)
+{
+	static bool has_reported;
+	volatile ReclaimResult result = RECLAIM_BLOCKED;
+
+	PG_TRY();
+	{
+		result = choose_and_do_step(database);
+	}
+	PG_CATCH();
+	{
+		if (!reserve_spend_if_disk_is_full(database) || !in_worker)
+			PG_RE_THROW();
+		HOLD_INTERRUPTS();
+		if (!has_reported)
+			EmitErrorReport();
+		has_reported = true;
+		AbortCurrentTransaction();
+		FlushErrorState();
+		RESUME_INTERRUPTS();
+	}
+	PG_END_TRY();
+	return result;
 }
 
 /* Stands in for a worker that could not be started. */
@@ -117,7 +154,9 @@ start_worker(Oid dbid)
 static bool
 is_left_with_work(const DurableDatabase *database)
 {
-	return !database->has_worker && (database->needs_repair || reclaim_is_due(database));
+	return !database->has_worker &&
+		   (database->is_counting ||
+			(!database->may_be_restoring && (database->needs_repair || reclaim_is_due(database))));
 }
 
 static bool
@@ -191,8 +230,9 @@ forget_work(void)
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
 	if ((database = durable_database_find(MyDatabaseId)) != NULL)
 	{
-		database->needs_repair = false;
+		database->is_counting = database->needs_repair = false;
 		database->size = database->churn = 0;
+		database->move.phase = MOVE_NONE;
 	}
 	LWLockRelease(durable_lock(MyDatabaseId));
 }
@@ -210,12 +250,8 @@ run_step(void)
 		result = do_step(database, true);
 	else
 		forget_work();
-	if (result == RECLAIM_UNDO)
-	{
-		AbortCurrentTransaction();
-		return RECLAIM_BLOCKED;
-	}
-	CommitTransactionCommand();
+	if (IsTransactionState())
+		CommitTransactionCommand();
 	return result;
 }
 
@@ -272,18 +308,35 @@ hand_on(void)
 		(void) start_worker(dbid);
 }
 
+/* Connects a worker to a database, or with an invalid OID to none. */
 void
-fastnotify_durable_worker_main(Datum arg)
+maintenance_connect(Oid dbid)
 {
+	/*
+	 * The limits that an administrator has set for sessions would only make us start again.  Readers
+	 * wait while a truncation commits, so that must not wait for a standby.
+	 */
+	static const char *const settings[][2] = {{"statement_timeout", "0"},
+											  {"lock_timeout", "0"},
+											  {"transaction_timeout", "0"},
+											  {"default_transaction_read_only", "off"},
+											  {"default_transaction_isolation", "read committed"},
+											  {"synchronous_commit", "local"}};
+
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(arg), InvalidOid,
-											  BGWORKER_BYPASS_ALLOWCONN);
 
-	/* Readers wait while a truncation commits, so that must not wait for a standby. */
-	SetConfigOption("synchronous_commit", "local", PGC_SUSET, PGC_S_OVERRIDE);
-	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
+	/* Older servers lack some of them. */
+	for (int i = 0; i < lengthof(settings); i++)
+		if (GetConfigOption(settings[i][0], true, false) != NULL)
+			SetConfigOption(settings[i][0], settings[i][1], PGC_SUSET, PGC_S_OVERRIDE);
+	BackgroundWorkerInitializeConnectionByOid(dbid, InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
+}
 
+/* Does what is due in a worker's database, unless another worker is doing that. */
+void
+maintenance_work(void)
+{
 	on_shmem_exit(leave_after_error, 0);
 	while (!set_has_worker(true, false))
 	{
@@ -300,5 +353,12 @@ fastnotify_durable_worker_main(Datum arg)
 			break;
 		}
 	}
+}
+
+void
+fastnotify_durable_worker_main(Datum arg)
+{
+	maintenance_connect(DatumGetObjectId(arg));
+	maintenance_work();
 	proc_exit(0);
 }

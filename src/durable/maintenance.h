@@ -1,6 +1,6 @@
 /*
  * maintenance.h
- *	  Has space reclaimed when that is due.
+ *	  Has backlogs counted, and space reclaimed, when that is due.
  */
 #ifndef FASTNOTIFY_MAINTENANCE_H
 #define FASTNOTIFY_MAINTENANCE_H
@@ -9,6 +9,9 @@ extern void maintenance_consider(void);
 extern void maintenance_before_commit(void);
 extern void maintenance_after_transaction(void);
 
+/* For workers. */
+extern void maintenance_connect(Oid dbid);
+extern void maintenance_work(void);
 extern PGDLLEXPORT void fastnotify_durable_worker_main(Datum arg);
 
 #endif

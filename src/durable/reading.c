@@ -17,19 +17,17 @@
 #include "durable/log.h"
 #include "durable/maintenance.h"
 #include "durable/reading.h"
+#include "durable/reserve.h"
 #include "durable/withheld.h"
 
-/* Each log has a subscription's own rows, and those that it may share with others. */
-#define NUM_SCANS (2 * NUM_LOGS)
-
-/* Rows in the order of their positions. */
-typedef struct RowScan
+/* A source's scan, on its way through the rows. */
+typedef struct Reading
 {
-	Relation table;
-	TableScan scan;
-	HeapTuple tuple; /* NULL at the end */
-	LogRow row;
-} RowScan;
+	const DurableSubscription *subscription;
+	const SourceScan *scan;
+	FullTransactionId next_xid;
+	uint64 end; /* where it is to stop, or has stopped */
+} Reading;
 
 static DurableSubscription *
 subscription_of(const Source *source)
@@ -78,27 +76,9 @@ await_horizon(const DurableSubscription *subscription)
 	}
 }
 
-static void
-advance(RowScan *rows)
-{
-	if ((rows->tuple = table_scan_next(&rows->scan)) != NULL)
-		log_row_from_tuple(rows->table, rows->tuple, &rows->row);
-}
-
-static RowScan *
-earliest(RowScan *scans)
-{
-	RowScan *first = NULL;
-
-	for (RowScan *rows = scans; rows < scans + NUM_SCANS; rows++)
-		if (rows->tuple != NULL && (first == NULL || rows->row.since < first->row.since))
-			first = rows;
-	return first;
-}
-
 /* Visits a row's messages.  Returns false, with "end" set to where it stopped, if it did. */
 static bool
-visit_row(const LogRow *row, const SourceScan *scan, uint64 *end)
+visit_messages(const LogRow *row, const SourceScan *scan, uint64 *end)
 {
 	SourceItem item = {row->since, .sender_pid = row->sender_pid, .commit_time = row->sent_at};
 	MessageReader reader = log_read_messages(row);
@@ -116,50 +96,38 @@ visit_row(const LogRow *row, const SourceScan *scan, uint64 *end)
 	return goes_on;
 }
 
+static bool
+visit_row(const Logs *logs, const LogRow *row, void *arg)
+{
+	Reading *reading = arg;
+	const DurableSubscription *subscription = reading->subscription;
+	const SourceScan *scan = reading->scan;
+
+	if (!log_row_is_for(logs, row, subscription->id, subscription->bit))
+		return true;
+	if (scan->snapshot != NULL && row->since >= subscription->loaded_at &&
+		!snapshot_sees(scan->snapshot, row->sender_xid, reading->next_xid))
+	{
+		reading->end = Max(row->since, scan->from);
+		return false;
+	}
+	return visit_messages(row, scan, &reading->end);
+}
+
 /* Scans as a source does.  One that has been dropped has nothing. */
 static uint64
 scan_subscription(const DurableSubscription *subscription, const SourceScan *scan)
 {
 	uint64 horizon = await_horizon(subscription);
-	uint64 end = Min(scan->to, horizon);
-	FullTransactionId next_xid =
-		scan->snapshot != NULL ? ReadNextFullTransactionId() : InvalidFullTransactionId;
-	RowScan scans[NUM_SCANS];
-	RowScan *rows;
-	Logs logs;
+	uint64 keys[] = {subscription->id, SEVERAL_SUBSCRIPTIONS};
+	Reading reading = {subscription, scan, .end = Min(scan->to, horizon)};
 
-	if (end <= scan->from || !logs_open(&logs))
+	if (reading.end <= scan->from)
 		return scan->from;
-	for (int i = 0; i < NUM_SCANS; i++)
-	{
-		uint64 key = i < NUM_LOGS ? subscription->id : SEVERAL_SUBSCRIPTIONS;
-
-		scans[i].table = logs.tables[i % NUM_LOGS];
-		scans[i].scan = log_scan_begin(scans[i].table, ROW_MESSAGES, &key, scan->from);
-		advance(&scans[i]);
-	}
-
-	for (; (rows = earliest(scans)) != NULL && rows->row.since < end; advance(rows))
-	{
-		const LogRow *row = &rows->row;
-
-		CHECK_FOR_INTERRUPTS();
-		if (!log_row_is_for(&logs, row, subscription->id, subscription->bit))
-			continue;
-		if (scan->snapshot != NULL && row->since >= subscription->loaded_at &&
-			!snapshot_sees(scan->snapshot, row->sender_xid, next_xid))
-		{
-			end = Max(row->since, scan->from);
-			break;
-		}
-		if (!visit_row(row, scan, &end))
-			break;
-	}
-
-	for (int i = 0; i < NUM_SCANS; i++)
-		table_scan_end(&scans[i].scan);
-	logs_close(&logs);
-	return end;
+	if (scan->snapshot != NULL)
+		reading.next_xid = ReadNextFullTransactionId();
+	log_visit_messages(keys, lengthof(keys), scan->from, reading.end, visit_row, &reading);
+	return reading.end;
 }
 
 static uint64
@@ -198,14 +166,27 @@ record(const Source *source, uint64 start, uint64 end)
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_SHARED);
 	was_rebuilt =
 		source->ledger->closed && durable_subscription_find(database, row.subscription) != NULL;
+
+	/* If all before it is acknowledged, the row says so, and loading need not read earlier ones. */
+	if (start <= source->ledger->acknowledged)
+		row.since = 0;
 	LWLockRelease(durable_lock(MyDatabaseId));
 	if (was_rebuilt)
 		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 						errmsg("could not acknowledge notifications of subscription \"%s\" due to "
 							   "a concurrent restore",
 							   NameStr(source->name))));
-	table = log_open_for_writing(database->current_log);
-	log_insert(table, &row);
+	table = log_open_for_writing(database);
+	PG_TRY();
+	{
+		log_insert(table, &row);
+	}
+	PG_CATCH();
+	{
+		reserve_spend_if_disk_is_full(database);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
 	table_close(table, NoLock);
 }
 
@@ -220,14 +201,15 @@ discard(const Source *source, Amount amount, bool delivered, TimestampTz time)
 	if (!ledger->closed)
 	{
 		/* A rollback can leave the count of tentative notifications too high, until now. */
-		durable_subtract_pending(subscription, ledger->floor >= subscription->last_end
-												   ? subscription->pending
-												   : ledger->finished);
+		bool is_empty = ledger->floor >= subscription->last_end && subscription->at_load == NULL;
+
+		durable_subtract_pending(subscription, is_empty ? subscription->pending : ledger->finished);
 		ledger->finished = (Amount){0};
 		if (time != 0 && ledger->count == 0)
 			subscription->oldest = Max(subscription->oldest, time);
 		if (delivered)
 		{
+			subscription->database->may_be_restoring = false;
 			subscription->delivered += amount.count;
 			subscription->last_delivery = now;
 		}
@@ -279,19 +261,23 @@ durable_subscription_retain(const Definition *definition)
 }
 
 static bool
-note_time(const SourceItem *item, void *time)
+note_first(const SourceItem *item, void *first)
 {
-	*(TimestampTz *) time = item->commit_time;
+	*(SourceItem *) first = *item;
 	return false;
 }
 
-/* Sets the time of a subscription's first unacknowledged notification, if it has one. */
+/*
+ * Sets the time of a subscription's first unacknowledged notification, if it has one.  Many rows
+ * for others may come before that, so the next call starts where this one has found it.
+ */
 void
 durable_find_oldest(uint64 id, TimestampTz *time)
 {
 	const DurableDatabase *database = durable_database();
-	const DurableSubscription *subscription;
+	DurableSubscription *subscription;
 	DurableSubscription copy;
+	SourceItem first = {0};
 
 	if (database == NULL)
 		return;
@@ -302,8 +288,16 @@ durable_find_oldest(uint64 id, TimestampTz *time)
 
 	/* Unlike a reference, a copy needs no cleanup after an error. */
 	if (subscription != NULL)
-		scan_subscription(
-			&copy, &(SourceScan){copy.ledger.floor, LAST_POSITION, 1, NULL, note_time, time});
+		scan_subscription(&copy, &(SourceScan){Max(copy.ledger.floor, copy.unread_from),
+											   LAST_POSITION, 1, NULL, note_first, &first});
+	if (first.position != 0)
+	{
+		*time = first.commit_time;
+		LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
+		if ((subscription = durable_subscription_find(database, id)) != NULL)
+			subscription->unread_from = first.position;
+		LWLockRelease(durable_lock(MyDatabaseId));
+	}
 	durable_database_unlock();
 }
 

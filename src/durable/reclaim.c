@@ -7,76 +7,53 @@
  * Unlike deleting, that works while an old snapshot is held.  A subscription that is not read
  * keeps only its own rows, and moving them costs no more than a share of what was written.
  *
+ * A move takes many short transactions: some weigh the rows that are needed, some copy them, and
+ * the last truncates.  In between, a row is in both logs, and readers pass over the second.  A move
+ * can start again at any time, as after a restart, because it copies no message that is already
+ * there.  A row that was not needed when a step came by is never needed again, and whoever adds a
+ * row to the old log makes the move start again; see log_open_for_writing().
+ *
  * Nobody queues behind a lock that we want: we only ever try.
  */
 #include "postgres.h"
 
+#include "access/heapam.h"
+#include "access/relscan.h"
 #include "access/table.h"
-#include "access/xact.h"
-#include "commands/tablecmds.h"
-#include "pgstat.h"
+#include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
-#include "utils/timestamp.h"
 
 #include "base/compat.h"
 #include "base/test_step.h"
+#include "durable/budget.h"
 #include "durable/census.h"
 #include "durable/dumps.h"
 #include "durable/reclaim.h"
+#include "durable/reserve.h"
+#include "durable/truncate.h"
 
-/* At most this fraction of the logs is moved. */
+/* At most this fraction of the logs is moved, or of the reserve if the disk is full. */
 #define MOVE_DIVISOR 4
 
-/* A lock is tried for so many times, a millisecond apart.  Readers give way after the first few. */
-#define LOCK_ATTEMPTS 20
-#define POLITE_ATTEMPTS 5
+/* A scan covers so many blocks, so that a step can also end among rows that were rolled back. */
+#define BLOCKS_PER_SCAN 64
 
-/*
- * Once rows have been copied, all that is repeated so often, after a pause.  There must be an end:
- * whoever is in the way may be waiting for us, and the server would not notice that deadlock.
- */
-#define PATIENT_ROUNDS 10
-#define PATIENT_PAUSE_MS 200
-
-static void
-ask_readers_to_yield(DurableDatabase *database, TimestampTz until)
+/* One transaction's share of a move. */
+typedef struct Step
 {
-	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
-	database->readers_yield_until = until;
-	LWLockRelease(durable_lock(MyDatabaseId));
-}
+	DurableDatabase *database;
+	Relation old;
+	Relation current;
+	Budget budget;
+	uint64 limit; /* how much may be moved */
+	Census *census;
+	Move move;
+} Step;
 
-static bool
-try_to_lock(DurableDatabase *database, Oid relid, LOCKMODE mode)
-{
-	bool locked;
-	int attempt = 0;
-
-	while (!(locked = ConditionalLockRelationOid(relid, mode)) && ++attempt < LOCK_ATTEMPTS)
-	{
-		if (attempt == POLITE_ATTEMPTS && mode == AccessExclusiveLock)
-			ask_readers_to_yield(database,
-								 TimestampTzPlusMilliseconds(GetCurrentTimestamp(), LOCK_ATTEMPTS));
-		CHECK_FOR_INTERRUPTS();
-		pg_usleep(1000);
-	}
-	if (attempt >= POLITE_ATTEMPTS)
-		ask_readers_to_yield(database, 0);
-	return locked;
-}
-
-static bool
-try_to_lock_for_truncation(DurableDatabase *database, Relation table)
-{
-	if (!dumps_try_to_exclude())
-		return false;
-	if (try_to_lock(database, RelationGetRelid(table), AccessExclusiveLock))
-		return true;
-	dumps_admit();
-	return false;
-}
+/* How far the move will be if this transaction commits.  Without a file, it has done no step. */
+static Move uncommitted;
 
 /*
  * Tells whether a row is still needed.  Only notifications that were sent before a change had
@@ -99,92 +76,126 @@ is_needed(const Census *census, LogRow *row)
 	return !member->is_empty && member->floor < row->since;
 }
 
-/*
- * Adds up the rows that are still needed, until they exceed "limit", and copies them to
- * "target" if there is one.
- */
+/* Weighs or copies a row, if it is needed.  Returns how many bytes it has written. */
 static uint64
-sift(const Census *census, Relation table, Relation target, uint64 limit)
+sift_row(Step *step, HeapTuple tuple)
 {
-	SysScanDesc scan = systable_beginscan(table, InvalidOid, false, SnapshotSelf, 0, NULL);
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "fastnotify log row", ALLOCSET_DEFAULT_SIZES);
-	uint64 size = 0;
+	LogRow row;
+
+	log_row_from_tuple(step->old, tuple, &row);
+	if (!is_needed(step->census, &row) ||
+		(row.kind == ROW_MESSAGES && log_has_messages(step->current, &row)))
+		return 0;
+	if (step->move.phase == MOVE_WEIGHING)
+	{
+		step->move.needed += log_row_size(&row);
+		return 0;
+	}
+	log_insert(step->current, &row);
+	return log_row_size(&row);
+}
+
+/* Sifts the rows of the next so many blocks.  Returns false if the budget has run out. */
+static bool
+sift_blocks(Step *step, BlockNumber count, MemoryContext row_context)
+{
+	SysScanDesc scan = systable_beginscan(step->old, InvalidOid, false, SnapshotSelf, 0, NULL);
+	Move *move = &step->move;
+	BlockNumber end = move->block + count;
+	bool may_go_on = true;
 	HeapTuple tuple;
 
-	while (size <= limit && (tuple = systable_getnext(scan)) != NULL)
+	heap_setscanlimits(scan->scan, move->block, count);
+	while (may_go_on && (tuple = systable_getnext(scan)) != NULL)
 	{
-		MemoryContext caller = MemoryContextSwitchTo(context);
-		LogRow row;
+		BlockNumber block = ItemPointerGetBlockNumber(&tuple->t_self);
+		OffsetNumber offset = ItemPointerGetOffsetNumber(&tuple->t_self);
+		MemoryContext caller;
 
+		if (block == move->block && offset < move->offset)
+			continue;
 		CHECK_FOR_INTERRUPTS();
-		log_row_from_tuple(table, tuple, &row);
-		if (is_needed(census, &row))
-		{
-			size += log_row_size(&row);
-			if (target != NULL)
-				log_insert(target, &row);
-		}
+		caller = MemoryContextSwitchTo(row_context);
+		may_go_on = budget_spend(&step->budget, sift_row(step, tuple));
 		MemoryContextSwitchTo(caller);
-		MemoryContextReset(context);
+		MemoryContextReset(row_context);
+		move->block = block;
+		move->offset = offset + 1;
 	}
 	systable_endscan(scan);
-	MemoryContextDelete(context);
-	return size;
+	if (!may_go_on)
+		return false;
+	move->block = end;
+	move->offset = InvalidOffsetNumber;
+	return budget_spend(&step->budget, 0);
 }
 
-/* Truncates a table as the command does, but fires no trigger and tells no subscriber. */
-static void
-truncate_log(Relation table)
+static bool
+is_too_heavy(const Step *step)
 {
-	Relation toast = table_open(table->rd_rel->reltoastrelid, AccessExclusiveLock);
+	return step->move.phase == MOVE_WEIGHING && step->move.needed > step->limit;
+}
 
-	CheckTableNotInUse(table, "TRUNCATE");
-	relation_set_new_storage(table);
-	relation_set_new_storage(toast);
-	table_close(toast, NoLock);
-	reindex_with_toast(RelationGetRelid(table));
-	pgstat_count_truncate(table);
-	CommandCounterIncrement();
+/* Goes on weighing, and then copying.  Returns false if the budget has run out. */
+static bool
+sift(Step *step)
+{
+	MemoryContext row_context =
+		AllocSetContextCreate(CurrentMemoryContext, "fastnotify log row", ALLOCSET_DEFAULT_SIZES);
+	BlockNumber blocks = RelationGetNumberOfBlocks(step->old);
+	Move *move = &step->move;
+	bool may_go_on = true;
+
+	while (may_go_on && move->phase != MOVE_COPIED && !is_too_heavy(step))
+	{
+		if (move->block < blocks)
+			may_go_on = sift_blocks(step, Min(blocks - move->block, BLOCKS_PER_SCAN), row_context);
+		else
+		{
+			move->phase =
+				move->phase == MOVE_WEIGHING && move->needed > 0 ? MOVE_COPYING : MOVE_COPIED;
+			move->block = 0;
+			move->offset = InvalidOffsetNumber;
+		}
+	}
+	MemoryContextDelete(row_context);
+	return may_go_on;
 }
 
 /*
- * Empties the old log, if no more than "limit" bytes of it are still needed.  Many rows are
- * moved before the exclusive lock is taken, so that readers can go on meanwhile.
+ * Truncates the old log.  If the disk is so full that not even the reserve has helped, and no
+ * subscription is left whose rows or header could be missed after a crash, it first makes room.
  */
 static ReclaimResult
-empty_log(DurableDatabase *database, Relation old, Relation current, uint64 limit, bool may_sleep)
+truncate_old(Step *step)
 {
-	Census *census = census_take(database);
-	uint64 needed = sift(census, old, NULL, limit);
-
-	test_step("durable-sifted");
-	if (needed > limit)
-		return RECLAIM_DONE;
-	if (!try_to_lock_for_truncation(database, old))
+	if (!truncate_try_to_lock(step->database, step->old))
 		return RECLAIM_BLOCKED;
-	if (may_sleep && needed > MIN_RECLAIM_SIZE)
-	{
-		UnlockRelationOid(RelationGetRelid(old), AccessExclusiveLock);
-		dumps_admit();
-		sift(census, old, current, LAST_POSITION);
-		test_step("durable-copied");
-		for (int round = 0; !try_to_lock_for_truncation(database, old); round++)
-		{
-			if (round == PATIENT_ROUNDS)
-				return RECLAIM_UNDO;
-			CHECK_FOR_INTERRUPTS();
-			pg_usleep(PATIENT_PAUSE_MS * 1000L);
-		}
-	}
-	else if (needed > 0)
-		sift(census, old, current, LAST_POSITION);
-
-	census_write(census, current);
+	if (step->database->lacks_space && step->census->count == 0)
+		truncate_in_place(step->old);
+	census_write(step->census, step->current);
 	test_step("durable-moved");
-	truncate_log(old);
-	log_insert_header(old, census->next_position);
+	truncate_log(step->old);
+	log_insert_header(step->old, step->census->next_position);
+	test_step("durable-truncated");
+	step->move.phase = MOVE_NONE;
 	return RECLAIM_AGAIN;
+}
+
+/* Goes on emptying the old log.  Returns RECLAIM_DONE if too much of it is still needed. */
+static ReclaimResult
+empty_log(Step *step)
+{
+	bool may_go_on;
+
+	step->census = census_take(step->database);
+	if (step->census->count == 0)
+		step->move.phase = MOVE_COPIED;
+	may_go_on = sift(step);
+	test_step(step->move.phase == MOVE_COPYING ? "durable-copied" : "durable-sifted");
+	if (is_too_heavy(step))
+		return RECLAIM_DONE;
+	return may_go_on ? truncate_old(step) : RECLAIM_AGAIN;
 }
 
 /* Returns a lower bound of what the logs must keep: the largest backlog. */
@@ -199,42 +210,71 @@ largest_backlog(const DurableDatabase *database)
 	return largest;
 }
 
-/* Empties the old log, or makes the logs change places if it is empty already. */
+/* Goes on emptying the old log, or makes the logs change places if it is empty already. */
 static ReclaimResult
-step_with_tables(DurableDatabase *database, int old_log, Relation old, Relation current,
-				 bool may_sleep)
+step_with_tables(Step *step, int old_log)
 {
-	uint64 old_size = log_size(old);
-	uint64 size = old_size + log_size(current);
+	DurableDatabase *database = step->database;
+	Oid file = step->old->rd_rel->relfilenode;
+	uint64 old_size = log_size(step->old);
+	uint64 size = old_size + log_size(step->current);
 	ReclaimResult result = RECLAIM_DONE;
-	uint64 largest;
-	uint64 churn;
+	bool is_worthwhile = true;
 	bool was_idle;
 
-	/* What is acknowledged from here on counts towards the next attempt. */
+	if (size >= MIN_RECLAIM_SIZE / 2 && !database->lacks_space)
+		(void) reserve_keep(database);
+
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_SHARED);
-	largest = largest_backlog(database);
-	churn = database->churn;
-	was_idle = database->pending == 0;
+	step->move = database->move;
+	step->limit = (database->lacks_space ? RESERVE_SIZE : size) / MOVE_DIVISOR;
+
+	/* What is acknowledged after the weighing has begun counts towards the next attempt. */
+	if (step->move.phase == MOVE_NONE || step->move.file != file ||
+		(step->move.phase == MOVE_COPYING && database->lacks_space &&
+		 step->move.needed > step->limit))
+	{
+		step->move = (Move){MOVE_WEIGHING, file, .churn = database->churn};
+		is_worthwhile =
+			size >= MIN_RECLAIM_SIZE / 2 && largest_backlog(database) <= size / MOVE_DIVISOR;
+	}
+	was_idle = database->pending == 0 && database->churn == step->move.churn;
 	LWLockRelease(durable_lock(MyDatabaseId));
 
-	if (size >= MIN_RECLAIM_SIZE / 2 && largest <= size / MOVE_DIVISOR)
-		result = old_size <= BLCKSZ
-					 ? RECLAIM_AGAIN
-					 : empty_log(database, old, current, size / MOVE_DIVISOR, may_sleep);
+	if (is_worthwhile)
+		result = old_size <= BLCKSZ ? RECLAIM_AGAIN : empty_log(step);
 
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
-	if (result == RECLAIM_AGAIN && old_size <= BLCKSZ)
-		database->current_log = old_log;
 	if (result == RECLAIM_DONE)
 	{
 		/* If nothing was pending, what is left is too little to try again for. */
 		database->size = was_idle ? 0 : size;
-		database->churn -= Min(churn, database->churn);
+		database->churn -= Min(step->move.churn, database->churn);
 		database->max_churn = size / (4 * MOVE_DIVISOR);
+		database->move.phase = MOVE_NONE;
 	}
+	else if (old_size <= BLCKSZ)
+	{
+		database->current_log = old_log;
+		database->move.phase = MOVE_NONE;
+	}
+	else
+		uncommitted = step->move;
 	LWLockRelease(durable_lock(MyDatabaseId));
 	return result;
+}
+
+static bool
+try_to_lock(Step *step, int log, LOCKMODE mode)
+{
+	while (!ConditionalLockRelationOid(stored_table_oid(TABLE_LOG_0 + log), mode))
+	{
+		if (!budget_spend(&step->budget, 0))
+			return false;
+		CHECK_FOR_INTERRUPTS();
+		pg_usleep(1000);
+	}
+	return true;
 }
 
 /*
@@ -242,33 +282,48 @@ step_with_tables(DurableDatabase *database, int old_log, Relation old, Relation 
  * it, and shows that all who have written to it have told shared memory how they ended.
  */
 ReclaimResult
-reclaim_step(DurableDatabase *database, bool may_sleep)
+reclaim_step(DurableDatabase *database)
 {
+	Step step = {database, .budget = budget_for_step()};
 	int old_log = 1 - database->current_log;
-	Oid old_oid = stored_table_oid(TABLE_LOG_0 + old_log);
-	Oid current_oid = stored_table_oid(TABLE_LOG_0 + 1 - old_log);
 	ReclaimResult result = RECLAIM_BLOCKED;
-	Relation old;
 
 	if (!dumps_try_to_exclude())
 		return RECLAIM_BLOCKED;
 	dumps_admit();
-	if (!try_to_lock(database, old_oid, AccessShareLock))
+	if (!try_to_lock(&step, old_log, AccessShareLock))
 		return RECLAIM_BLOCKED;
-	old = stored_table_open(TABLE_LOG_0 + old_log, NoLock);
+	step.old = stored_table_open(TABLE_LOG_0 + old_log, NoLock);
 
-	/* What this transaction itself has written there is not in shared memory yet. */
-	if (!CheckRelationLockedByMe(old, RowExclusiveLock, true) &&
-		try_to_lock(database, current_oid, RowExclusiveLock) &&
-		try_to_lock(database, old_oid, ShareRowExclusiveLock))
+	/*
+	 * What this transaction itself has written there is not in shared memory yet.  The logs may
+	 * have changed places until we have both locks.
+	 */
+	if (!CheckRelationLockedByMe(step.old, RowExclusiveLock, true) &&
+		try_to_lock(&step, 1 - old_log, RowExclusiveLock) &&
+		try_to_lock(&step, old_log, ShareRowExclusiveLock) && database->current_log != old_log)
 	{
-		Relation current = stored_table_open(TABLE_LOG_0 + 1 - old_log, NoLock);
-
+		step.current = stored_table_open(TABLE_LOG_0 + 1 - old_log, NoLock);
 		PushActiveSnapshot(GetCatalogSnapshot(RelationRelationId));
-		result = step_with_tables(database, old_log, old, current, may_sleep);
+		result = step_with_tables(&step, old_log);
 		PopActiveSnapshot();
-		table_close(current, NoLock);
+		table_close(step.current, NoLock);
 	}
-	table_close(old, NoLock);
+	table_close(step.old, NoLock);
 	return result;
+}
+
+/* Lets the next step go on from this transaction's, which still has its locks.  Cannot fail. */
+void
+reclaim_at_end(bool committed)
+{
+	DurableDatabase *database;
+
+	if (likely(!OidIsValid(uncommitted.file)))
+		return;
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
+	if (committed && (database = durable_database_find(MyDatabaseId)) != NULL)
+		database->move = uncommitted;
+	LWLockRelease(durable_lock(MyDatabaseId));
+	uncommitted = (Move){0};
 }

@@ -12,12 +12,12 @@
 
 typedef enum ReclaimResult
 {
-	RECLAIM_DONE,	 /* nothing more is worth doing for now */
-	RECLAIM_AGAIN,	 /* another transaction can go on at once */
-	RECLAIM_BLOCKED, /* a dump or a lock is in the way */
-	RECLAIM_UNDO	 /* likewise, but only with "may_sleep", and the transaction must roll back */
+	RECLAIM_DONE,	/* nothing more is worth doing for now */
+	RECLAIM_AGAIN,	/* another transaction can go on at once */
+	RECLAIM_BLOCKED /* a dump, a lock or a full disk is in the way */
 } ReclaimResult;
 
-extern ReclaimResult reclaim_step(DurableDatabase *database, bool may_sleep);
+extern ReclaimResult reclaim_step(DurableDatabase *database);
+extern void reclaim_at_end(bool committed);
 
 #endif

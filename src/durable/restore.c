@@ -58,7 +58,7 @@ has_native_log(void)
 
 	if (!logs_open(&logs))
 		return false;
-	found = log_is_native(logs.tables[0]) || log_is_native(logs.tables[1]);
+	found = logs_are_native(&logs);
 	logs_close(&logs);
 	return found;
 }

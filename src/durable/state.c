@@ -253,6 +253,9 @@ durable_subscription_remove(DurableSubscription *subscription)
 	durable_subtract_pending(subscription, subscription->pending);
 	memmove(&database->subscriptions[index], &database->subscriptions[index + 1],
 			(--database->count - index) * sizeof(void *));
+	if (subscription->at_load != NULL)
+		ledger_release(subscription->at_load);
+	subscription->at_load = NULL;
 	subscription->ledger.closed = true;
 	subscription->database = NULL;
 	pg_atomic_sub_fetch_u32(&shared->subscriptions, 1);
@@ -269,6 +272,13 @@ durable_add_pending(DurableSubscription *subscription, Amount amount)
 void
 durable_subtract_pending(DurableSubscription *subscription, Amount amount)
 {
+	if (unlikely(subscription->at_load != NULL))
+	{
+		Amount excess = amount;
+
+		amount_subtract(&excess, subscription->pending);
+		amount_add(&subscription->overdrawn, excess);
+	}
 	subscription->database->pending -= Min(subscription->pending.count, amount.count);
 	subscription->database->churn += backlog_size(amount);
 	amount_subtract(&subscription->pending, amount);

@@ -10,6 +10,8 @@
 #define FASTNOTIFY_STATE_H
 
 #include "lib/ilist.h"
+#include "storage/block.h"
+#include "storage/off.h"
 
 #include "consumer/ledger.h"
 #include "durable/catalog.h"
@@ -35,6 +37,13 @@ typedef struct DurableSubscription
 	uint64 gap_token; /* a token whose readers may have missed something, or zero */
 	uint64 loaded_at; /* notifications before this position are from before the state was loaded */
 	uint64 last_end;  /* it has no notification from this position on */
+	uint64 unread_from; /* it has no unacknowledged notification before this position */
+
+	/* Until the backlog from before "loaded_at" has been counted; see count.c. */
+	Ledger *at_load;	 /* what was acknowledged then; NULL for a later subscription */
+	Amount overdrawn;	 /* what has been acknowledged beyond "pending" */
+	uint64 counted_from; /* the first position that has been counted, or zero */
+	uint64 counted_end;
 
 	/* While a transaction is adding channels; see changes.c. */
 	uint64 first_change; /* zero if none is */
@@ -60,6 +69,32 @@ typedef struct Draft
 	uint64 recipients[DRAFT_BITS / 64];
 } Draft;
 
+/* How far the backlogs have been counted.  Rows go by their column "subscription" and position. */
+typedef struct CountCursor
+{
+	uint64 subscription;
+	uint64 position;
+} CountCursor;
+
+typedef enum MovePhase
+{
+	MOVE_NONE,
+	MOVE_WEIGHING, /* the rows that are still needed are being added up */
+	MOVE_COPYING,
+	MOVE_COPIED
+} MovePhase;
+
+/* How far the old log has been emptied, by transactions that have committed. */
+typedef struct Move
+{
+	MovePhase phase;
+	Oid file;		   /* the log's relfilenode; in another, the rows have other places */
+	BlockNumber block; /* with "offset", the next row */
+	OffsetNumber offset;
+	uint64 needed; /* the bytes of the rows that the weighing has found */
+	uint64 churn;  /* the database's, when the weighing began */
+} Move;
+
 /* It is freed only under an exclusive lock on the table of subscriptions, or with the database. */
 struct DurableDatabase
 {
@@ -72,6 +107,13 @@ struct DurableDatabase
 	DurableSubscription **subscriptions; /* in the order of their ids */
 	uint64 pending;						 /* the sum of their counts */
 	bool is_half_restored; /* there are channels, but their subscriptions are yet to come */
+	bool may_be_restoring; /* a restore may have more tables to fill; see load.c */
+
+	/* See count.c. */
+	bool is_counting;
+	CountCursor counted;
+	uint64 loaded_at;
+	uint64 size_at_load;
 
 	/* See reclaim.c. */
 	int current_log;
@@ -79,6 +121,8 @@ struct DurableDatabase
 	uint64 churn;	  /* bytes written and acknowledged since the last attempt */
 	uint64 max_churn; /* at which the next one is due */
 	TimestampTz readers_yield_until;
+	Move move;
+	bool lacks_space; /* see reserve.c */
 
 	/* See maintenance.c. */
 	bool needs_repair;

@@ -195,7 +195,7 @@ withheld_note_reported(const Source *source)
 								 HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	source->methods->scan(source, &scan);
 
-	table = log_open_for_writing(database->current_log);
+	table = log_open_for_writing(database);
 	hash_seq_init(&status, survey.digests);
 	while ((digest = hash_seq_search(&status)) != NULL)
 	{

@@ -6,12 +6,14 @@
 
 #include "access/xlog.h"
 #include "catalog/pg_authid.h"
+#include "storage/lmgr.h"
 #include "utils/timestamp.h"
 
 #include "base/channel_list.h"
 #include "base/compat.h"
 #include "base/settings.h"
 #include "durable/changes.h"
+#include "durable/count.h"
 #include "durable/load.h"
 #include "durable/maintenance.h"
 #include "durable/reading.h"
@@ -171,25 +173,53 @@ complete_durable_row(Row *row)
 		durable_find_oldest(row->id, &row->oldest);
 }
 
+/*
+ * Locks this database's table of subscriptions, and returns its OID, once their backlogs have been
+ * counted.  A restore locks that table for long.  We neither wait for it, nor make it wait for more
+ * than one step, and return an invalid OID instead.
+ */
+static Oid
+lock_when_counted(void)
+{
+	Oid relid;
+
+	while (!RecoveryInProgress() && OidIsValid(relid = stored_table_oid(TABLE_SUBSCRIPTIONS)) &&
+		   ConditionalLockRelationOid(relid, AccessShareLock))
+	{
+		DurableDatabase *database;
+		bool has_counted;
+
+		if (stored_table_is_empty(TABLE_SUBSCRIPTIONS) || (database = durable_database()) == NULL)
+			return relid;
+		maintenance_consider();
+		has_counted = count_step(database);
+		durable_database_unlock();
+		if (!has_counted)
+			return relid;
+		UnlockRelationOid(relid, AccessShareLock);
+		CHECK_FOR_INTERRUPTS();
+	}
+	return InvalidOid;
+}
+
 static void
 put_durable_rows(View *view)
 {
 	MemoryContext row_context = MemoryContextSwitchTo(view->caller);
+	Oid locked = lock_when_counted();
 	List *rows = NIL;
 	ListCell *cell;
 
-	if (!RecoveryInProgress() && definitions_list() != NIL && durable_database() != NULL)
-	{
-		durable_database_unlock();
-		maintenance_consider();
-	}
 	durable_visit_all(copy_durable_row, &rows);
 	MemoryContextSwitchTo(row_context);
 	foreach(cell, rows)
 	{
-		complete_durable_row(lfirst(cell));
+		if (OidIsValid(locked))
+			complete_durable_row(lfirst(cell));
 		put_row(view, lfirst(cell));
 	}
+	if (OidIsValid(locked))
+		UnlockRelationOid(locked, AccessShareLock);
 }
 
 Datum

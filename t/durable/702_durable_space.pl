@@ -5,6 +5,7 @@ use v5.36;
 use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 
+use Fastnotify::DurableLog;
 use Fastnotify::Faults;
 use Fastnotify::Subscriptions;
 use Fastnotify::Test;
@@ -28,16 +29,7 @@ sub churn ($megabytes)
 	return $largest;
 }
 
-sub wait_until_small ()
-{
-	return wait_until('the log is small', sub { log_bytes($client) < 10 * $MB });
-}
-
-sub wait_for_no_worker ()
-{
-	return wait_for_query($client,
-		"SELECT count(*) FROM pg_stat_activity WHERE backend_type ~ 'durable log'", 0);
-}
+sub wait_until_small () { return wait_for_small_log($client); }
 
 subscribe_as(durable => $client, $_, $_) for qw(busy stalled);
 
@@ -98,7 +90,7 @@ my %obstacles =
 for my $title (sort keys %obstacles)
 {
 	subtest $title => sub {
-		wait_for_no_worker();
+		wait_for_no_worker($client);
 		my $dump = $obstacles{$title}->();
 		cmp_ok(churn(15), '>', 15 * $MB, 'lets it grow, and holds nobody up');
 		$dump->query('COMMIT');
@@ -106,20 +98,9 @@ for my $title (sort keys %obstacles)
 	};
 }
 
-# Runs statements that start a worker, which then pauses at a step.  Returns the file that holds it.
-sub pause_worker ($step, @statements)
-{
-	wait_for_no_worker();
-	$client->query("ALTER DATABASE postgres SET fastnotify_faults.pause_at = '$step'");
-	$client->query($_) for @statements;
-	my $flag = wait_until('the worker has paused', sub { (glob $node->data_dir . '/paused.*')[0] });
-	$client->query('ALTER DATABASE postgres RESET ALL');
-	return $flag;
-}
-
 subtest 'a backlog that goes while the worker weighs it' => sub {
 	subscribe_as(durable => $client, $_, $_) for qw(one two);
-	my $flag = pause_worker('durable-sifted', <<~'SQL');
+	my $flag = pause_worker($node, $client, 'durable-sifted', <<~'SQL');
 		SELECT count(pg_notify(c, n::text)) FROM (
 			SELECT * FROM generate_series(1, 60000) n, unnest('{one,two}'::text[]) c ORDER BY n) s
 		SQL
@@ -181,14 +162,15 @@ subtest 'acknowledging much at once' => sub {
 
 subtest 'a dump that starts while rows are being moved' => sub {
 	my $flag = pause_worker(
-		'durable-copied',
+		$node, $client, 'durable-copied',
 		"SELECT count(pg_notify('busy', lpad(n::text, 1000))) FROM generate_series(1, 44000) n",
 		take_sql('busy', 35_000));
 	my $dump = start_dump();
 	unlink $flag;
 	is(
 		$dump->sqlstate(
-			"SET lock_timeout = '20s'; LOCK public.fastnotify_durable_subscriptions; COMMIT"),
+			"SET lock_timeout = '20s'; LOCK fastnotify_data.fastnotify_durable_subscriptions; COMMIT"
+		),
 		'00000',
 		'does not wait for a worker that waits for it');
 	is(drain_all($client, 'busy'), join(' ', 35_001 .. 44_000), 'nothing is lost or doubled');
