@@ -45,6 +45,7 @@
 #include "store/inflight.h"
 #include "store/queue_size.h"
 #include "store/run.h"
+#include "store/squeeze.h"
 #include "store/stamp.h"
 #include "store/stream.h"
 #include "store/tidy.h"
@@ -106,6 +107,7 @@ static const Module *const modules[] = {
 	&replication_worker_module,
 	&routes_module,
 	&run_module,
+	&squeeze_module,
 	&stamp_module,
 	&stand_ins_module,
 	&standby_module,

@@ -23,6 +23,7 @@
 #include "store/run.h"
 #include "store/run_writer.h"
 #include "store/spill.h"
+#include "store/squeeze.h"
 #include "store/tidy.h"
 
 /* The publication in progress. */
@@ -54,7 +55,7 @@ write_runs(const Mailing *mailing, uint64 size)
 	Routing *routing = &current.routing;
 	RunWriter writer;
 
-	run_writer_begin(&writer, mailing->pid, size);
+	run_writer_begin(&writer, mailing->pid, size, routing->nappends);
 	for (int i = 0; i < routing->nappends; i++)
 	{
 		const Selection *selection = &routing->selections[i];
@@ -161,7 +162,6 @@ publish_finish(bool committed, FullTransactionId xid)
 	if (!current.active)
 		return;
 	inflight_withdraw();
-	move_end();
 	if (committed)
 	{
 		commit.time = routing->nappends > 0 ? GetCurrentTimestamp() : 0;
@@ -173,6 +173,8 @@ publish_finish(bool committed, FullTransactionId xid)
 	if (current.has_runs && routing->nappends > 0)
 		reached = appends_resolve(routing->appends, routing->nappends, committed ? &commit : NULL);
 	route_release(routing);
+	move_end();
+	squeeze_end();
 	admission_finish();
 	if (committed)
 	{

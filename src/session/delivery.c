@@ -158,7 +158,10 @@ put_batch(bool own_inbox, Round *round)
 static bool
 peek_batch(void)
 {
-	inbox_peek(inbox, &(Peek){inbox_position, PG_UINT64_MAX, ROUND_SIZE}, &batch);
+	/* A full batch means backlog.  Each batch visits all of its channels, so larger ones cost less. */
+	uint64 size = batch.buffer.len >= ROUND_SIZE ? 4 * ROUND_SIZE : ROUND_SIZE;
+
+	inbox_peek(inbox, &(Peek){inbox_position, PG_UINT64_MAX, size}, &batch);
 	return batch.count > 0;
 }
 

@@ -87,7 +87,7 @@ static void
 stamp_runs(StreamAppend *append, uint64 stamp, int32 pid)
 {
 	for (Run *run = append->first; run != NULL; run = stream_run_at(append->stream, run->link.next))
-		run->origin = (Origin){.stamp = stamp, .pid = pid};
+		run->origin = (Origin){.stamp = stamp, .pid = pid, .ordinal = run->origin.ordinal};
 }
 
 /* Fixes a transaction's place in the order.  If this fails, it has changed nothing. */

@@ -71,6 +71,13 @@ pool_set_up(const char *name, uint64 cells, size_t cell_size, const LWLock *lock
 	return pool;
 }
 
+/* Keeps all free cells of a new pool in one list, so that the very last can be taken. */
+void
+pool_stop_partitioning(CellPool *pool)
+{
+	pool->batch = 0;
+}
+
 /* Takes a chain of cells off a list, or returns NULL if it has too few. */
 static Cell *
 pop_chain(CellPool *pool, FreeList *list, uint32 count)

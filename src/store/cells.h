@@ -29,6 +29,7 @@ typedef struct ChainPlace
 
 extern CellPool *pool_set_up(const char *name, uint64 cells, size_t cell_size, const LWLock *lock,
 							 bool is_new);
+extern void pool_stop_partitioning(CellPool *pool);
 
 extern Cell *pool_take(CellPool *pool, int partition, uint32 count);
 extern void pool_give(CellPool *pool, int partition, Cell *chain);

@@ -4,7 +4,7 @@
  *
  * They are among the server's temporary files, so base backups leave them out and a restart
  * removes them even without the library.  But they belong to no session: temp_file_limit
- * does not apply, and no process keeps one open, so that removing it frees its space at once.
+ * does not apply, and a process keeps one open only while it reads, so that removing it frees its space at once.
  *
  * A file is written in one go and never changed, and its number is not used again.  These are
  * plain descriptors because the server's FileClose() panics on an error, and NFS reports a
@@ -16,12 +16,27 @@
 #include <unistd.h>
 
 #include "base/compat.h"
-#include "base/counters.h"
 #include "base/wait_events.h"
 #include "store/file_io.h"
 
 #define TEMP_DIRECTORY "base/" PG_TEMP_FILES_DIR
 #define QUEUE_DIRECTORY TEMP_DIRECTORY "/" PG_TEMP_FILE_PREFIX ".fastnotify"
+
+/* The most that is read ahead in a file. */
+#define MAX_AHEAD (32 * 1024)
+
+/* The file that this process has read last.  Its contents stay valid after it has been closed. */
+static struct
+{
+	uint64 number;
+	int descriptor;		 /* or -1 */
+	uint32 streak_start; /* the latest reads have covered this range, one after the other */
+	uint32 streak_end;
+	uint32 ahead_start; /* the range that is in "ahead" */
+	uint32 ahead_end;
+} last = {.descriptor = -1};
+
+static char ahead[MAX_AHEAD];
 
 static NamedWait read_wait = {"FastnotifyFileRead"};
 static NamedWait write_wait = {"FastnotifyFileWrite"};
@@ -90,24 +105,77 @@ file_write(uint64 number, const char *data, size_t length, FileProblem *problem)
 	return false;
 }
 
+/* Closes the file that file_read() has left open.  Cannot fail. */
+void
+file_stop_reading(void)
+{
+	if (last.descriptor >= 0)
+		close(last.descriptor);
+	last.descriptor = -1;
+}
+
+static ssize_t
+read_last_file(char *data, size_t length, uint32 offset)
+{
+	ssize_t done = -1;
+
+	pgstat_report_wait_start(read_wait.event != 0 ? read_wait.event : PG_WAIT_EXTENSION);
+	if (last.descriptor < 0)
+	{
+		char path[MAXPGPATH];
+
+		file_path(path, last.number);
+		last.descriptor = BasicOpenFile(path, O_RDONLY | PG_BINARY);
+	}
+	if (last.descriptor >= 0)
+		done = pg_pread(last.descriptor, data, length, offset);
+	pgstat_report_wait_end();
+	return done;
+}
+
 /*
- * Reads a part of a file, and returns how much it got.  Less than all is a problem.
- * Cannot fail.
+ * Reads a part of a file, and returns how much it got.  Less than all is a problem.  The caller
+ * must call file_stop_reading() before it waits for anything.  Cannot fail.
+ *
+ * A transaction on many channels leaves many short runs, which a listener on all of them asks for
+ * one after the other.  Such a streak is read ahead, by half of its length so far.
  */
 size_t
 file_read(uint64 number, uint32 offset, char *data, size_t length, FileProblem *problem)
 {
-	char path[MAXPGPATH];
-	ssize_t done = -1;
-	int file;
+	uint32 wanted;
+	ssize_t done;
 
-	file_path(path, number);
-	pgstat_report_wait_start(read_wait.event != 0 ? read_wait.event : PG_WAIT_EXTENSION);
-	if ((file = BasicOpenFile(path, O_RDONLY | PG_BINARY)) >= 0)
-		done = pg_pread(file, data, length, offset);
-	problem->fault = done < 0 || done == length ? FAULT_READ : FAULT_DAMAGE;
-	problem->number = number;
-	return close_file(file, done, length, problem) || problem->fault == FAULT_DAMAGE ? done : 0;
+	if (number != last.number)
+	{
+		file_stop_reading();
+		last.number = number;
+		last.streak_start = last.streak_end = last.ahead_end = 0;
+	}
+	if (offset != last.streak_end)
+		last.streak_start = offset;
+	last.streak_end = offset + length;
+	wanted = Min((offset - last.streak_start) / 2, MAX_AHEAD);
+
+	if (offset >= last.ahead_start && offset + length <= last.ahead_end)
+		done = length;
+	else if (wanted < 4 * length)
+	{
+		last.ahead_end = 0;
+		done = read_last_file(data, length, offset);
+	}
+	else
+	{
+		done = read_last_file(ahead, wanted, offset);
+		last.ahead_start = offset;
+		last.ahead_end = done > 0 ? offset + done : 0;
+		done = Min(done, (ssize_t) length);
+	}
+	if (last.ahead_end > 0)
+		memcpy(data, ahead + (offset - last.ahead_start), done);
+
+	*problem = (FileProblem){done < 0 ? FAULT_READ : FAULT_DAMAGE, errno, number};
+	return Max(done, 0);
 }
 
 /* Removes a file, or logs why not.  Cannot fail. */
@@ -157,15 +225,6 @@ file_report(int level, const FileProblem *problem)
 			break;
 		case FAULT_MEMORY:
 			ereport(level, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory")));
-			break;
-		case FAULT_INDEX_FULL:
-			if (level == ERROR)
-				counter_add(COUNTER_REFUSALS, 1);
-			ereport(level, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-							errmsg("the index of the fastnotify queue is full"),
-							errhint("Look for stuck listeners in pg_stat_fastnotify_listeners, or "
-									"increase \"%s\".",
-									"fastnotify.queue_memory")));
 			break;
 	}
 }

@@ -10,7 +10,6 @@ typedef enum FileFault
 	FAULT_WRITE,
 	FAULT_READ,
 	FAULT_DAMAGE,
-	FAULT_INDEX_FULL,
 	FAULT_MEMORY
 } FileFault;
 
@@ -26,6 +25,7 @@ extern void file_io_get_ready(void);
 extern bool file_write(uint64 number, const char *data, size_t length, FileProblem *problem);
 extern size_t file_read(uint64 number, uint32 offset, char *data, size_t length,
 						FileProblem *problem);
+extern void file_stop_reading(void);
 extern void file_remove(uint64 number);
 extern void files_remove_all(void);
 extern void file_report(int level, const FileProblem *problem);

@@ -25,7 +25,7 @@ typedef struct Frame
 	uint64 stamp;
 	CommitStamp commit;
 	int32 pid;
-	uint32 continues; /* does the transaction have another frame in this stream? */
+	uint32 next_ordinal; /* of the transaction's next message in this stream, or zero */
 } Frame;
 
 /* Where the rest of a run lies on disk.  This is a copy, and can be used with no lock held. */

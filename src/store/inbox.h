@@ -49,6 +49,8 @@ typedef struct Inbox
 	LWLock lock;
 	InboxStatus status;
 	dlist_head registrations;
+	uint32 registration_count;
+	uint64 last_serial;
 	pairingheap_node *heap; /* the registrations that may have more to read, by key */
 	Registration *ahead;	/* those whose "read" may differ from "consumed" */
 	Registration *unmarked; /* those whose "read" may differ from "marked" */

@@ -3,111 +3,59 @@
  *	  Goes through an inbox's streams together, in the one order.
  *
  * A registration's key is only a lower bound until it reaches the top of the heap and its next frame
- * is loaded into a window, which is private to this process.  One that turns out to be at its end
- * is parked, and costs nothing until a sender unparks it; see append.c.
+ * is in a window; see windows.c.  One that turns out to be at its end is parked, and costs nothing
+ * until a sender unparks it; see append.c.
  */
 #include "postgres.h"
-
-#include "utils/memutils.h"
 
 #include "store/merge.h"
 #include "store/places.h"
 #include "store/run.h"
 
-/* With more streams than this taking turns, frames are loaded again. */
-#define MAX_WINDOWS 256
-
-/* All windows are dropped when they have grown by this much. */
-#define MAX_WINDOW_MEMORY (8 * 1024 * 1024)
-
-#define MIN_LOAD (2 * FRAME_SIZE)
-#define MAX_LOAD (128 * 1024)
-
-/* So many windows keep their memory between merges, if it is no more than MAX_LOAD. */
-#define KEPT_WINDOWS 2
-
-typedef struct Window
-{
-	Registration *registration;
-	uint64 address; /* of the first frame */
-	FrameBuffer frames;
-	uint32 capacity;
-} Window;
+#ifdef __GNUC__
+#define prefetch(address) __builtin_prefetch(address)
+#else
+#define prefetch(address) ((void) 0)
+#endif
 
 typedef enum LoadResult
 {
 	LOADED,
 	LOAD_AGAIN,	  /* the window must be larger, or the run has been moved */
 	LOAD_PARKED,  /* there is nothing more */
+	LOAD_LATER,	  /* the next run is on disk, and its key is higher than was known */
 	LOAD_BLOCKED, /* a sender is committing */
 	LOAD_FAILED
 } LoadResult;
 
-static Window windows[MAX_WINDOWS];
-
+/* Starts a merge.  Nothing else here can raise an error. */
 void
 merge_begin(Merge *merge, Inbox *inbox, uint64 expected_size)
 {
 	merge->inbox = inbox;
-	merge->load_size = Min(expected_size, MAX_LOAD);
-	merge->window_memory = merge->nwindows = 0;
+	merge->windows = windows_of(inbox);
+	merge->load_size = Min(expected_size, PG_UINT32_MAX);
 	merge->avoids_files = merge->has_failed = false;
 }
 
-/* Returns a registration's window, which is empty if it is new. */
-static inline Window *
-window_for(Merge *merge, Registration *registration)
+static OrderKey
+run_key(const Run *run)
 {
-	Window *window = &windows[registration->window];
-
-	if (registration->window < merge->nwindows && window->registration == registration)
-		return window;
-	if (merge->window_memory > MAX_WINDOW_MEMORY)
-		merge_end(merge);
-	registration->window = merge->nwindows++ % MAX_WINDOWS;
-	window = &windows[registration->window];
-	window->registration = registration;
-	window->frames.length = window->frames.needed = 0;
-
-	/* The more streams there are, the less of each is likely to be wanted. */
-	window->frames.room = merge->load_size / merge->nwindows / merge->nwindows;
-	return window;
-}
-
-/* Empties a window, and gives it room for its next load.  Returns false if memory is short. */
-static bool
-size_window(Merge *merge, Window *window)
-{
-	FrameBuffer *frames = &window->frames;
-	uint32 room = Max(frames->room, MIN_LOAD);
-
-	/* If the last load was used up, the next is larger. */
-	if (frames->length > 0)
-		room = Min(2 * room, MAX_LOAD);
-	frames->room = Max(room, frames->needed);
-	frames->length = frames->needed = 0;
-	if (frames->room <= window->capacity)
-		return true;
-
-	merge->window_memory += frames->room - window->capacity;
-	if (frames->data != NULL)
-		pfree(frames->data);
-	frames->data = MemoryContextAllocExtended(TopMemoryContext, frames->room, MCXT_ALLOC_NO_OOM);
-	window->capacity = frames->data != NULL ? frames->room : 0;
-	return frames->data != NULL;
+	return (OrderKey){run->origin.stamp, run->origin.pid, run->origin.ordinal};
 }
 
 /*
  * Copies the top registration's next frames if they are in memory, or else says where they are.
- * If a sender is committing, gives a lower bound on their key.  The caller has the stream's lock.
+ * If it is too soon for them, gives a lower bound on their key.  The caller has the stream's lock.
  */
 static LoadResult
-load_from_memory(Registration *top, Window *window, Extent *extent, OrderKey *bound)
+load_from_memory(Merge *merge, Registration *top, Extent *extent, OrderKey *bound)
 {
 	Stream *stream = top->stream;
 	Run *committing = stream->first_committing;
-	uint64 address = window->address = top->read.address;
+	uint64 address = top->read.address;
 	uint64 limit = registration_limit(top);
+	Window *window;
 	Run *run;
 
 	if (address == limit)
@@ -120,7 +68,25 @@ load_from_memory(Registration *top, Window *window, Extent *extent, OrderKey *bo
 
 	run = top->hint = stream_find_run(stream, address, top->hint);
 	if (run->is_on_disk)
+	{
+		/* Runs are thus read when their turn comes, which is the order that their sender wrote. */
+		*bound = run_key(run);
+		if (order_keys_compare(*bound, top->key) > 0)
+			return LOAD_LATER;
 		*extent = run_extent(run, address);
+		limit = run_end(run);
+	}
+
+	window = merge->window = window_renew(merge->windows, top, merge->load_size, limit - address);
+	if (window == NULL)
+	{
+		*extent = (Extent){0};
+		merge->problem = (FileProblem){FAULT_MEMORY};
+		return LOAD_FAILED;
+	}
+
+	/* The more streams there are, the less of each is likely to be wanted. */
+	merge->load_size /= 2;
 	while (address < limit && run != committing && !run->is_on_disk)
 	{
 		top->hint = run;
@@ -135,7 +101,7 @@ load_from_memory(Registration *top, Window *window, Extent *extent, OrderKey *bo
 
 /* Fills the top registration's window from its "read" place on, or parks it. */
 static LoadResult
-load_window(Merge *merge, Registration *top, Window *window, OrderKey *bound)
+load_window(Merge *merge, Registration *top, OrderKey *bound)
 {
 	uint64 failed_file = PG_UINT64_MAX;
 	LoadResult result;
@@ -144,13 +110,8 @@ load_window(Merge *merge, Registration *top, Window *window, OrderKey *bound)
 	{
 		Extent extent = {0};
 
-		if (!size_window(merge, window))
-		{
-			merge->problem = (FileProblem){FAULT_MEMORY};
-			return LOAD_FAILED;
-		}
 		LWLockAcquire(stream_lock(top->stream), LW_SHARED);
-		result = load_from_memory(top, window, &extent, bound);
+		result = load_from_memory(merge, top, &extent, bound);
 		if (result == LOAD_PARKED)
 		{
 			/* Once the lock is gone, a sender may use the heap's node. */
@@ -162,6 +123,8 @@ load_window(Merge *merge, Registration *top, Window *window, OrderKey *bound)
 				places_note_ahead(merge->inbox, top);
 		}
 		LWLockRelease(stream_lock(top->stream));
+		if (result == LOAD_PARKED)
+			window_drop(merge->inbox, top);
 		if (extent.size == 0)
 			continue;
 		if (merge->avoids_files)
@@ -170,9 +133,9 @@ load_window(Merge *merge, Registration *top, Window *window, OrderKey *bound)
 		/* A failure counts only if the run is still in that file afterwards. */
 		if (extent.file == failed_file)
 			return LOAD_FAILED;
-		if (!frames_read_disk(&extent, &window->frames, &merge->problem))
+		if (!frames_read_disk(&extent, &merge->window->frames, &merge->problem))
 			failed_file = extent.file;
-		if (window->frames.length > 0)
+		if (merge->window->frames.length > 0)
 			result = LOADED;
 	} while (result == LOAD_AGAIN);
 	return result;
@@ -190,7 +153,6 @@ find_lowest(Merge *merge, const OrderKey *at_most)
 	for (;;)
 	{
 		Registration *top;
-		Window *window;
 		const char *frame;
 		const Message *message;
 		OrderKey key = {0};
@@ -202,23 +164,22 @@ find_lowest(Merge *merge, const OrderKey *at_most)
 		if (top == NULL || (at_most != NULL && order_keys_compare(top->key, *at_most) > 0))
 			return NULL;
 
-		window = window_for(merge, top);
-		if (window->frames.length == 0 ||
-			top->read.address == window->address + window->frames.length)
+		merge->window = window_find(merge->windows, top);
+		if ((frame = window_frame_at(merge->window, top->read.address)) == NULL)
 		{
-			LoadResult result = load_window(merge, top, window, &key);
+			LoadResult result = load_window(merge, top, &key);
 
 			merge->has_failed = result == LOAD_FAILED;
 			if (result == LOAD_FAILED ||
 				(result == LOAD_BLOCKED && order_keys_compare(key, top->key) <= 0))
 				return NULL;
-			if (result == LOAD_BLOCKED)
+			if (result == LOAD_BLOCKED || result == LOAD_LATER)
 				places_raise_top_key(inbox, key);
 			if (result != LOADED)
 				continue;
+			frame = merge->window->frames.data;
 		}
 
-		frame = window->frames.data + (top->read.address - window->address);
 		merge->frame = frame_at(frame);
 		message = (const Message *) (frame + sizeof(Frame) + top->read.offset);
 		key = (OrderKey){merge->frame.stamp, merge->frame.pid, message->ordinal};
@@ -253,6 +214,21 @@ merge_next(Merge *merge)
 	return NULL;
 }
 
+/* Returns a lower bound on what follows the frame that the top registration has just passed. */
+static OrderKey
+key_after_frame(const Merge *merge, const Registration *top)
+{
+	const char *data = window_frame_at(merge->window, top->read.address);
+	Frame frame = data != NULL ? frame_at(data) : merge->frame;
+
+	if (data != NULL)
+		return (OrderKey){frame.stamp, frame.pid,
+						  ((const Message *) (data + sizeof(Frame)))->ordinal};
+	if (frame.next_ordinal != 0)
+		return (OrderKey){frame.stamp, frame.pid, frame.next_ordinal};
+	return (OrderKey){frame.stamp + 1};
+}
+
 /* Moves the top registration past its message. */
 static void
 pass_message(Merge *merge, const Message *message)
@@ -260,6 +236,10 @@ pass_message(Merge *merge, const Message *message)
 	Registration *top = places_top(merge->inbox);
 	uint32 offset = top->read.offset + message_size(message);
 	OrderKey key = top->key;
+
+	/* With many streams taking turns, the processor cannot guess what each will need next. */
+	for (int line = 1; line <= 3; line++)
+		prefetch((const char *) message_after(message) + 64 * line);
 
 	places_note_unmarked(merge->inbox, top);
 	top->read.count++;
@@ -273,8 +253,7 @@ pass_message(Merge *merge, const Message *message)
 	{
 		top->read.address += merge->frame.size;
 		top->read.offset = 0;
-		key = merge->frame.continues ? (OrderKey){key.stamp, key.pid, key.ordinal + 1}
-									 : (OrderKey){key.stamp + 1};
+		key = key_after_frame(merge, top);
 	}
 	places_raise_top_key(merge->inbox, key);
 }
@@ -302,19 +281,15 @@ merge_is_in_transaction(Merge *merge)
 	return top != NULL && top->key.stamp == merge->key.stamp && top->key.pid == merge->key.pid;
 }
 
-/* Frees what a merge has used.  After a failure, it leaves the inbox as if nothing had been read. */
+/* Ends a merge.  After a failure, it leaves the inbox as if nothing had been read. */
 void
 merge_end(Merge *merge)
 {
-	for (int i = 0; i < Min(merge->nwindows, MAX_WINDOWS); i++)
-	{
-		if (windows[i].frames.data != NULL && (i >= KEPT_WINDOWS || windows[i].capacity > MAX_LOAD))
-		{
-			pfree(windows[i].frames.data);
-			windows[i] = (Window){0};
-		}
-	}
-	merge->window_memory = merge->nwindows = 0;
+	file_stop_reading();
+
+	/* Any windows that are left are of streams that another process has read to their end. */
+	if (places_top(merge->inbox) == NULL)
+		windows_clear(merge->windows);
 	if (merge->has_failed)
 		places_rewind(merge->inbox, false);
 }

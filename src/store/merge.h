@@ -10,19 +10,20 @@
 #include "store/frames.h"
 #include "store/inbox.h"
 #include "store/stream.h"
+#include "store/windows.h"
 
 /* A pass over an inbox, from its "read" places on.  The caller has its exclusive lock throughout. */
 typedef struct Merge
 {
 	Inbox *inbox;
 	uint32 load_size; /* about how much of a stream is wanted */
-	int nwindows;
-	uint64 window_memory;
+	WindowSet *windows;
 	bool avoids_files; /* if so, needing one is a failure, with no "problem" */
 	bool has_failed;
 	FileProblem problem;
 
 	/* What merge_next() has returned. */
+	Window *window;
 	Frame frame;
 	OrderKey key;
 } Merge;

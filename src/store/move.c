@@ -8,33 +8,29 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "base/test_step.h"
 #include "shmem_dir.h"
+#include "store/evict.h"
 #include "store/frames.h"
+#include "store/index.h"
 #include "store/move.h"
 #include "store/queue_size.h"
-
-/* Bounds the time that a move of many small pieces takes. */
-#define MAX_PIECES 256
 
 /* However full the queue is, a move may have this size. */
 #define MIN_MOVE_SIZE (64 * 1024)
 
-/*
- * A piece takes in an earlier run if that no more than triples it, so each byte is copied few times.
- * Once the index is crowded, it takes in any that is this small, which bounds their number.
- */
-#define SMALL_RUN_SIZE (32 * 1024)
-
-/* Bounds the work of merging for one stream. */
+/* Bounds the work of merging in a spill. */
 #define MAX_MERGED_SIZE (1024 * 1024)
 
 /* Its offsets count from the stream's move_address, which an abort before it can change. */
 typedef struct Piece
 {
 	Stream *stream; /* pinned, and marked as moving */
-	uint32 start;	/* of what was copied; "end" if that is nothing */
+	Run *hint;
+	uint32 start; /* of what was copied; "end" if that is nothing */
 	uint32 end;
 	uint32 file_offset;
 } Piece;
@@ -48,17 +44,23 @@ static struct
 	QueueFile *file;
 } move;
 
-/* Starts a move, and ends one that an error has left behind. */
-void
-move_begin(void)
+/* Returns a size for a move, whose copy takes room beside the queue until it is done. */
+uint32
+move_usual_size(void)
 {
 	uint64 size = queue_room() / 8;
 
-	move_end();
-	move.size = 0;
+	return Min(Max(size, MIN_MOVE_SIZE), FILE_SIZE);
+}
 
-	/* Until the move is done, its copy takes room beside the queue. */
-	move.max_size = Min(Max(size, MIN_MOVE_SIZE), FILE_SIZE);
+/* Starts a move of about this size, and ends one that an error has left behind. */
+void
+move_begin(uint32 max_size)
+{
+	if (move.npieces > 0)
+		move_end();
+	move.size = 0;
+	move.max_size = max_size;
 }
 
 bool
@@ -96,50 +98,124 @@ find_bounds(Stream *stream, const Run *run, uint64 *low, uint64 *high)
 	}
 }
 
-/*
- * Claims a run with the loose runs that follow it, and the small ones before.  Without a run,
- * starts at the first loose one.  Does nothing if the stream is being moved already.  The caller
- * has the stream's exclusive lock.
- */
-void
-move_claim(Stream *stream, Run *run)
+static bool
+may_claim(Stream *stream, const Run *run)
 {
-	uint64 low, high, start, end;
-	Run *other;
-
 	Assert(LWLockHeldByMeInMode(stream_lock(stream), LW_EXCLUSIVE));
-	if (stream->is_moving || move_is_full())
-		return;
-	if (run == NULL)
-	{
-		run = stream_run_at(stream, stream->runs.head.next);
-		while (run != NULL && !(run->is_loose && is_movable(run)))
-			run = stream_run_at(stream, run->link.next);
-	}
-	if (!is_movable(run))
-		return;
+	return !stream->is_moving && !move_is_full() && is_movable(run);
+}
 
-	find_bounds(stream, run, &low, &high);
-	start = run->address;
-	end = run_end(run);
-	for (other = stream_run_at(stream, run->link.next);
-		 is_movable(other) && other->is_loose && other->address == end && end < high &&
-		 move.size + (end - start) < move.max_size;
-		 other = stream_run_at(stream, other->link.next))
-		end += other->size;
-	for (other = stream_run_at(stream, run->link.prev);
-		 is_movable(other) && run_end(other) == start && start > low &&
-		 (other->size <= 2 * (end - start) ||
-		  (other->size < SMALL_RUN_SIZE && queue_index_is_crowded())) &&
-		 end - other->address <= Min(MAX_MERGED_SIZE, move.max_size) + SMALL_RUN_SIZE;
-		 other = stream_run_at(stream, other->link.prev))
-		start = other->address;
+/* Tells whether a piece of this size may take in another run. */
+static bool
+has_room_beside(uint64 size)
+{
+	return move.size + size < move.max_size;
+}
 
+static void
+add_piece(Stream *stream, Run *first, uint64 end)
+{
 	registry_pin(stream);
 	stream->is_moving = true;
-	stream->move_address = start;
-	move.pieces[move.npieces++] = (Piece){stream, 0, end - start};
-	move.size += end - start;
+	stream->move_address = first->address;
+	move.pieces[move.npieces++] = (Piece){stream, first, 0, end - first->address};
+	move.size += end - first->address;
+}
+
+/*
+ * Returns the first loose run that can be moved, or NULL.  There may be very many others before
+ * it, or very many loose ones after it, so this searches from both ends.
+ */
+static Run *
+first_loose(Stream *stream)
+{
+	uint64 unseen = pg_atomic_read_u64(&stream->loose_size);
+	Run *run = stream_run_at(stream, stream->runs.head.next);
+	Run *back = stream_run_at(stream, stream->runs.head.prev);
+
+	while (run != NULL && !(run->is_loose && is_movable(run)))
+	{
+		run = stream_run_at(stream, run->link.next);
+		if (unseen == 0)
+			continue;
+		if ((unseen -= run_loose_size(back)) > 0)
+			back = stream_run_at(stream, back->link.prev);
+		else
+			run = back;
+	}
+	return run;
+}
+
+/*
+ * Claims a stream's first loose runs.  A piece that will have the file to itself also takes in an
+ * earlier run if that no more than triples it, so that files are few and each byte is copied seldom.
+ */
+void
+move_claim_loose(Stream *stream, bool is_alone)
+{
+	Run *first = first_loose(stream);
+	uint64 low, high, end;
+
+	if (!may_claim(stream, first))
+		return;
+	find_bounds(stream, first, &low, &high);
+	end = run_end(first);
+	for (Run *next = stream_run_at(stream, first->link.next);
+		 is_movable(next) && next->is_loose && next->address == end && end < high &&
+		 has_room_beside(end - first->address);
+		 next = stream_run_at(stream, next->link.next))
+		end += next->size;
+	for (Run *before = stream_run_at(stream, first->link.prev);
+		 is_alone && is_movable(before) && run_end(before) == first->address &&
+		 first->address > low && before->size <= 2 * (end - first->address) &&
+		 end - before->address <= Min(MAX_MERGED_SIZE, move.max_size);
+		 before = stream_run_at(stream, before->link.prev))
+		first = before;
+	add_piece(stream, first, end);
+}
+
+/* Claims one run. */
+void
+move_claim_run(Stream *stream, Run *run)
+{
+	if (may_claim(stream, run))
+		add_piece(stream, run, run_end(run));
+}
+
+/*
+ * Claims a run on disk with its neighbours that are shorter than some size.  Unless it is to be
+ * moved even alone, another run on disk must be among them, so that this frees a cell of the index.
+ */
+void
+move_claim_short(Stream *stream, Run *run, uint32 short_size, bool even_alone)
+{
+	Run *first = run;
+	uint64 low, high, end;
+	bool is_useful = even_alone;
+	Run *other;
+
+	if (!may_claim(stream, run))
+		return;
+	find_bounds(stream, run, &low, &high);
+	end = run_end(run);
+	for (other = stream_run_at(stream, run->link.next);
+		 is_movable(other) && other->size < short_size && other->address == end && end < high &&
+		 has_room_beside(end - first->address);
+		 other = stream_run_at(stream, other->link.next))
+	{
+		end += other->size;
+		is_useful |= other->is_on_disk;
+	}
+	for (other = stream_run_at(stream, run->link.prev);
+		 is_movable(other) && other->size < short_size && run_end(other) == first->address &&
+		 first->address > low && has_room_beside(end - first->address);
+		 other = stream_run_at(stream, other->link.prev))
+	{
+		first = other;
+		is_useful |= other->is_on_disk;
+	}
+	if (is_useful)
+		add_piece(stream, first, end);
 }
 
 /*
@@ -168,7 +244,7 @@ static void
 copy_piece(Piece *piece, FrameBuffer *buffer)
 {
 	Stream *stream = piece->stream;
-	Run *run = NULL;
+	Run *run = piece->hint;
 
 	piece->file_offset = buffer->length;
 	for (;;)
@@ -221,6 +297,7 @@ move_write(FileProblem *problem)
 
 	for (int i = 0; i < move.npieces; i++)
 		copy_piece(&move.pieces[i], &buffer);
+	file_stop_reading();
 	frames_seal(number, buffer.data, buffer.length);
 	if (buffer.length > 0)
 		move.file = queue_file_create(number, buffer.data, buffer.length, problem);
@@ -235,7 +312,7 @@ replace_piece(const Piece *piece)
 	Stream *stream = piece->stream;
 	uint64 start = stream->move_address + piece->start;
 	uint64 end = stream->move_address + piece->end;
-	Run *old = stream_find_run(stream, start, NULL);
+	Run *old = stream_find_run(stream, start, piece->hint);
 	dlist_head garbage = DLIST_STATIC_INIT(garbage);
 	uint64 loose_size = 0;
 	dlist_node *successor;
@@ -244,10 +321,8 @@ replace_piece(const Piece *piece)
 	if (start == end || old == NULL || old->address >= end)
 		return 0;
 	Assert(old->address >= start);
-	run = run_create_on_disk(stream->partition, piece->file_offset + (old->address - start),
-							 end - old->address, false);
-	if (run == NULL)
-		return 0;
+	run =
+		run_create_on_disk(piece->file_offset + (old->address - start), end - old->address, false);
 	run->address = old->address;
 	run->origin = old->origin;
 
@@ -283,7 +358,7 @@ move_replace(void)
 	return loose_size;
 }
 
-/* Ends the move in progress, if any, whether or not it has succeeded. */
+/* Ends the move in progress, if any, whether or not it has succeeded, and settles the index. */
 void
 move_end(void)
 {
@@ -299,4 +374,32 @@ move_end(void)
 		LWLockRelease(stream_lock(stream));
 		registry_unpin(stream);
 	}
+	index_settle();
+}
+
+/* Returns the loose size that the move has removed. */
+uint64
+move_finish(void)
+{
+	FileProblem problem;
+	uint64 freed = 0;
+
+	if (move.npieces > 0)
+	{
+		test_step("spill-collected");
+		file_io_get_ready();
+		test_step("file-write");
+		if (!move_write(&problem))
+		{
+			move_end();
+			if (evict_uncommitted_of_largest())
+				return 0;
+			file_report(ERROR, &problem);
+		}
+		test_step("spill-written");
+		freed = move_replace();
+	}
+	move_end();
+	CHECK_FOR_INTERRUPTS();
+	return freed;
 }

@@ -64,9 +64,6 @@ catch_up(Merge *merge)
 	if (!seek(merge, merge->inbox->status.position))
 		return;
 	places_mark(merge->inbox);
-
-	/* This can free registrations, whose windows must not outlast them. */
-	merge_end(merge);
 	registrations_consume_marked(merge->inbox);
 }
 

@@ -14,6 +14,7 @@
 #include "store/registration.h"
 #include "store/run.h"
 #include "store/tidy.h"
+#include "store/windows.h"
 
 static Inbox *
 inbox_of(const Registration *registration)
@@ -39,7 +40,9 @@ attach(Inbox *inbox, Registration *registration)
 	Stream *stream = registration->stream;
 
 	registration->is_attached = true;
+	registration->serial = ++inbox->last_serial;
 	dlist_push_tail(&inbox->registrations, &registration->inbox_link);
+	inbox->registration_count++;
 
 	LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
 	registration->consumed.address = stream->end;
@@ -185,6 +188,8 @@ detach(Inbox *inbox, Registration *registration)
 	Assert(registration->is_attached && !registration->is_ahead && !registration->is_unmarked);
 	registration->is_attached = false;
 	dlist_delete(&registration->inbox_link);
+	inbox->registration_count--;
+	window_drop(inbox, registration);
 
 	LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
 	places_forget(inbox, registration);

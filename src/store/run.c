@@ -3,8 +3,7 @@
  *	  Pieces of a stream, in shared memory or in a file, and the space that they take.
  *
  * Runs in memory take their cells from a pool of fastnotify.queue_memory.  Files and the runs
- * in them are described in a pool of their own, the index, so that full memory cannot keep
- * a sender from using the disk.
+ * in them each take a cell of the index, which the caller must have reserved; see index.h.
  *
  * A file holds runs of any streams.  What is left of them is its live part.  Freeing a run
  * only changes that count: tidy.c removes empty files and empties sparse ones.
@@ -13,6 +12,7 @@
 
 #include "base/settings.h"
 #include "base/shared.h"
+#include "store/index.h"
 #include "store/run.h"
 
 /*
@@ -25,13 +25,19 @@
 /* Bounds how long a search for sparse files holds the lock. */
 #define MAX_FILES_VISITED 256
 
+/* A short file with fewer runs than this is scrap. */
+#define FEW_RUNS 64
+
 /* Protected by files_lock.  A file that is still being filled with runs is in no list. */
 struct QueueFile
 {
 	Cell cell;
 	dlist_node link;
+	dlist_node round_link;
 	dlist_head runs;
 	uint64 number;
+	uint32 nruns;
+	uint32 unvisited; /* how many runs a round has yet to move to the end of the list */
 	uint32 size;
 	uint32 live;
 	bool is_listed;
@@ -39,37 +45,26 @@ struct QueueFile
 
 StaticAssertDecl(sizeof(QueueFile) <= sizeof(Run), "a file's description must fit in the index");
 
-/* Protected by files_lock, except next_number and loose_runs.  The atomics may be read without. */
+/* Protected by files_lock, except next_number.  The atomics may be read without. */
 typedef struct FilesShared
 {
 	pg_atomic_uint64 size; /* of the listed files */
 	pg_atomic_uint64 live;
 	pg_atomic_uint64 empty_files;
 	pg_atomic_uint64 next_number;
-	pg_atomic_uint64 loose_runs; /* those on disk */
 	dlist_head lists[FULL_FILES + 1];
+	dlist_head round; /* the listed files again; a round takes the first, and makes it the last */
+	uint64 count;
 } FilesShared;
 
 static FilesShared *files;
 static LWLock *files_lock;
 static CellPool *memory_pool;
-static CellPool *index_pool;
 
 static uint64
 memory_cells(void)
 {
 	return SETTING_BYTES(queue_memory) / MEMORY_CELL_SIZE;
-}
-
-/*
- * Returns the capacity of the index.  Each listen can cause one small run.  With the default
- * memory, the rest is enough for 8 GB in the smallest runs that move.c leaves unmerged, and
- * for 500 GB in the usual ones.
- */
-static uint64
-index_cells(void)
-{
-	return max_channels() + memory_cells() + 32768;
 }
 
 static void
@@ -78,7 +73,7 @@ set_up_shmem(bool is_new)
 	files_lock = shared_lock("FastnotifyHeap");
 	memory_pool =
 		pool_set_up("fastnotify queue", memory_cells(), MEMORY_CELL_SIZE, files_lock, is_new);
-	index_pool = pool_set_up("fastnotify index", index_cells(), sizeof(Run), files_lock, is_new);
+	index_set_up(sizeof(Run), files_lock, is_new);
 	files = shared_struct("fastnotify files", sizeof(FilesShared));
 	if (!is_new)
 		return;
@@ -86,7 +81,8 @@ set_up_shmem(bool is_new)
 	pg_atomic_init_u64(&files->live, 0);
 	pg_atomic_init_u64(&files->empty_files, 0);
 	pg_atomic_init_u64(&files->next_number, 0);
-	pg_atomic_init_u64(&files->loose_runs, 0);
+	dlist_init(&files->round);
+	files->count = 0;
 	for (int i = 0; i <= FULL_FILES; i++)
 		dlist_init(&files->lists[i]);
 	files_remove_all();
@@ -120,18 +116,14 @@ run_create_in_memory(int partition, const char *frames, uint32 size)
 	return run;
 }
 
-/* Makes a run for queue_file_add_run(), or returns NULL if the index is full. */
+/* Makes a run for queue_file_add_run().  Cannot fail. */
 Run *
-run_create_on_disk(int partition, uint32 file_offset, uint32 size, bool is_loose)
+run_create_on_disk(uint32 file_offset, uint32 size, bool is_loose)
 {
-	Run *run = (Run *) pool_take(index_pool, partition, 1);
+	Run *run = (Run *) index_take();
 
-	if (run != NULL)
-		*run = (Run){.size = size,
-					 .file_offset = file_offset,
-					 .partition = partition,
-					 .is_loose = is_loose,
-					 .is_on_disk = true};
+	*run =
+		(Run){.size = size, .file_offset = file_offset, .is_loose = is_loose, .is_on_disk = true};
 	return run;
 }
 
@@ -203,12 +195,14 @@ runs_free(dlist_head *runs)
 		{
 			LWLockAcquire(files_lock, LW_EXCLUSIVE);
 			dlist_delete(&run->file_link);
+			run->file->nruns--;
 			shrink_file(run->file, run->size);
 			LWLockRelease(files_lock);
-			if (run->is_loose)
-				pg_atomic_fetch_sub_u64(&files->loose_runs, 1);
 		}
-		pool_give(run->is_on_disk ? index_pool : memory_pool, run->partition, &run->cell);
+		if (run->is_on_disk)
+			index_give(&run->cell);
+		else
+			pool_give(memory_pool, run->partition, &run->cell);
 	}
 }
 
@@ -225,16 +219,11 @@ queue_file_next_number(void)
 QueueFile *
 queue_file_create(uint64 number, const char *data, uint32 size, FileProblem *problem)
 {
-	QueueFile *file = (QueueFile *) pool_take(index_pool, 0, 1);
+	QueueFile *file;
 
-	*problem = (FileProblem){FAULT_INDEX_FULL};
-	if (file == NULL)
-		return NULL;
 	if (!file_write(number, data, size, problem))
-	{
-		pool_give(index_pool, 0, &file->cell);
 		return NULL;
-	}
+	file = (QueueFile *) index_take();
 	*file = (QueueFile){.number = number, .size = size};
 	dlist_init(&file->runs);
 	return file;
@@ -252,10 +241,9 @@ queue_file_add_run(QueueFile *file, Run *run)
 	Assert(run->is_on_disk && run->file == NULL && !file->is_listed);
 	Assert(run->file_offset + run->size <= file->size);
 	run->file = file;
-	if (run->is_loose)
-		pg_atomic_fetch_add_u64(&files->loose_runs, 1);
 	LWLockAcquire(files_lock, LW_EXCLUSIVE);
 	dlist_push_tail(&file->runs, &run->file_link);
+	file->nruns++;
 	file->live += run->size;
 	single_writer_add(&files->live, run->size);
 	LWLockRelease(files_lock);
@@ -267,6 +255,9 @@ queue_file_finish(QueueFile *file)
 {
 	LWLockAcquire(files_lock, LW_EXCLUSIVE);
 	file->is_listed = true;
+	file->unvisited = file->nruns;
+	dlist_push_tail(&files->round, &file->round_link);
+	files->count++;
 	list_file(file);
 	single_writer_add(&files->size, file->size);
 	LWLockRelease(files_lock);
@@ -288,6 +279,8 @@ queue_files_remove_one_empty(void)
 	if (!dlist_is_empty(&files->lists[EMPTY_FILES]))
 	{
 		file = dlist_container(QueueFile, link, dlist_pop_head_node(&files->lists[EMPTY_FILES]));
+		dlist_delete(&file->round_link);
+		files->count--;
 		single_writer_add(&files->empty_files, -1);
 		single_writer_add(&files->size, -(uint64) file->size);
 	}
@@ -295,22 +288,47 @@ queue_files_remove_one_empty(void)
 	if (file == NULL)
 		return false;
 	file_remove(file->number);
-	pool_give(index_pool, 0, &file->cell);
+	index_give(&file->cell);
 	return true;
 }
 
 /*
- * Visits the runs of files that are partly dead, the sparsest first, until the visitor returns
- * false.  It is called with the files' lock, and gets the number of the run's file.
+ * Pins a run's stream and returns true, if the run could be moved.  It may just be leaving its
+ * stream, but whoever frees it keeps the stream pinned until it has had the files' lock.
  */
-void
-queue_files_visit_sparse(bool (*visit)(Run *run, uint64 file))
+static bool
+find_run(Run *run, FoundRun *found, StreamPin pin)
 {
+	struct Stream *stream = ((volatile Run *) run)->cell.owner;
+
+	Assert(LWLockHeldByMe(files_lock));
+	if (stream == NULL || run->is_committing || run->is_damaged)
+		return false;
+	pin(stream);
+	*found = (FoundRun){stream, run, run->file->number};
+	return true;
+}
+
+/* Tells whether a run has been neither freed nor moved.  The caller has its stream's lock. */
+bool
+found_run_is_there(const FoundRun *found)
+{
+	return found->run->cell.owner == found->stream && found->run->file->number == found->file;
+}
+
+/*
+ * Finds about a file's worth of runs in the sparsest files, and returns their number.  Files that
+ * are more than half alive are taken one at a time, since each costs more than it frees.
+ */
+int
+queue_files_find_sparse(FoundRun *found, int max_count, StreamPin pin)
+{
+	int count = 0;
 	int visited = 0;
-	bool goes_on = true;
+	uint64 size = 0;
 
 	LWLockAcquire(files_lock, LW_SHARED);
-	for (int i = EMPTY_FILES + 1; i < FULL_FILES && goes_on; i++)
+	for (int i = EMPTY_FILES + 1; i < FULL_FILES; i++)
 	{
 		dlist_iter each_file;
 
@@ -319,14 +337,93 @@ queue_files_visit_sparse(bool (*visit)(Run *run, uint64 file))
 			QueueFile *file = dlist_container(QueueFile, link, each_file.cur);
 			dlist_iter each_run;
 
+			if (visited++ >= MAX_FILES_VISITED || count == max_count ||
+				(count > 0 && (i > FULL_FILES / 2 || size + file->live > FILE_SIZE)))
+				break;
+			size += file->live;
 			dlist_foreach(each_run, &file->runs)
 			{
-				if (!(goes_on = visit(dlist_container(Run, file_link, each_run.cur), file->number)))
+				count +=
+					find_run(dlist_container(Run, file_link, each_run.cur), &found[count], pin);
+				if (count == max_count)
 					break;
 			}
-			if (!(goes_on = goes_on && ++visited < MAX_FILES_VISITED))
-				break;
 		}
+	}
+	LWLockRelease(files_lock);
+	return count;
+}
+
+/* Starts a round where the last one stopped.  One process at a time may make one. */
+FileRound
+queue_files_round_begin(uint32 short_size)
+{
+	FileRound round = {short_size};
+
+	/* The first file may have been visited in part, and so comes again at the end. */
+	LWLockAcquire(files_lock, LW_SHARED);
+	round.files_left = files->count + 1;
+	LWLockRelease(files_lock);
+	return round;
+}
+
+/* Takes one step of a round, and returns whether that has found a run. */
+static bool
+step_round(FileRound *round, FoundRun *found, StreamPin pin)
+{
+	QueueFile *file;
+	Run *run;
+
+	if (dlist_is_empty(&files->round))
+	{
+		round->files_left = 0;
+		return false;
+	}
+	file = dlist_head_element(QueueFile, round_link, &files->round);
+	if (file->unvisited == 0 || file->nruns == 0)
+	{
+		file->unvisited = file->nruns;
+		dlist_move_tail(&files->round, &file->round_link);
+		round->files_left--;
+		return false;
+	}
+
+	run = dlist_head_element(Run, file_link, &file->runs);
+	dlist_move_tail(&file->runs, &run->file_link);
+	file->unvisited--;
+	if (run->size >= round->short_size || !find_run(run, found, pin))
+		return false;
+	found->is_in_scrap = file->nruns < FEW_RUNS && file->live < round->short_size;
+	return true;
+}
+
+/* Finds the next short run, or returns false at the end of the round. */
+bool
+queue_files_round_next(FileRound *round, FoundRun *found, StreamPin pin)
+{
+	bool is_found = false;
+
+	while (!is_found && round->files_left > 0)
+	{
+		LWLockAcquire(files_lock, LW_EXCLUSIVE);
+		is_found = step_round(round, found, pin);
+		LWLockRelease(files_lock);
+	}
+	return is_found;
+}
+
+/* Makes the round come to the run that it has just found again. */
+void
+queue_files_round_repeat(void)
+{
+	LWLockAcquire(files_lock, LW_EXCLUSIVE);
+	if (!dlist_is_empty(&files->round))
+	{
+		QueueFile *file = dlist_head_element(QueueFile, round_link, &files->round);
+
+		if (file->nruns > 0)
+			dlist_move_head(&file->runs, dlist_tail_node(&file->runs));
+		file->unvisited++;
 	}
 	LWLockRelease(files_lock);
 }
@@ -356,18 +453,4 @@ uint64
 queue_disk_live_size(void)
 {
 	return pg_atomic_read_u64(&files->live);
-}
-
-/* Tells whether so many small runs are on disk that they should be merged. */
-bool
-queue_index_is_cluttered(void)
-{
-	return pg_atomic_read_u64(&files->loose_runs) > index_cells() / 4;
-}
-
-/* Tells whether half of the index is in use. */
-bool
-queue_index_is_crowded(void)
-{
-	return pool_used_at_most(index_pool) > index_cells() / 2;
 }

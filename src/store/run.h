@@ -31,6 +31,7 @@ typedef struct Origin
 	uint64 stamp; /* with pid, the transaction's place in the order */
 	CommitStamp commit;
 	int32 pid;
+	uint32 ordinal; /* of the first message */
 } Origin;
 
 typedef struct QueueFile QueueFile;
@@ -54,15 +55,34 @@ typedef struct Run
 	uint32 file_offset;
 	uint8 partition;
 	bool is_on_disk : 1;
-	bool is_loose : 1;	/* it is in memory, or a small part of one transaction */
+	bool is_loose : 1;	/* it is in memory, or a small part of a transaction on one stream */
 	bool is_committing; /* its sender has yet to commit or abort */
 	bool is_damaged;	/* it could not be read for a move, and stays where it is */
 } Run;
 
+/* A run that was found in a file.  Its stream has been pinned for the finder. */
+typedef struct FoundRun
+{
+	struct Stream *stream;
+	Run *run;
+	uint64 file;
+	bool is_in_scrap; /* has its file so little in it that it is worth emptying? */
+} FoundRun;
+
+/* Pins a stream.  It is called with the files' lock. */
+typedef void (*StreamPin)(struct Stream *stream);
+
+/* Goes through all files once, for the runs that are shorter than some size. */
+typedef struct FileRound
+{
+	uint32 short_size;
+	uint64 files_left;
+} FileRound;
+
 extern const Module run_module;
 
 extern Run *run_create_in_memory(int partition, const char *frames, uint32 size);
-extern Run *run_create_on_disk(int partition, uint32 file_offset, uint32 size, bool is_loose);
+extern Run *run_create_on_disk(uint32 file_offset, uint32 size, bool is_loose);
 extern void run_read_memory(Run *run, uint32 offset, char *data, uint32 length);
 extern void run_trim(Run *run, uint32 size);
 extern void runs_free(dlist_head *runs);
@@ -77,13 +97,15 @@ extern void queue_file_finish(QueueFile *file);
 
 extern bool queue_files_remove_one_empty(void);
 extern bool queue_files_have_empty(void);
-extern void queue_files_visit_sparse(bool (*visit)(Run *run, uint64 file));
+extern int queue_files_find_sparse(FoundRun *found, int max_count, StreamPin pin);
+extern FileRound queue_files_round_begin(uint32 short_size);
+extern bool queue_files_round_next(FileRound *round, FoundRun *found, StreamPin pin);
+extern void queue_files_round_repeat(void);
+extern bool found_run_is_there(const FoundRun *found);
 
 extern uint64 queue_memory_at_most(void);
 extern uint64 queue_memory_size(void);
 extern uint64 queue_disk_size(void);
 extern uint64 queue_disk_live_size(void);
-extern bool queue_index_is_crowded(void);
-extern bool queue_index_is_cluttered(void);
 
 #endif

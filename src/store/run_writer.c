@@ -18,11 +18,12 @@
 #include "store/queue_size.h"
 #include "store/run.h"
 #include "store/run_writer.h"
+#include "store/squeeze.h"
 
 /* Bounds the walk along a chain of cells to a frame. */
 #define MEMORY_RUN_SIZE (32 * 1024)
 
-/* A smaller run on disk is worth merging with its neighbours. */
+/* A smaller run that has a file to itself is worth merging with its neighbours. */
 #define LOOSE_RUN_SIZE (256 * 1024)
 
 /*
@@ -31,12 +32,16 @@
  */
 static StringInfoData buffer; /* the next file, and at its end the open run */
 
-/* Starts on a transaction that will store about this much. */
+/* Starts on a transaction that will store no more than this, in so many streams. */
 void
-run_writer_begin(RunWriter *writer, int32 pid, uint64 size)
+run_writer_begin(RunWriter *writer, int32 pid, uint64 size, int streams)
 {
 	/* No one transaction may crowd out the others. */
-	*writer = (RunWriter){pid, size <= SETTING_BYTES(queue_memory) / 16, .frame_start = -1};
+	*writer =
+		(RunWriter){pid, size <= SETTING_BYTES(queue_memory) / 16, streams == 1, .frame_start = -1};
+
+	/* Each file takes a cell, and cuts a run in two.  So may the change from memory to disk. */
+	writer->cells_to_reserve = streams + 2 * (size / FILE_SIZE + 1) + 1;
 	if (buffer.data == NULL)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
@@ -73,10 +78,10 @@ write_file(RunWriter *writer)
 }
 
 static void
-close_frame(RunWriter *writer, bool continues)
+close_frame(RunWriter *writer, uint32 next_ordinal)
 {
 	Frame frame = {
-		.size = buffer.len - writer->frame_start, .pid = writer->pid, .continues = continues};
+		.size = buffer.len - writer->frame_start, .pid = writer->pid, .next_ordinal = next_ordinal};
 
 	memcpy(buffer.data + writer->frame_start, &frame, sizeof(Frame));
 	writer->frame_start = -1;
@@ -92,12 +97,14 @@ close_run(RunWriter *writer, StreamAppend *append)
 	if (writer->tries_memory)
 		run = run_create_in_memory(partition, buffer.data + writer->run_start, size);
 	if (run == NULL)
-		run = run_create_on_disk(partition, writer->run_start, size, size < LOOSE_RUN_SIZE);
-	if (run == NULL)
 	{
-		file_report(ERROR, &(FileProblem){FAULT_INDEX_FULL});
-		return;
+		if (writer->cells_to_reserve > 0)
+			squeeze_and_reserve(writer->cells_to_reserve);
+		writer->cells_to_reserve = 0;
+		run = run_create_on_disk(writer->run_start, size,
+								 writer->has_one_stream && size < LOOSE_RUN_SIZE);
 	}
+	run->origin.ordinal = ((Message *) (buffer.data + writer->run_start + sizeof(Frame)))->ordinal;
 	dlist_push_tail(&append->runs, &run->link);
 	append->nruns++;
 
@@ -122,7 +129,7 @@ run_writer_add(RunWriter *writer, StreamAppend *append, const Message *message, 
 
 	if (writer->frame_start >= 0 && buffer.len - writer->frame_start >= FRAME_SIZE)
 	{
-		close_frame(writer, true);
+		close_frame(writer, ordinal);
 		if (writer->tries_memory ? buffer.len - writer->run_start >= MEMORY_RUN_SIZE
 								 : buffer.len >= FILE_SIZE)
 			close_run(writer, append);
@@ -145,7 +152,7 @@ run_writer_end_append(RunWriter *writer, StreamAppend *append)
 {
 	if (writer->frame_start < 0)
 		return;
-	close_frame(writer, false);
+	close_frame(writer, 0);
 	close_run(writer, append);
 }
 

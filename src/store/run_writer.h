@@ -18,12 +18,14 @@ typedef struct RunWriter
 {
 	int32 pid;
 	bool tries_memory;
-	int run_start;	 /* in the buffer */
-	int frame_start; /* of the open frame, or -1 */
-	List *unwritten; /* the runs in the buffer */
+	bool has_one_stream;
+	uint64 cells_to_reserve; /* in the index, before the first run goes to disk */
+	int run_start;			 /* in the buffer */
+	int frame_start;		 /* of the open frame, or -1 */
+	List *unwritten;		 /* the runs in the buffer */
 } RunWriter;
 
-extern void run_writer_begin(RunWriter *writer, int32 pid, uint64 size);
+extern void run_writer_begin(RunWriter *writer, int32 pid, uint64 size, int streams);
 extern void run_writer_add(RunWriter *writer, StreamAppend *append, const Message *message,
 						   uint32 ordinal);
 extern void run_writer_end_append(RunWriter *writer, StreamAppend *append);

@@ -9,50 +9,28 @@
 #include "base/compat.h"
 #include "base/monotonic.h"
 #include "base/settings.h"
-#include "base/test_step.h"
 #include "store/cells.h"
-#include "store/evict.h"
-#include "store/file_io.h"
 #include "store/move.h"
 #include "store/run.h"
 #include "store/spill.h"
+#include "store/squeeze.h"
 #include "store/stream.h"
 
-/* Writes and replaces what has been claimed.  Returns the loose size that this removes. */
-static uint64
-finish_spill(void)
+static void
+begin_spill(void)
 {
-	FileProblem problem;
-	uint64 removed = 0;
-
-	if (move_pieces() > 0)
-	{
-		test_step("spill-collected");
-		file_io_get_ready();
-		test_step("file-write");
-		if (!move_write(&problem))
-		{
-			move_end();
-			if (evict_uncommitted_of_largest())
-				return 0;
-			file_report(ERROR, &problem);
-		}
-		test_step("spill-written");
-		removed = move_replace();
-	}
-	move_end();
-	CHECK_FOR_INTERRUPTS();
-	return removed;
+	squeeze_and_reserve(MOVE_CELLS);
+	move_begin(move_usual_size());
 }
 
 static uint64
 spill_stream(Stream *stream)
 {
-	move_begin();
+	begin_spill();
 	LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
-	move_claim(stream, NULL);
+	move_claim_loose(stream, true);
 	LWLockRelease(stream_lock(stream));
-	return finish_spill();
+	return move_finish();
 }
 
 /* Spills the streams that have had loose runs for longest, from each partition in turn. */
@@ -62,7 +40,7 @@ spill_oldest(void)
 	static int partition;
 	int fruitless = 0;
 
-	move_begin();
+	begin_spill();
 	while (!move_is_full() && fruitless < 2 * PARTITIONS)
 	{
 		int before = move_pieces();
@@ -76,12 +54,12 @@ spill_oldest(void)
 			Stream *stream = dlist_head_element(Stream, loose_link, streams);
 
 			dlist_move_tail(streams, &stream->loose_link);
-			move_claim(stream, NULL);
+			move_claim_loose(stream, false);
 		}
 		LWLockRelease(partition_lock(partition));
 		fruitless = move_pieces() > before ? 0 : fruitless + 1;
 	}
-	return finish_spill();
+	return move_finish();
 }
 
 /* Returns the memory that backlog may plan with.  A queue that is smaller bounds it too. */
@@ -96,14 +74,13 @@ memory_is_short(void)
 {
 	uint64 limit = usable_memory() / 4 * 3;
 
-	return (queue_memory_at_most() > limit && queue_memory_size() > limit) ||
-		   queue_index_is_cluttered();
+	return queue_memory_at_most() > limit && queue_memory_size() > limit;
 }
 
 /*
  * Makes room for a transaction that will store so much in these streams.  One stream may keep an
  * eighth of the memory, and all together three quarters.  To keep pace, a sender goes on past its
- * time until it has moved as much as it adds.  After an error, move_end() must be called.
+ * time until it has moved as much as it adds.  See squeeze_and_reserve() for errors.
  */
 void
 spill_before_send(const StreamAppend *appends, int count, uint64 size)

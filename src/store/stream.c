@@ -158,10 +158,14 @@ void
 stream_release(Registration *registration, uint64 address, dlist_head *garbage)
 {
 	Stream *stream = registration->stream;
-	Run *run = stream_find_run(stream, registration->consumed.address, registration->hint);
+	uint64 start = registration->consumed.address;
+	Run *run;
 
 	Assert(registration->consumed.address <= address &&
 		   address <= registration_limit(registration));
+	if (address == start)
+		return;
+	run = stream_find_run(stream, start, registration->hint);
 	registration->consumed.address = address;
 	while (run != NULL && run->address < address)
 	{
@@ -170,10 +174,17 @@ stream_release(Registration *registration, uint64 address, dlist_head *garbage)
 		Assert(run->readers > 0);
 		if (run_end(run) <= address)
 			run->readers--;
-		if (run->readers > 0)
-			stream_trim_run(stream, run);
-		else if (!run->is_committing)
+		if (run->readers == 0 && !run->is_committing)
 			stream_remove_run(stream, run, garbage);
+		else if (run->is_on_disk && start <= run->address)
+		{
+			/*
+			 * This registration has held the run's first frame.  It goes behind the others that
+			 * do, so that the search for one of those is short however many are past it.
+			 */
+			dlist_move_tail(&stream->registrations, &registration->stream_link);
+			stream_trim_run(stream, run);
+		}
 		run = next;
 	}
 }

@@ -105,8 +105,8 @@ typedef struct Registration
 	bool is_ahead : 1;	  /* is it in the inbox's "ahead" list? */
 	bool is_unmarked : 1; /* is it in the inbox's "unmarked" list? */
 	bool is_secured : 1;  /* is it tentative, but no longer to be discarded? */
-	uint8 window;		  /* a hint for merge.c */
 	int32 tentative_for;  /* the pid of its maker, until that confirms it; may be read unlocked */
+	uint64 serial;		  /* no other registration of its inbox has had this */
 	dlist_node inbox_link;
 	StreamPlace marked;
 	StreamPlace read;

@@ -21,6 +21,7 @@
 #include "base/test_step.h"
 #include "shmem_dir.h"
 #include "store/file_io.h"
+#include "store/index.h"
 #include "store/move.h"
 #include "store/run.h"
 #include "store/stream.h"
@@ -44,23 +45,8 @@
 /* Even a slow disk can remove or compact so many bytes in a millisecond. */
 #define TIDIED_PER_MS (16 * 1024)
 
-/* How many runs of sparse files are looked at for one move. */
-#define MAX_CANDIDATES 256
-
 /* After a compaction that has failed, a process leaves it to others for so many milliseconds. */
 #define COMPACTION_PAUSE 1000
-
-/* A run that was in a sparse file.  Its stream is pinned. */
-typedef struct Candidate
-{
-	Stream *stream;
-	Run *run;
-	uint64 file;
-} Candidate;
-
-static Candidate candidates[MAX_CANDIDATES];
-static int ncandidates;
-static uint64 candidates_size;
 
 PGDLLEXPORT void fastnotify_janitor_main(Datum arg);
 
@@ -96,42 +82,26 @@ files_are_sparse(void)
 			size + dead + queue_memory_at_most() > SETTING_BYTES(max_queue_size));
 }
 
-/*
- * Notes a run of a sparse file.  The run may just be leaving its stream, but whoever frees it
- * keeps the stream pinned until it has had the files' lock.
- */
-static bool
-note_candidate(Run *run, uint64 file)
-{
-	Stream *stream = ((volatile Run *) run)->cell.owner;
-
-	if (stream != NULL && !run->is_committing && !run->is_damaged)
-	{
-		registry_pin(stream);
-		candidates[ncandidates++] = (Candidate){stream, run, file};
-		candidates_size += run->size;
-	}
-	return ncandidates < MAX_CANDIDATES && candidates_size < FILE_SIZE;
-}
-
 /* Moves runs out of the sparsest files.  Returns false if it could not. */
 static bool
 compact_files(void)
 {
+	FoundRun found[MAX_PIECES];
 	FileProblem problem;
 	bool has_moved;
+	int count;
 
-	candidates_size = ncandidates = 0;
-	queue_files_visit_sparse(note_candidate);
-	move_begin();
-	for (Candidate *candidate = candidates; candidate < candidates + ncandidates; candidate++)
+	move_begin(move_usual_size());
+	if (!index_reserve(MOVE_CELLS, SPARE_AT_COMPACTION))
+		return false;
+	count = queue_files_find_sparse(found, MAX_PIECES, registry_pin);
+	for (int i = 0; i < count; i++)
 	{
-		Stream *stream = candidate->stream;
-		Run *run = candidate->run;
+		Stream *stream = found[i].stream;
 
 		LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
-		if (run->cell.owner == stream && queue_file_number(run->file) == candidate->file)
-			move_claim(stream, run);
+		if (found_run_is_there(&found[i]))
+			move_claim_run(stream, found[i].run);
 		LWLockRelease(stream_lock(stream));
 		registry_unpin(stream);
 	}
@@ -237,6 +207,8 @@ tidy_after_freeing(void)
 static void
 tidy_after_transaction(bool committed)
 {
+	/* An error can have ended a merge. */
+	file_stop_reading();
 	tidy_after_freeing();
 }
 

@@ -18,7 +18,7 @@ use PostgreSQL::Test::Utils qw(slurp_file);
 
 use Fastnotify::Test;
 
-our @EXPORT = qw(faulty_node arm wait_paused resume freeze thaw);
+our @EXPORT = qw(faulty_node arm is_paused wait_paused resume freeze thaw);
 
 # A backend left stopped by a test that dies would hold up the server's shutdown.
 my %frozen;
@@ -37,9 +37,11 @@ sub arm ($client, $action, $step)
 	return $client;
 }
 
+sub is_paused ($node, $client) { return -e _flag($node, $client); }
+
 sub wait_paused ($node, $client)
 {
-	return wait_until('backend ' . $client->pid . ' has paused', sub { -e _flag($node, $client) });
+	return wait_until('backend ' . $client->pid . ' has paused', sub { is_paused($node, $client) });
 }
 
 sub resume ($node, $client)

@@ -1,0 +1,274 @@
+/*
+ * windows.c
+ *	  A process's own copies of the frames that it is reading.
+ *
+ * A reader that takes turns among many streams needs only a message or two of each for one peek.
+ * So a window outlasts the peek, and goes when its stream has been read to the end.  It cannot
+ * become wrong meanwhile: it has committed frames only, with nothing committing before them, and
+ * those keep their address and their contents wherever they are moved.
+ *
+ * A window starts small, and doubles each time that it has been used up.  What a reader has loaded
+ * in vain when it stops is therefore about what it has used, at most.  Each stream that is being
+ * read may have a window of one ordinary frame, however many there are.  Only larger windows
+ * share a budget.
+ */
+#include "postgres.h"
+
+#include "common/hashfn.h"
+#include "utils/memutils.h"
+
+#include "store/windows.h"
+
+/* A frame of short messages fits into the first of these, and nearly any into the second. */
+#define MIN_WINDOW (FRAME_SIZE + FRAME_SIZE / 4)
+#define SMALL_WINDOW (2 * FRAME_SIZE + FRAME_SIZE / 4)
+#define MAX_WINDOW (64 * 1024)
+
+/* The windows of an inbox grow until they have an equal share of this. */
+#define READ_AHEAD (2 * 1024 * 1024)
+
+/*
+ * Large messages can take them further, up to this.  One more window is then lent to each stream in
+ * turn, so that a frame may be loaded twice: to learn its place in the order, and to deliver it.
+ */
+#define MAX_LARGE_MEMORY (8 * 1024 * 1024)
+
+/* A process keeps windows for the inboxes that it has read last. */
+#define SETS 4
+
+#define FEW_BUCKETS 16
+
+struct WindowSet
+{
+	uint64 generation; /* of the inbox */
+	uint64 last_use;
+	MemoryContext context;
+	uint32 count;
+	uint32 nbuckets; /* a power of two */
+	Window **buckets;
+	Window *few_buckets[FEW_BUCKETS];
+	uint64 large_memory;
+	Window *lent; /* the one beyond MAX_LARGE_MEMORY */
+};
+
+static WindowSet sets[SETS];
+
+static void
+reset_set(WindowSet *set)
+{
+	MemoryContextReset(set->context);
+	*set = (WindowSet){set->generation, set->last_use, set->context, .nbuckets = FEW_BUCKETS,
+					   .buckets = set->few_buckets};
+}
+
+/* Drops all of an inbox's windows. */
+void
+windows_clear(WindowSet *set)
+{
+	if (set->count > 0 || set->nbuckets > FEW_BUCKETS)
+		reset_set(set);
+}
+
+static WindowSet *
+find_set(const Inbox *inbox)
+{
+	for (WindowSet *set = sets; set < sets + SETS; set++)
+		if (set->generation == inbox->status.generation && set->context != NULL)
+			return set;
+	return NULL;
+}
+
+/* Returns a set that has no windows, or else the one that was used longest ago. */
+static WindowSet *
+choose_set(void)
+{
+	WindowSet *oldest = sets;
+
+	for (WindowSet *set = sets; set < sets + SETS; set++)
+	{
+		if (set->count == 0)
+			return set;
+		if (set->last_use < oldest->last_use)
+			oldest = set;
+	}
+	return oldest;
+}
+
+/* Returns an inbox's windows, which stay valid until the next call. */
+WindowSet *
+windows_of(const Inbox *inbox)
+{
+	static uint64 uses;
+	WindowSet *set = find_set(inbox);
+
+	if (set == NULL)
+	{
+		set = choose_set();
+		if (set->context == NULL)
+		{
+			/* With small blocks, a window is not rounded up, and is really freed. */
+			set->context =
+				AllocSetContextCreate(TopMemoryContext, "fastnotify windows", ALLOCSET_SMALL_SIZES);
+			reset_set(set);
+		}
+		windows_clear(set);
+		set->generation = inbox->status.generation;
+	}
+
+	/* A registration that another process has ended leaves its window here. */
+	if (set->count > 2 * inbox->registration_count)
+		windows_clear(set);
+	set->last_use = ++uses;
+	return set;
+}
+
+/* Returns the link that points to a window, or that would. */
+static inline Window **
+find_link(WindowSet *set, uint64 serial)
+{
+	Window **link = &set->buckets[murmurhash32(serial) & (set->nbuckets - 1)];
+
+	while (*link != NULL && (*link)->serial != serial)
+		link = &(*link)->next;
+	return link;
+}
+
+Window *
+window_find(WindowSet *set, const Registration *registration)
+{
+	return *find_link(set, registration->serial);
+}
+
+static void *
+allocate(WindowSet *set, Size size, int flags)
+{
+	return MemoryContextAllocExtended(set->context, size, flags | MCXT_ALLOC_NO_OOM);
+}
+
+/*
+ * Makes the table larger if there is memory for that.  The server's hash tables would raise an
+ * error, which a merge cannot take between two copies of one message.
+ */
+static void
+grow_table(WindowSet *set)
+{
+	Window **old = set->buckets;
+	uint32 nold = set->nbuckets;
+	Window **buckets =
+		allocate(set, 4 * sizeof(Window *) * nold, MCXT_ALLOC_ZERO | MCXT_ALLOC_HUGE);
+
+	if (buckets == NULL)
+		return;
+	set->buckets = buckets;
+	set->nbuckets = 4 * nold;
+	for (uint32 i = 0; i < nold; i++)
+	{
+		for (Window *window = old[i], *next; window != NULL; window = next)
+		{
+			next = window->next;
+			window->next = NULL;
+			*find_link(set, window->serial) = window;
+		}
+	}
+	if (old != set->few_buckets)
+		pfree(old);
+}
+
+static Window *
+add_window(WindowSet *set, uint64 serial)
+{
+	Window *window = allocate(set, sizeof(Window), 0);
+
+	if (window == NULL)
+		return NULL;
+	if (++set->count > set->nbuckets)
+		grow_table(set);
+	*window = (Window){.serial = serial, .address = NO_END};
+	return *find_link(set, serial) = window;
+}
+
+/* Frees a window's frames, and remembers only the size of the first. */
+static void
+empty_window(WindowSet *set, Window *window)
+{
+	FrameBuffer *frames = &window->frames;
+	uint32 first;
+
+	if (frames->data == NULL)
+		return;
+	first = frames->length > 0 ? frame_at(frames->data).size : frames->needed;
+	if (frames->room > SMALL_WINDOW)
+		set->large_memory -= frames->room;
+	if (set->lent == window)
+		set->lent = NULL;
+	pfree(frames->data);
+	*frames = (FrameBuffer){.needed = first};
+}
+
+/* Chooses the size of a window, from its last frames if it goes on where those have ended. */
+static uint32
+choose_room(const WindowSet *set, const FrameBuffer *last, uint32 guess)
+{
+	uint32 room = Max(guess, 2 * last->length);
+
+	room = Min(room, Min(READ_AHEAD / set->count, MAX_WINDOW));
+	if (room < MIN_WINDOW || set->large_memory + room > MAX_LARGE_MEMORY)
+		room = MIN_WINDOW;
+
+	/*
+	 * A frame that is cut off is read again.  Frames tend to be alike, so aim for the end of one,
+	 * and for the header of the next, which has its size.
+	 */
+	if (last->needed > 0)
+		room = Max(room / last->needed, 1) * last->needed + sizeof(Frame);
+	return room;
+}
+
+/*
+ * Returns a registration's window, emptied and with room for frames from its "read" place on, or
+ * NULL if memory is short.  So much is available there, and the guess says how much may be wanted.
+ */
+Window *
+window_renew(WindowSet *set, const Registration *registration, uint32 guess, uint64 available)
+{
+	Window *window = window_find(set, registration);
+	FrameBuffer last = {0};
+	uint32 room;
+
+	if (window == NULL && (window = add_window(set, registration->serial)) == NULL)
+		return NULL;
+	if (registration->read.address == window->address + window->frames.length)
+		last = window->frames;
+	empty_window(set, window);
+	window->address = registration->read.address;
+	window->frames.needed = 0;
+
+	room = choose_room(set, &last, guess);
+	if (available <= Max(room, SMALL_WINDOW))
+		room = available;
+	if (room > SMALL_WINDOW && set->lent != NULL)
+		empty_window(set, set->lent);
+	if ((window->frames.data = allocate(set, room, 0)) == NULL)
+		return NULL;
+	window->frames.room = room;
+	if (room > SMALL_WINDOW && (set->large_memory += room) > MAX_LARGE_MEMORY)
+		set->lent = window;
+	return window;
+}
+
+/* Frees a registration's window, if this process has one. */
+void
+window_drop(const Inbox *inbox, const Registration *registration)
+{
+	WindowSet *set = find_set(inbox);
+	Window **link;
+	Window *window;
+
+	if (set == NULL || (window = *(link = find_link(set, registration->serial))) == NULL)
+		return;
+	*link = window->next;
+	empty_window(set, window);
+	pfree(window);
+	if (--set->count == 0)
+		windows_clear(set);
+}

@@ -1,0 +1,40 @@
+/*
+ * windows.h
+ *	  A process's own copies of the frames that it is reading.
+ */
+#ifndef FASTNOTIFY_WINDOWS_H
+#define FASTNOTIFY_WINDOWS_H
+
+#include "store/frames.h"
+#include "store/inbox.h"
+
+/* Some consecutive frames of a registration's stream. */
+typedef struct Window
+{
+	struct Window *next; /* in its bucket */
+	uint64 serial;		 /* of the registration */
+	uint64 address;		 /* of the first frame */
+	FrameBuffer frames;
+} Window;
+
+/* The windows of one inbox. */
+typedef struct WindowSet WindowSet;
+
+/* All of these need the inbox's exclusive lock.  Only the first can fail. */
+extern WindowSet *windows_of(const Inbox *inbox);
+extern Window *window_find(WindowSet *set, const Registration *registration);
+extern Window *window_renew(WindowSet *set, const Registration *registration, uint32 guess,
+							uint64 available);
+extern void window_drop(const Inbox *inbox, const Registration *registration);
+extern void windows_clear(WindowSet *set);
+
+/* Returns the frame at an address, or NULL if the window does not have it. */
+static inline const char *
+window_frame_at(const Window *window, uint64 address)
+{
+	return window != NULL && address - window->address < window->frames.length
+			   ? window->frames.data + (address - window->address)
+			   : NULL;
+}
+
+#endif

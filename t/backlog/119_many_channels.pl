@@ -1,0 +1,69 @@
+# Backlog that is spread over many channels is read about once, and in few calls.
+
+use v5.36;
+
+use PostgreSQL::Test::Utils qw(slurp_file);
+use Test::More;
+
+use Fastnotify::Backlog;
+use Fastnotify::Test;
+
+my $node = new_node('main', conf => 'fastnotify.queue_memory = 4MB');
+my $sender = connect_to($node);
+
+# The bytes that a backend has read from files, and the calls for that.
+sub reads ($client)
+{
+	return slurp_file('/proc/' . $client->pid . '/io') =~ /^(?:rchar|syscr): (\d+)/mg;
+}
+
+sub window_memory ($client)
+{
+	return $client->query(
+		"SELECT total_bytes FROM pg_backend_memory_contexts WHERE name = 'fastnotify windows'");
+}
+
+sub listen_every ($client, $step, $channels)
+{
+	return $client->query(
+		"SELECT count(fastnotify_listen('c' || g)) FROM generate_series(0, $channels - 1, $step) g"
+	);
+}
+
+# Each case: the channels, the notifications, how many of them one read must bring, and the series.
+for my $case (
+	[ 'many transactions', 300, 60_000, 10, width => 100, batch => 1000 ],
+	[ 'one transaction', 300, 36_000, 10, width => 100, batch => 36_000 ],
+	[ 'more channels than read ahead', 5000, 60_000, 4, width => 100, batch => 60_000 ],
+	[ 'one for each channel', 20_000, 40_000, 20, width => 100, batch => 20_000 ],
+	[ 'large payloads', 1500, 3000, 0.25, width => 7900, batch => 750 ])
+{
+	my ($name, $channels, $count, $per_read, %series) = @$case;
+	my ($all, $some) = map { connect_to($node) } 1, 2;
+	listen_every($all, 1, $channels);
+	listen_every($some, 10, $channels);
+	$_->query('BEGIN') for $all, $some;
+	send_series($sender, "'c' || n % $channels", $count, %series);
+
+	for my $reader ([ $some, 10 ], [ $all, 1 ])
+	{
+		my ($client, $step) = @$reader;
+		my @before = reads($client);
+		$client->start('COMMIT')->next_message;
+		next_series_ok(
+			$client, $count / $step, "$name: a listener on 1 in $step gets its own", %series,
+			from => $step,
+			step => $step);
+		my ($bytes, $calls) = map { $_ - shift @before } reads($client);
+		my $delivered = $count / $step * $series{width};
+		note "$bytes bytes in $calls calls for $delivered";
+		cmp_ok($bytes, '>', $delivered / 4, '... from disk');
+		cmp_ok($bytes, '<=', 2 * $delivered, '... reads at most twice that');
+		cmp_ok($calls, '<=', $count / $per_read, '... in few calls') if $step == 1;
+		$client->finish;
+		cmp_ok(window_memory($client), '<=', 16 * 1024, '... and keeps no memory');
+	}
+	baseline_ok($node, $name, $all, $some);
+}
+
+done_testing;
