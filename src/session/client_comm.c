@@ -291,6 +291,31 @@ wait_for_input(void)
 		rely_on_signal();
 }
 
+/*
+ * Sends what is buffered.  While the server waits for a client that does not read, it answers no
+ * barrier, so one frozen listener would hold up a promotion, or the replay of any DROP DATABASE.
+ * Between commands we know that it is safe to answer, and wait for the socket ourselves.
+ */
+static int
+flush_output(void)
+{
+	bool is_between_commands =
+		state == CLIENT_SERVING || (is_watching() && !IsTransactionOrTransactionBlock());
+	int result;
+
+	/* A client that does not read must not keep an evicted backend from exiting. */
+	if (evict_is_ending_me())
+		return inner->flush_if_writable();
+	if (!is_between_commands || InterruptHoldoffCount > 0 || proc_exit_inprogress || is_quitting())
+		return inner->flush();
+
+	while ((result = inner->flush_if_writable()) == 0 && inner->is_send_pending())
+		client_await_room();
+
+	/* This makes the socket blocking again, for the read that we may have interrupted. */
+	return result != 0 ? result : inner->flush();
+}
+
 static int
 wrapped_flush(void)
 {
@@ -300,8 +325,7 @@ wrapped_flush(void)
 	if (wait)
 		state = CLIENT_COMMAND;
 
-	/* A client that does not read must not keep an evicted backend from exiting. */
-	result = evict_is_ending_me() ? inner->flush_if_writable() : inner->flush();
+	result = flush_output();
 	if (result != 0 || !is_watching() || IsTransactionOrTransactionBlock())
 		return result;
 

@@ -8,6 +8,7 @@
 
 #include "libpq/libpq.h"
 #include "storage/latch.h"
+#include "storage/procsignal.h"
 #include "tcop/tcopprot.h"
 
 #include "base/compat.h"
@@ -58,16 +59,20 @@ wait_for_socket(uint32 socket_event, long timeout, uint32 wait_event)
 	return event.events;
 }
 
-/* Waits for some events of the socket, and leaves the latch as it was. */
+/* Waits for some events of the socket, answers barriers meanwhile, and leaves the latch as it was. */
 static uint32
 wait_to_write(uint32 wanted, long timeout)
 {
 	uint32 events;
 	bool latch_was_set = false;
 
-	while ((events = wait_for_socket(wanted, timeout, WAIT_EVENT_CLIENT_WRITE)) == WL_LATCH_SET)
+	for (;;)
 	{
-		ProcessClientWriteInterrupt(true);
+		ProcessClientWriteInterrupt(timeout != 0 || latch_was_set);
+		if (ProcSignalBarrierPending && InterruptHoldoffCount == 0)
+			ProcessProcSignalBarrier();
+		if ((events = wait_for_socket(wanted, timeout, WAIT_EVENT_CLIENT_WRITE)) != WL_LATCH_SET)
+			break;
 		latch_was_set = true;
 	}
 	if (latch_was_set)
@@ -93,6 +98,13 @@ client_is_writable(void)
 	return events != 0;
 }
 
+/* Waits until the socket has room, or has failed. */
+void
+client_await_room(void)
+{
+	wait_to_write(WL_SOCKET_WRITEABLE, -1);
+}
+
 /*
  * Waits for room in the socket, and then looks for a hang-up.  To wait for both at once would
  * spin under kqueue while input is pending, because its read filter is what reports a hang-up.
@@ -100,6 +112,6 @@ client_is_writable(void)
 void
 client_await_writable(void)
 {
-	wait_to_write(WL_SOCKET_WRITEABLE, -1);
+	client_await_room();
 	(void) client_is_writable();
 }

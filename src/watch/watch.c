@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_inherits.h"
@@ -93,16 +94,29 @@ before_enabling(AlterTableStmt *statement)
 	return disabled;
 }
 
+static bool
+has_generated_column(Oid table)
+{
+	Relation relation = table_open(table, NoLock);
+	bool found = false;
+
+	for (int i = 0; i < RelationGetNumberOfAttributes(relation); i++)
+		found |= TupleDescAttr(RelationGetDescr(relation), i)->attgenerated != '\0';
+	table_close(relation, NoLock);
+	return found;
+}
+
 /*
  * Prepares for merging or splitting partitions, which drops them with their triggers.  A watch on
  * one of them ends as if by DROP TABLE.  The new partitions get their parent's trigger, so events
- * may resume if one of the old had it disabled.  In that case the result is a list of the parent.
+ * may resume if one of the old had it disabled.  They also compute generated columns anew, by
+ * their parent's expression.  In these cases the result is a list of the parent.
  */
 static List *
 before_replacing_partitions(AlterTableStmt *statement)
 {
 	List *names = partitions_replaced_by(linitial_node(AlterTableCmd, statement->cmds));
-	bool any_disabled = false;
+	bool needs_reload = false;
 	ListCell *cell;
 	Oid parent;
 
@@ -121,10 +135,10 @@ before_replacing_partitions(AlterTableStmt *statement)
 
 		if (definition != NULL && definition->root == table)
 			bulk_departure(definition, table);
-		else if (definition != NULL && !definition->is_enabled)
-			any_disabled = true;
+		else if (definition != NULL && (!definition->is_enabled || has_generated_column(table)))
+			needs_reload = true;
 	}
-	return any_disabled ? list_make1_oid(parent) : NIL;
+	return needs_reload ? list_make1_oid(parent) : NIL;
 }
 
 /* Tells clients to reload if events resume, since they have missed what happened meanwhile. */

@@ -56,6 +56,15 @@ for my $what (sort keys %commands)
 
 		start_with('p');
 		is(hears('ALTER TABLE p DISABLE TRIGGER USER', $command), '', 'but not while all stay off');
+
+		start_with('p');
+		hears(
+			'ALTER TABLE p ADD twice int GENERATED ALWAYS AS (id * 2) STORED',
+			'ALTER TABLE p2 ALTER twice SET EXPRESSION AS (id * 3)');
+		is(
+			hears($command),
+			't.a TRUNCATE reload; t.b TRUNCATE reload',
+			'a generated column can change');
 	};
 }
 
