@@ -14,18 +14,20 @@ CREATE SCHEMA fastnotify_data;
 
 -- Each table moves there with its rows.  Whatever was granted on it is taken back, and its
 -- triggers are made anew, since GRANT ALL ON ALL TABLES has let other roles replace them.
+-- What other commands for all of a schema's tables may have changed is set back too.
 -- The order is that in which senders and readers lock the tables.
 DO $$
 DECLARE
     name name;
     relation regclass;
+    owner regrole;
     command text;
 BEGIN
     FOREACH name IN ARRAY ARRAY[
         'fastnotify_durable_subscriptions', 'fastnotify_durable_channels',
         'fastnotify_durable_log_0', 'fastnotify_durable_log_1', 'fastnotify_rule']
     LOOP
-        SELECT c.oid INTO relation
+        SELECT c.oid, e.extowner INTO relation, owner
         FROM pg_extension e
         JOIN pg_depend d ON (d.refclassid, d.refobjid, d.deptype) = (e.tableoid, e.oid, 'e')
         JOIN pg_class c ON (c.tableoid, c.oid) = (d.classid, d.objid)
@@ -36,6 +38,9 @@ BEGIN
                 HINT = 'If it has been renamed, give it its name again.';
         END IF;
         EXECUTE format('ALTER TABLE %s SET SCHEMA fastnotify_data', relation);
+        EXECUTE format('ALTER TABLE %s OWNER TO %s, DISABLE ROW LEVEL SECURITY, REPLICA IDENTITY %s',
+                       relation, owner,
+                       CASE WHEN name = 'fastnotify_rule' THEN 'FULL' ELSE 'NOTHING' END);
 
         FOR command IN
             SELECT format('DROP TRIGGER %I ON %s', tgname, relation)
@@ -57,7 +62,7 @@ BEGIN
 
         EXECUTE format(
             CASE WHEN name = 'fastnotify_rule' THEN $sql$
-                CREATE TRIGGER deleted_by_manager AFTER DELETE ON %1$s
+                CREATE TRIGGER deleted_by_manager AFTER UPDATE OR DELETE ON %1$s
                     FOR EACH ROW EXECUTE FUNCTION %3$s;
                 ALTER TABLE %1$s ENABLE ALWAYS TRIGGER deleted_by_manager
             $sql$ ELSE $sql$
@@ -88,6 +93,13 @@ ALTER TABLE fastnotify_data.fastnotify_durable_subscriptions
 ALTER TABLE fastnotify_data.fastnotify_durable_channels
     ADD CONSTRAINT fastnotify_durable_channels_key
         EXCLUDE (subscription WITH =, is_prefix WITH =, name WITH =);
+
+-- Statistics would show payloads in pg_stats, to whoever has been granted a table.
+ALTER TABLE fastnotify_data.fastnotify_durable_log_0 ALTER messages SET STATISTICS 0;
+ALTER TABLE fastnotify_data.fastnotify_durable_log_1 ALTER messages SET STATISTICS 0;
+DELETE FROM pg_statistic
+WHERE starelid IN ('fastnotify_data.fastnotify_durable_log_0'::regclass,
+                   'fastnotify_data.fastnotify_durable_log_1'::regclass);
 
 GRANT USAGE ON SCHEMA fastnotify_data TO PUBLIC;
 GRANT SELECT ON fastnotify_data.fastnotify_rule TO PUBLIC;

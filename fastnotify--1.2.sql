@@ -237,7 +237,7 @@ CREATE CAST (@extschema@.fastnotify_grantee AS oid) WITHOUT FUNCTION AS IMPLICIT
 CREATE CAST (oid AS @extschema@.fastnotify_grantee) WITHOUT FUNCTION AS ASSIGNMENT;
 
 -- The library's hooks guard all tables.  The constraint takes note of restored rules, also where
--- triggers are disabled.  The trigger refuses a DELETE on a server without the library.
+-- triggers are disabled.  The trigger refuses other changes on a server without the library.
 
 CREATE FUNCTION @extschema@.fastnotify_rule_written()
 RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
@@ -255,7 +255,7 @@ CREATE TABLE fastnotify_data.fastnotify_rule (
 
 CREATE INDEX fastnotify_rule_index ON fastnotify_data.fastnotify_rule (channel, grantee);
 
-CREATE TRIGGER deleted_by_manager AFTER DELETE ON fastnotify_data.fastnotify_rule
+CREATE TRIGGER deleted_by_manager AFTER UPDATE OR DELETE ON fastnotify_data.fastnotify_rule
 FOR EACH ROW EXECUTE FUNCTION @extschema@.fastnotify_rule_deleted();
 
 ALTER TABLE fastnotify_data.fastnotify_rule
@@ -335,6 +335,10 @@ ALTER TABLE fastnotify_data.fastnotify_durable_log_0 ALTER messages SET STORAGE 
 CREATE TABLE fastnotify_data.fastnotify_durable_log_1
     (LIKE fastnotify_data.fastnotify_durable_log_0 INCLUDING STORAGE)
 USING heap WITH (autovacuum_enabled = off, toast.autovacuum_enabled = off);
+
+-- Statistics would show payloads in pg_stats, to whoever has been granted a table.
+ALTER TABLE fastnotify_data.fastnotify_durable_log_0 ALTER messages SET STATISTICS 0;
+ALTER TABLE fastnotify_data.fastnotify_durable_log_1 ALTER messages SET STATISTICS 0;
 
 CREATE INDEX fastnotify_durable_log_0_key
 ON fastnotify_data.fastnotify_durable_log_0 (kind, subscription, upto);

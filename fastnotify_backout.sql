@@ -34,9 +34,10 @@ BEGIN
         RAISE invalid_schema_name USING MESSAGE = 'no schema has been selected to create in';
     END IF;
 
-    -- The extension lists this table for dumps from the first rule on.
     SELECT c.oid INTO rules
-    FROM pg_extension JOIN pg_class c ON c.oid = ANY (extconfig)
+    FROM pg_extension e
+    JOIN pg_depend d ON (d.refclassid, d.refobjid, d.deptype) = (e.tableoid, e.oid, 'e')
+    JOIN pg_class c ON (c.tableoid, c.oid) = (d.classid, d.objid)
     WHERE extname = 'fastnotify' AND relname = 'fastnotify_rule';
 
     IF rules IS NOT NULL
@@ -45,10 +46,16 @@ BEGIN
     THEN
         EXECUTE format('LOCK %s IN SHARE MODE', rules);
         EXECUTE format('SELECT EXISTS (TABLE %s)', rules) INTO has_rules;
-        IF has_rules THEN
+
+        -- This privilege says that the rules are missing, and so that all channels are closed.
+        IF has_rules OR EXISTS (
+            SELECT FROM pg_attribute JOIN pg_type t ON t.oid = atttypid, aclexplode(typacl) a
+            WHERE attrelid = rules AND attname = 'grantee'
+                AND a.grantee = 'pg_database_owner'::regrole)
+        THEN
             RAISE object_in_use USING
                 MESSAGE = 'backing out would open the protected channels',
-                DETAIL = 'The view fastnotify_privileges lists them.',
+                DETAIL = 'The view fastnotify_privileges lists them, unless the rules are missing.',
                 HINT = 'Unprotect them, or first run: SET fastnotify_backout.discard_rules = on;';
         END IF;
     END IF;

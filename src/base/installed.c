@@ -81,7 +81,7 @@ look_up(CachedFunction *function)
 Oid
 stand_in_oid(StandIn which)
 {
-	while (unlikely(!functions[which].is_valid))
+	if (unlikely(!functions[which].is_valid))
 		look_up(&functions[which]);
 	return functions[which].oid;
 }

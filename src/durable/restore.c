@@ -126,7 +126,7 @@ fastnotify_durable_guard(PG_FUNCTION_ARGS)
 							   "fastnotify_durable_guard")));
 
 	/* A logical subscriber has subscriptions of its own, and takes none from its publisher. */
-	if (IsLogicalWorker())
+	if (IsLogicalWorker() && TRIGGER_FIRED_FOR_ROW(trigger->tg_event))
 		return PointerGetDatum(NULL);
 
 	if (TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))

@@ -256,21 +256,24 @@ const Participant rule_mark_participant = {.pre_commit = update_mark,
 										   .rollback_to = rollback_to,
 										   .at_end = at_end};
 
-/* Tells whether a statement is the GRANT in a dump that sets the mark, or a REVOKE of that. */
+/* Tells whether a statement grants or revokes the mark, perhaps among other things. */
 static bool
 names_the_mark(const GrantStmt *statement)
 {
-	const RoleSpec *grantee;
+	bool names_role = false;
+	ListCell *cell;
 
-	if (!IsA(statement, GrantStmt) || statement->objtype != OBJECT_TYPE ||
-		list_length(statement->objects) != 1 || list_length(statement->grantees) != 1)
+	if (!IsA(statement, GrantStmt) || statement->objtype != OBJECT_TYPE)
 		return false;
-	grantee = linitial(statement->grantees);
-	return grantee->roletype == ROLESPEC_CSTRING && strcmp(grantee->rolename, MARKED_ROLE) == 0 &&
-		   strcmp(strVal(llast((List *) linitial(statement->objects))), MARKED_TYPE) == 0 &&
-		   OidIsValid(stored_table_find(TABLE_RULES)) &&
-		   LookupTypeNameOid(NULL, makeTypeNameFromNameList(linitial(statement->objects)), true) ==
-			   marked_type();
+	foreach(cell, statement->grantees)
+		names_role |= lfirst_node(RoleSpec, cell)->roletype == ROLESPEC_CSTRING &&
+					  strcmp(lfirst_node(RoleSpec, cell)->rolename, MARKED_ROLE) == 0;
+	if (!names_role || !OidIsValid(stored_table_find(TABLE_RULES)))
+		return false;
+	foreach(cell, statement->objects)
+		if (LookupTypeNameOid(NULL, makeTypeNameFromNameList(lfirst(cell)), true) == marked_type())
+			return true;
+	return false;
 }
 
 /*
@@ -288,7 +291,9 @@ run_utility(UtilityCall *call)
 		return;
 	}
 	PreventCommandIfReadOnly("GRANT");
-	if (!statement->is_grant || !has_privs_of_role(GetUserId(), ROLE_PG_DATABASE_OWNER))
+	if (!statement->is_grant || list_length(statement->objects) > 1 ||
+		list_length(statement->grantees) > 1 ||
+		!has_privs_of_role(GetUserId(), ROLE_PG_DATABASE_OWNER))
 		ereport(ERROR,
 				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				 errmsg("permission denied to change this privilege on type %s", MARKED_TYPE),

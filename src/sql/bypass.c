@@ -81,11 +81,14 @@ fast_listeners_exist(void)
 	return false;
 }
 
-/* A durable subscription would have a gap that nothing records. */
+/*
+ * A durable subscription would have a gap that nothing records.  The routes do not know yet if this
+ * transaction has dropped the extension.
+ */
 static void
 refuse_beside_durable(void)
 {
-	if (routes_refresh())
+	if (routes_refresh() && OidIsValid(stored_table_find(TABLE_CHANNELS)))
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("cannot call pg_notify() outside a plan in a database that has "
 							   "durable subscriptions"),

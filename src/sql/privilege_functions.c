@@ -150,7 +150,7 @@ fastnotify_rule_written(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(true);
 }
 
-/* The table's trigger, which refuses a DELETE on a server that does not preload the library. */
+/* The table's trigger, which refuses UPDATE and DELETE on a server that does not preload the library. */
 Datum
 fastnotify_rule_deleted(PG_FUNCTION_ARGS)
 {

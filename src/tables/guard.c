@@ -10,14 +10,19 @@
  * - Only those who can dump the whole database read what durable subscriptions have stored.
  * - A transaction that runs DDL on a table leaves it unaltered, as shape.c defines that.  Judging
  *   the result covers commands that we have not thought of, and lets through those that keep the
- *   table as it is, or repair it.
+ *   table as it is, or repair it.  Only what would hide its rows from the first two rules, if just
+ *   for a moment, is refused at once: a new name, a parent, and a change of a column.
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "access/xact.h"
+#include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_extension.h"
+#include "catalog/pg_inherits.h"
 #include "catalog/pg_namespace.h"
+#include "catalog/pg_publication.h"
 #include "commands/extension.h"
 #include "storage/sinval.h"
 #include "utils/inval.h"
@@ -110,18 +115,74 @@ object_accessed(ObjectAccessType access, Oid classid, Oid objectid, int subid)
 	else if (classid == NamespaceRelationId && OidIsValid(stored_table_find(TABLE_RULES)))
 		has_altered_home |= objectid == get_rel_namespace(stored_table_find(TABLE_RULES));
 
+	/* The new row of pg_inherits is not visible yet.  So this lets a table lose its parent. */
+	else if (classid == InheritsRelationId && (which = stored_table_of(objectid)) != NO_TABLE &&
+			 !has_superclass(objectid))
+		report_damage(which, "It cannot have a parent.");
+
 	/* ALTER COLUMN ... USING could rewrite all rows, and leave the table looking the same. */
 	else if (classid == RelationRelationId && subid > 0 && !creating_extension &&
 			 (which = stored_table_of(objectid)) != NO_TABLE)
 		report_damage(which, "Its columns cannot be altered.");
 }
 
-/* A command such as DROP INDEX CONCURRENTLY ends in another transaction than it has begun in. */
+static StoredTable
+table_named(const RangeVar *name)
+{
+	return name != NULL && stored_table_named(name->relname) != NO_TABLE
+			   ? stored_table_of(RangeVarGetRelid(name, NoLock, true))
+			   : NO_TABLE;
+}
+
+/* Tells whether a TRUNCATE that the user may run would be published.  It must remove nothing. */
+static bool
+truncation_is_published(StoredTable which)
+{
+	PublicationDesc publications;
+	Relation table;
+
+	if (which == NO_TABLE ||
+		pg_class_aclcheck(stored_table_oid(which), GetUserId(), ACL_TRUNCATE) != ACLCHECK_OK)
+		return false;
+	guard_check_emptying(which);
+	table = stored_table_open(which, AccessShareLock);
+	RelationBuildPublicationDesc(table, &publications);
+	table_close(table, AccessShareLock);
+	return publications.pubactions.pubtruncate;
+}
+
+/*
+ * Leaves our published tables out of a TRUNCATE.  It would change nothing here, but a logical
+ * subscriber may have rules and subscriptions of its own.  Returns whether any table is left.
+ */
+static bool
+spare_subscribers(UtilityCall *call)
+{
+	TruncateStmt *statement;
+	ListCell *cell;
+
+	call->statement = copyObject(call->statement);
+	statement = (TruncateStmt *) utility_statement(call);
+	foreach(cell, statement->relations)
+		if (truncation_is_published(table_named(lfirst(cell))))
+			statement->relations = foreach_delete_current(statement->relations, cell);
+	return statement->relations != NIL;
+}
+
 static void
 run_utility(UtilityCall *call)
 {
-	bool is_ddl = GetCommandLogLevel(utility_statement(call)) == LOGSTMT_DDL;
+	Node *statement = utility_statement(call);
+	bool is_ddl = GetCommandLogLevel(statement) == LOGSTMT_DDL && !IsA(statement, GrantStmt);
+	StoredTable which;
 
+	if (IsA(statement, RenameStmt) && ((RenameStmt *) statement)->subname == NULL &&
+		(which = table_named(((RenameStmt *) statement)->relation)) != NO_TABLE)
+		report_damage(which, "It cannot be renamed.");
+	if (IsA(statement, TruncateStmt) && !XactReadOnly && !spare_subscribers(call))
+		return;
+
+	/* A command such as DROP INDEX CONCURRENTLY ends in another transaction than it begins in. */
 	has_run_ddl |= is_ddl;
 	utility_pass_on(call);
 	has_run_ddl |= is_ddl;
@@ -131,31 +192,35 @@ const Module table_guard_module = {.run_utility = run_utility,
 								   .object_accessed = object_accessed,
 								   .table_accessed = table_accessed};
 
-/* Whatever changes a table, or its indexes or triggers, must tell the other backends so. */
+/* Tells whether some invalidations cover a table, as they must after any change of it. */
 static bool
-has_altered_a_table(void)
+is_invalidated(StoredTable which, const SharedInvalidationMessage *messages, int count)
 {
-	SharedInvalidationMessage *messages;
-	bool init_file;
-	int count = xactGetCommittedInvalidationMessages(&messages, &init_file);
+	Oid table = stored_table_find(which);
 
-	for (int i = 0; i < count; i++)
-		if (messages[i].id == SHAREDINVALRELCACHE_ID && extension_has_table(messages[i].rc.relId))
+	for (int i = 0; i < count && OidIsValid(table); i++)
+		if (messages[i].id == SHAREDINVALRELCACHE_ID && messages[i].rc.relId == table)
 			return true;
 	return false;
 }
 
+/* Checks the tables that the transaction has changed.  Locking the others could deadlock. */
 static void
 check_result(void)
 {
+	SharedInvalidationMessage *messages;
+	bool init_file;
+	int count;
+
 	if (likely(!has_run_ddl) || IsBinaryUpgrade)
 		return;
 	CommandCounterIncrement();
-	if (!has_altered_home && !has_altered_a_table())
-		return;
-	stored_tables_forget();
-	for (int i = 0; i < NUM_TABLES; i++)
-		stored_table_require_unaltered(i);
+	if (has_altered_home)
+		stored_tables_forget();
+	count = xactGetCommittedInvalidationMessages(&messages, &init_file);
+	for (int i = 0; i < NUM_TABLES && (has_altered_home || count > 0); i++)
+		if (has_altered_home || is_invalidated(i, messages, count))
+			stored_table_require_unaltered(i);
 }
 
 static void

@@ -35,7 +35,6 @@ typedef struct Installation
 	bool has_data_schema;
 	int nfound;
 	Oid tables[NUM_TABLES];
-	Oid renamed; /* a member that is a table, and has none of our names */
 
 	/* Filled in as each table is first opened. */
 	Oid indexes[NUM_TABLES][MAX_INDEXES];
@@ -114,9 +113,7 @@ read_member(Installation *found, Snapshot snapshot, Oid relid)
 		StoredTable which =
 			stored_table_named(NameStr(((Form_pg_class) GETSTRUCT(tuple))->relname));
 
-		if (which == NO_TABLE || OidIsValid(found->tables[which]))
-			found->renamed = relid;
-		else
+		if (which != NO_TABLE && !OidIsValid(found->tables[which]))
 		{
 			found->tables[which] = relid;
 			found->nfound++;
@@ -174,10 +171,11 @@ look_up(void)
 	is_looking_up = false;
 }
 
+/* An invalidation during the lookup leaves the answer good for this call, but not for the next. */
 static inline Installation *
 current_installation(void)
 {
-	while (unlikely(looked_up_at != invalidations))
+	if (unlikely(looked_up_at != invalidations))
 		look_up();
 	return &installation;
 }
@@ -208,7 +206,10 @@ stored_table_find(StoredTable which)
 	return current_installation()->tables[which];
 }
 
-/* Tells which of the tables a relation is, if any.  For most others, the name is enough. */
+/*
+ * Tells which of the tables a relation is, if any.  For most others, the name is enough.  While one
+ * is missing from the extension, any of its name is taken for it.
+ */
 StoredTable
 stored_table_of(Oid relid)
 {
@@ -219,19 +220,11 @@ stored_table_of(Oid relid)
 		return NO_TABLE;
 	which = stored_table_named(NameStr(((Form_pg_class) GETSTRUCT(tuple))->relname));
 	ReleaseSysCache(tuple);
-	return which != NO_TABLE && stored_table_find(which) == relid ? which : NO_TABLE;
-}
-
-/* Tells whether a relation is one of the tables, even if it has been renamed. */
-bool
-extension_has_table(Oid relid)
-{
-	const Installation *current = current_installation();
-	bool found = relid == current->renamed;
-
-	for (int i = 0; i < NUM_TABLES; i++)
-		found |= relid == current->tables[i];
-	return found && OidIsValid(relid);
+	if (which == NO_TABLE || !current_installation()->has_tables)
+		return NO_TABLE;
+	return installation.tables[which] == relid || !OidIsValid(installation.tables[which])
+			   ? which
+			   : NO_TABLE;
 }
 
 Oid
@@ -266,19 +259,20 @@ stored_table_lock(StoredTable which, LOCKMODE mode)
 	return relid;
 }
 
-/* Returns the indexes of a table that is locked, once it is known to be usable. */
-static const Oid *
-checked_indexes(StoredTable which, Relation table)
+/* Returns an index of a table that is locked, once the table is known to be usable. */
+static Oid
+checked_index(StoredTable which, Relation table, StoredIndex index)
 {
-	while (unlikely(!OidIsValid(current_installation()->indexes[which][INDEX_MAIN])))
-	{
-		Oid indexes[MAX_INDEXES];
+	Oid *known = current_installation()->indexes[which];
+	uint64 started_at = invalidations;
+	Oid indexes[MAX_INDEXES];
 
-		/* An invalidation that arrives meanwhile discards the result again. */
-		shape_check_usable(which, table, indexes);
-		memcpy(installation.indexes[which], indexes, sizeof(indexes));
-	}
-	return installation.indexes[which];
+	if (likely(OidIsValid(known[INDEX_MAIN])))
+		return known[index];
+	shape_check_usable(which, table, indexes);
+	if (invalidations == started_at)
+		memcpy(known, indexes, sizeof(indexes));
+	return indexes[index];
 }
 
 Relation
@@ -290,7 +284,7 @@ stored_table_try_open(StoredTable which, LOCKMODE mode)
 	if (!OidIsValid(relid))
 		return NULL;
 	table = table_open(relid, NoLock);
-	(void) checked_indexes(which, table);
+	(void) checked_index(which, table, INDEX_MAIN);
 	return table;
 }
 
@@ -310,7 +304,7 @@ stored_table_open(StoredTable which, LOCKMODE mode)
 Oid
 stored_index_oid(Relation table, StoredIndex index)
 {
-	return checked_indexes(stored_table_named(RelationGetRelationName(table)), table)[index];
+	return checked_index(stored_table_named(RelationGetRelationName(table)), table, index);
 }
 
 /* Raises an error unless a table is as the scripts have made it, or need not exist. */

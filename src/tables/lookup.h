@@ -28,7 +28,6 @@ extern void stored_table_require_unaltered(StoredTable which);
 /* These accept damage. */
 extern Oid stored_table_find(StoredTable which);
 extern StoredTable stored_table_of(Oid relid);
-extern bool extension_has_table(Oid relid);
 extern Oid extension_oid(void);
 extern Oid extension_schema(void);
 

@@ -16,10 +16,12 @@
 #include "catalog/dependency.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
 #include "commands/defrem.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 
 #include "base/compat.h"
 #include "tables/shape.h"
@@ -36,7 +38,6 @@ typedef struct Shape
 		Oid type;
 	} columns[MAX_COLUMNS];
 	AttrNumber keys[MAX_INDEXES][4]; /* the columns that each index starts with, up to a zero */
-	int triggers;
 	char replica_identity;
 } Shape;
 
@@ -47,7 +48,7 @@ typedef struct Shape
 			 {"sent_at", TIMESTAMPTZOID}, {"sender_xid", INT8OID},	{"sender_pid", INT4OID},       \
 			 {"kind", CHAROID},			  {"recipients", BYTEAOID}, {"conditions", INT8ARRAYOID},  \
 			 {"messages", TEXTARRAYOID}},                                                          \
-			{{7, 1, 3}}, 2, REPLICA_IDENTITY_NOTHING                                               \
+			{{7, 1, 3}}, REPLICA_IDENTITY_NOTHING                                                  \
 	}
 
 static const Shape shapes[NUM_TABLES] = {
@@ -61,7 +62,6 @@ static const Shape shapes[NUM_TABLES] = {
 							  {"owner", GRANTEE_TYPE},
 							  {"name", TEXTOID}},
 							 {{6}},
-							 2,
 							 REPLICA_IDENTITY_NOTHING},
 	[TABLE_CHANNELS] = {"fastnotify_durable_channels",
 						{{"subscription", INT8OID},
@@ -69,7 +69,6 @@ static const Shape shapes[NUM_TABLES] = {
 						 {"is_prefix", BOOLOID},
 						 {"name", TEXTOID}},
 						{{1, 3, 4}, {3, 4}},
-						2,
 						REPLICA_IDENTITY_NOTHING},
 	[TABLE_RULES] = {"fastnotify_rule",
 					 {{"channel", TEXTOID},
@@ -77,7 +76,6 @@ static const Shape shapes[NUM_TABLES] = {
 					  {"privilege", TEXTOID},
 					  {"grantee", GRANTEE_TYPE}},
 					 {{1}},
-					 1,
 					 REPLICA_IDENTITY_FULL},
 };
 
@@ -230,17 +228,30 @@ shape_check_usable(StoredTable which, Relation table, Oid indexes[MAX_INDEXES])
 }
 
 static bool
+is_our_trigger(const Trigger *trigger, Oid extension, const char *function, int type)
+{
+	return trigger->tgtype == type && trigger->tgqual == NULL && trigger->tgnattr == 0 &&
+		   getExtensionOfObject(ProcedureRelationId, trigger->tgfoid) == extension &&
+		   strcmp(get_func_name(trigger->tgfoid), function) == 0;
+}
+
+/* The server sorts a table's triggers by name.  That of the rules covers UPDATE from 1.2 on. */
+static bool
 has_our_triggers(StoredTable which, Relation table, Oid extension)
 {
-	const TriggerDesc *triggers = CopyTriggerDesc(table->trigdesc);
+	const TriggerDesc *all = CopyTriggerDesc(table->trigdesc);
 
-	if (triggers == NULL || triggers->numtriggers != shapes[which].triggers)
+	if (all == NULL || all->numtriggers != (which == TABLE_RULES ? 1 : 2))
 		return false;
-	for (int i = 0; i < triggers->numtriggers; i++)
-		if (triggers->triggers[i].tgqual != NULL ||
-			getExtensionOfObject(ProcedureRelationId, triggers->triggers[i].tgfoid) != extension)
-			return false;
-	return true;
+	if (which == TABLE_RULES)
+		return is_our_trigger(&all->triggers[0], extension, "fastnotify_rule_deleted",
+							  TRIGGER_TYPE_ROW | TRIGGER_TYPE_DELETE |
+								  (all->triggers[0].tgtype & TRIGGER_TYPE_UPDATE));
+	return is_our_trigger(&all->triggers[0], extension, "fastnotify_durable_guard",
+						  TRIGGER_TYPE_BEFORE | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE |
+							  TRIGGER_TYPE_TRUNCATE) &&
+		   is_our_trigger(&all->triggers[1], extension, "fastnotify_durable_guard",
+						  TRIGGER_TYPE_BEFORE | TRIGGER_TYPE_ROW | TRIGGER_TYPE_INSERT);
 }
 
 static bool

@@ -27,13 +27,13 @@ connect_to($node)->query(<<~'SQL');
 	END $$
 	SQL
 
-# The server reports each subtransaction at its highest level of debugging.
+# At its highest level of debugging, the server reports each level of a transaction as one starts.
 sub subtransactions ($client, $sql)
 {
 	$client->query('SET client_min_messages = debug5');
 	my $notices = $client->run($sql)->{notices};
 	$client->query('RESET client_min_messages');
-	return scalar grep { $_->{message} =~ /^StartSubTransaction/ } @$notices;
+	return scalar grep { $_->{message} =~ /^StartSubTransaction\(2\)/ } @$notices;
 }
 
 my %subtransactions = (

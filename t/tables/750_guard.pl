@@ -45,6 +45,16 @@ for my $version ('1.1', newest_version())
 			  "TABLE $table FOR UPDATE";
 			is("@states", '42501 42501 42501 42501 42501', "$table cannot be changed");
 		}
+		is(
+			$admin->sqlstate(
+					"ALTER EXTENSION fastnotify DROP TABLE $rules; TRUNCATE $rules;"
+				  . "ALTER EXTENSION fastnotify ADD TABLE $rules"),
+			'55000',
+			'nor outside the extension');
+		$admin->query("ANALYZE $log");
+		is($app->query("SELECT count(*) FROM pg_stats WHERE attname = 'messages'"),
+			0, 'the statistics have no payload')
+		  if $version ne '1.1';
 		is($app->sqlstate($_), '42501', "no payload from: $_")
 		  for "TABLE $log", "COPY $log TO STDOUT",
 		  "CREATE TEMP VIEW v AS TABLE $log; TABLE v";
@@ -76,7 +86,10 @@ for my $version ('1.1', newest_version())
 		  "ALTER TABLE $channels ADD COLUMN extra int", "ALTER TABLE $log DROP COLUMN conditions",
 		  "ALTER TABLE $channels ALTER name TYPE text COLLATE \"C\" USING name || 'x'",
 		  "ALTER TABLE $rules RENAME channel TO topic", "ALTER TABLE $log SET UNLOGGED",
-		  "ALTER TABLE $rules ENABLE ROW LEVEL SECURITY", "ALTER TABLE $rules INHERIT parent",
+		  "ALTER TABLE $rules ENABLE ROW LEVEL SECURITY",
+		  "ALTER TABLE $rules INHERIT parent; DELETE FROM parent; ALTER TABLE $rules NO INHERIT parent",
+		  "ALTER TABLE $rules RENAME TO x; DELETE FROM $schema.x; ALTER TABLE $schema.x RENAME TO fastnotify_rule",
+		  "CREATE OR REPLACE TRIGGER guard BEFORE UPDATE ON $log EXECUTE FUNCTION fastnotify_durable_guard()",
 		  "CREATE TABLE child () INHERITS ($rules)", "ALTER TABLE $log REPLICA IDENTITY FULL",
 		  "CREATE RULE r AS ON INSERT TO $rules DO INSTEAD NOTHING", "DROP TRIGGER guard ON $log",
 		  "ALTER TABLE $rules DROP CONSTRAINT written_by_manager",
@@ -99,7 +112,10 @@ for my $version ('1.1', newest_version())
 
 	subtest 'the update takes back earlier grants' => sub {
 		$admin->query("GRANT SELECT (messages) ON $log TO app WITH GRANT OPTION");
+		$admin->query("ALTER TABLE $channels OWNER TO app; ANALYZE $log");
 		$admin->query('ALTER EXTENSION fastnotify UPDATE');
+		is($admin->query("SELECT count(*) FROM pg_stats WHERE attname = 'messages'"),
+			0, 'and statistics of payloads');
 		is($admin->query(<<~'SQL'), 'fastnotify_rule|SELECT', 'also those on columns');
 			SELECT relname, privilege
 			FROM pg_class, unnest('{SELECT,INSERT,UPDATE,DELETE,TRUNCATE,TRIGGER}'::text[]) privilege
@@ -111,6 +127,19 @@ for my $version ('1.1', newest_version())
 		still_holds($node, $admin);
 	};
 }
+
+subtest 'DROP EXTENSION, under an event trigger that notifies' => sub {
+	my $admin = new_database($node);
+	$admin->query(<<~'SQL');
+		CREATE FUNCTION tell() RETURNS event_trigger LANGUAGE plpgsql
+		    AS $$ BEGIN PERFORM pg_notify('ddl', tg_tag); END $$;
+		CREATE EVENT TRIGGER tell ON ddl_command_end EXECUTE FUNCTION tell()
+		SQL
+	$admin->query(install_by('1.0', newest_version()));
+	store_some($admin);
+	is($admin->sqlstate('DROP EXTENSION fastnotify'),
+		'00000', 'works beside a durable subscription');
+};
 
 subtest 'a schema of that name' => sub {
 	my $admin = new_database($node, 'OWNER boss');

@@ -60,6 +60,12 @@ subtest 'a restore without data' => sub {
 		'DELETE FROM fastnotify_data.fastnotify_rule; TRUNCATE fastnotify_data.fastnotify_rule');
 	is(outcomes($copy), $CLOSED, 'a cleaner does not open them');
 	is(outcomes(restore(dump_of($copy))), $CLOSED, 'nor does a dump of the copy');
+	is($copy->sqlstate('REVOKE ALL ON TYPE fastnotify_grantee FROM app, pg_database_owner'),
+		'42501', 'nor a REVOKE');
+	like(
+		(attempt(qw(psql -X -f fastnotify_backout.sql -d), $node->connstr(name_of($copy))))[1],
+		qr/would open the protected/,
+		'nor backing out');
 	still_holds($node, restore(dump_of($source, '--data-only'), $copy));
 
 	$copy = restore($schema_only);
@@ -155,6 +161,7 @@ my @damages = (
 	map { [ "ALTER TABLE ${DATA}_$_ ADD extra text", "ALTER TABLE ${DATA}_$_ DROP extra" ] }
 	  qw(rule durable_subscriptions durable_channels durable_log_1));
 my @names = map { name_of(with_some(newest_version())) } @damages, 'to drop';
+my $blanket = name_of(with_some('1.1'));
 my $unloaded = name_of(new_database($node, 'OWNER boss'));
 
 sub restart_with ($libraries)
@@ -169,6 +176,12 @@ connect_to($node, database => $names[-1])->query($damages[3][0]);
 is(connect_to($node, database => $names[1])->sqlstate("DELETE FROM ${DATA}_$_"),
 	'42501', "without the library, a trigger guards $_")
   for qw(rule durable_log_0);
+is(connect_to($node, database => $names[2])->sqlstate("UPDATE ${DATA}_rule SET channel = 'z'"),
+	'42501', 'also against UPDATE');
+connect_to($node, database => $blanket)
+  ->query(
+	'ALTER TABLE fastnotify_rule ENABLE ROW LEVEL SECURITY; ALTER TABLE fastnotify_durable_log_0 REPLICA IDENTITY FULL'
+  );
 restore($old_dump, connect_to($node, database => $unloaded));
 restart_with('fastnotify');
 
@@ -176,6 +189,12 @@ is(
 	outcomes(connect_to($node, database => $unloaded)),
 	'42501 42501 00000',
 	'an old dump is restored there too');
+
+is(
+	connect_to($node, database => $blanket)->sqlstate(
+		'GRANT SELECT ON ALL TABLES IN SCHEMA public TO app; ALTER EXTENSION fastnotify UPDATE'),
+	'00000',
+	'the update undoes what was set for all tables of a schema');
 
 for my $i (keys @damages)
 {

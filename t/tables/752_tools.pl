@@ -132,6 +132,15 @@ subtest 'a publisher and its subscriber, updated together' => sub {
 	$publisher->query("SELECT fastnotify_unprotect('secret')");
 	ok(wait_until('the channel opens', sub { $app->sqlstate('NOTIFY secret') eq '00000' }),
 		'and follow the last one going, with no trigger');
+
+	store_some($subscriber);
+	$publisher->query("SELECT fastnotify_unsubscribe('s')");
+	$publisher->query('TRUNCATE orders, ' . join ', ', map { "fastnotify_data.$_" } @TABLES);
+	$publisher->query('INSERT INTO orders VALUES (1)');
+	ok(
+		wait_for_query($subscriber, 'TABLE orders', 1),
+		"the publisher's cleaner spares the subscriber");
+	still_holds($node, $subscriber);
 	$subscriber->query('DROP SUBSCRIPTION s');
 };
 
