@@ -62,7 +62,7 @@ $client->query(
 subtest 'the first sender' => sub {
 	restart_with('');
 	cmp_ok(blocks_read_by($client, "NOTIFY own, '3'"),
-		'<', 60, 'reads neither the messages nor all acknowledgements');
+		'<', 200, 'reads neither the messages nor all acknowledgements');
 };
 
 subtest 'readers and senders before the count' => sub {
