@@ -13,6 +13,7 @@
 #include "base/module.h"
 #include "base/settings.h"
 #include "base/test_step.h"
+#include "base/worker_slots.h"
 #include "consumer/ledger.h"
 #include "courier/courier.h"
 #include "durable/continuity.h"
@@ -115,6 +116,7 @@ static const Module *const modules[] = {
 	&test_step_module,
 	&tidy_module,
 	&wakeup_module,
+	&worker_slots_module,
 	NULL,
 };
 

@@ -5,8 +5,10 @@
  * The server has no function for this.  Counting its workers' processes would miss those that hold
  * a slot while they wait to be started, such as the launcher of logical replication on a standby.
  * Asking for a worker to find out would take the very slot that another may need.  So this reads
- * the server's own table, whose layout is private but the same in all supported versions.  The
- * lookup fails if the table's size is not the expected one.
+ * the server's own table, whose layout is private but the same in all supported versions.
+ *
+ * Looking the table up raises an error if that layout has changed.  So only a courier does it, whose
+ * failure costs nothing but speed, and leaves the address for the listeners.
  */
 #include "postgres.h"
 
@@ -14,6 +16,7 @@
 #include "postmaster/bgworker.h"
 #include "storage/shmem.h"
 
+#include "base/shared.h"
 #include "base/worker_slots.h"
 
 #define TABLE_NAME "Background Worker Data"
@@ -29,33 +32,49 @@ typedef struct WorkerSlot
 
 typedef struct WorkerTable
 {
-	uint32 unused_counts[3];
+	int total_slots;
+	uint32 unused_counts[2];
 	WorkerSlot slots[FLEXIBLE_ARRAY_MEMBER];
 } WorkerTable;
 
-static const volatile WorkerTable *
-find_table(void)
+/* In shared memory; NULL until the first courier has set it. */
+static const volatile WorkerTable *volatile *address;
+
+static void
+set_up_shmem(bool is_new)
+{
+	address = shared_struct("fastnotify worker slots", sizeof(*address));
+	if (is_new)
+		*address = NULL;
+}
+
+const Module worker_slots_module = {.set_up_shmem = set_up_shmem};
+
+/* Finds the server's table, or raises an error. */
+void
+worker_slots_locate(void)
 {
 	Size size = offsetof(WorkerTable, slots) + max_worker_processes * sizeof(WorkerSlot);
 	bool found;
-	WorkerTable *table = ShmemInitStruct(TABLE_NAME, size, &found);
+	const WorkerTable *table = ShmemInitStruct(TABLE_NAME, size, &found);
 
-	if (!found)
+	/* If there was no such table, an earlier call has made an empty one. */
+	if (!found || table->total_slots != max_worker_processes)
 		elog(ERROR, "could not find \"%s\" in shared memory", TABLE_NAME);
-	return table;
+	*address = table;
 }
 
 /*
- * Tells whether at least so many slots are free.  It takes no lock, since the answer can be out of
- * date by the time that it is used in any case.
+ * Tells whether at least so many slots are free, or may be.  It takes no lock, since the answer can
+ * be out of date by the time that it is used in any case.
  */
 bool
 worker_slots_are_free(int wanted)
 {
-	static const volatile WorkerTable *table;
+	const volatile WorkerTable *table = *address;
 
 	if (table == NULL)
-		table = find_table();
+		return max_worker_processes >= wanted;
 	for (int i = 0; i < max_worker_processes && wanted > 0; i++)
 		wanted -= !table->slots[i].is_taken;
 	return wanted <= 0;

@@ -41,7 +41,7 @@
 /* In milliseconds: how long a courier stays with nobody listening, in case someone returns. */
 #define LINGER 2000
 
-/* In milliseconds: how long nobody tries again where no socket can be made. */
+/* In milliseconds: how long nobody tries again where no courier can work. */
 #define RETRY_INTERVAL (10 * 60 * 1000)
 
 /* In milliseconds: how long nobody tries again after a courier has given up its worker slot. */
@@ -340,6 +340,22 @@ enter_office(void)
 			wakeup_nudge(backend);
 }
 
+/* On a server whose slots we cannot count, there is no courier, and an error now and then. */
+static void
+locate_worker_slots(void)
+{
+	PG_TRY();
+	{
+		worker_slots_locate();
+	}
+	PG_CATCH();
+	{
+		office_delay_start(office_at(office_number), RETRY_INTERVAL);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+}
+
 void
 fastnotify_courier_main(Datum arg)
 {
@@ -355,6 +371,7 @@ fastnotify_courier_main(Datum arg)
 	office_number = DatumGetInt32(arg);
 	if (office_number >= offices)
 		proc_exit(0);
+	locate_worker_slots();
 	enter_office();
 
 	for (;;)

@@ -189,6 +189,9 @@ listens_stage_listen(const ChannelKey *key, int kind, const char *group)
 	if (kind != LISTEN_CORE || group != NULL)
 		rely_on_extension();
 	become_listener();
+
+	/* Nothing that this listen collects may count as owed: only our own commit releases it. */
+	overdue_note_command();
 	if (group == NULL)
 		register_listen(action);
 	else
@@ -356,8 +359,12 @@ deliver_overdue(void)
 
 		stamp = Max(stamp, owed);
 	}
-	if (stamp != 0)
-		client_deliver_overdue(stamp);
+	if (stamp == 0)
+		return;
+
+	/* DISCARD ALL may have changed the encoding in which they will be sent. */
+	ReportChangedGUCOptions();
+	client_deliver_overdue(stamp);
 }
 
 /* Fails the commit if a sender has had to discard what a new listen was to hear. */

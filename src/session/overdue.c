@@ -22,6 +22,7 @@
 #include "miscadmin.h"
 #include "storage/latch.h"
 #include "storage/proc.h"
+#include "storage/procarray.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
@@ -143,32 +144,55 @@ overdue_await_sender(int32 sender)
 	sleep_until_signalled(-1);
 }
 
+static bool
+waits_for_lock(int32 pid)
+{
+	const volatile PGPROC *proc = BackendPidGetProc(pid);
+
+	return proc != NULL && proc->waitLock != NULL;
+}
+
+/*
+ * Returns the SQLSTATE of a reason to stop waiting after so many milliseconds, or zero.  The server
+ * finds no deadlock here, since we are in no transaction.  But we may hold a session's advisory
+ * lock, and another library's callback may make the sender wait for that in its commit.
+ */
+static int
+reason_to_give_up(long waited, int32 sender)
+{
+	if (QueryCancelPending)
+		return ERRCODE_QUERY_CANCELED;
+	if (own_lock_timeout != 0 && waited >= own_lock_timeout)
+		return ERRCODE_LOCK_NOT_AVAILABLE;
+	return waited >= DeadlockTimeout && waits_for_lock(sender) ? ERRCODE_T_R_DEADLOCK_DETECTED : 0;
+}
+
 /* Delivers up to a stamp, outside any transaction.  The caller holds off cancels. */
 void
 overdue_await_own(uint64 stamp)
 {
-	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), own_lock_timeout);
+	TimestampTz start = GetCurrentTimestamp();
 	int32 sender;
 
 	while ((sender = overdue_deliver(stamp)) != 0)
 	{
-		long timeout = own_lock_timeout == 0
-						   ? -1
-						   : TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
+		long waited = TimestampDifferenceMilliseconds(start, GetCurrentTimestamp());
+		int reason = reason_to_give_up(waited, sender);
 
-		if (QueryCancelPending || timeout == 0)
+		if (reason != 0)
 		{
-			ereport(
-				WARNING,
-				(errcode(QueryCancelPending ? ERRCODE_QUERY_CANCELED : ERRCODE_LOCK_NOT_AVAILABLE),
-				 errmsg("canceling wait for this connection's own notifications"),
-				 errdetail("The transaction has committed.  They will arrive when the server "
-						   "process with PID %d has ended its earlier commit.",
-						   sender)));
+			ereport(WARNING,
+					(errcode(reason),
+					 errmsg("canceling wait for this connection's own notifications"),
+					 errdetail("The transaction has committed.  They will arrive when the server "
+							   "process with PID %d has ended its earlier commit.",
+							   sender)));
 			QueryCancelPending = false;
 			break;
 		}
-		sleep_until_signalled(timeout);
+		sleep_until_signalled(own_lock_timeout == 0
+								  ? DeadlockTimeout
+								  : Min(own_lock_timeout - waited, DeadlockTimeout));
 	}
 	overdue_finish();
 }

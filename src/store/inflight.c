@@ -19,7 +19,7 @@
 #include "store/inflight.h"
 
 /* Each backend's room, for the names of some hundred channels. */
-#define OWN_ROOM_SIZE 4000
+#define OWN_ROOM_SIZE Max(4000, 2 * sizeof(Digest))
 
 /* The rooms that all share.  One serves 32,000 channels well, and 100,000 tolerably. */
 #define SPARE_ROOMS 16

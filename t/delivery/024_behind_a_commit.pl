@@ -141,8 +141,35 @@ subtest 'a deadlock is detected' => sub {
 	wait_for_event($admin, $held, 'advisory');
 	$admin->query("NOTIFY c, 'second'");
 	is($client->sqlstate('UNLISTEN c'), '40P01', 'the unlisten is aborted');
+	is($client->run("NOTIFY c, 'own'")->{notices}[0]{sqlstate}, '40P01', 'a sender is warned');
 	$client->query('SELECT pg_advisory_unlock(1)');
 	$held->finish_query;
+};
+
+subtest "a transaction's own new listen is not in its way" => sub {
+	my $client = listener('LISTEN c');
+	$admin->query('SELECT pg_advisory_lock(5)');
+
+	# After a Close, the backend does not see the next command arrive.
+	$client->send_bytes(
+		message('C', "Sold\0"),
+		(map { statement_messages($_) } 'BEGIN', 'LISTEN new', 'SELECT pg_advisory_xact_lock(5)'),
+		sync_message());
+	wait_for_event($admin, $client, 'advisory');
+	$admin->query($_) for 'NOTIFY new', 'SELECT pg_advisory_unlock(5)';
+	$client->finish_query;
+	$client->query('UNLISTEN c');
+	$admin->query('NOTIFY c');
+	$client->query('COMMIT');
+	is(texts($client->take_notifications), 'new:', 'it commits, and hears');
+};
+
+subtest 'DISCARD ALL, which resets the encoding' => sub {
+	my $client = listener('LISTEN c; SET client_encoding = LATIN1');
+	my $held = hold_up();
+	ok(waits($client->start('DISCARD ALL')), 'waits');
+	release_commit($held);
+	like($client->finish->{types}, qr/^S+AA/, 'and tells of the new one first');
 };
 
 subtest 'a right that is lost while a listen is open' => sub {
