@@ -144,7 +144,12 @@ stream_trim_run(Stream *stream, Run *run)
 		if (registration->end > run->address)
 			needed = Min(needed, registration->consumed.address);
 		if (needed <= run->address)
+		{
+			/* The next search starts here, and so comes last to those that this one has passed. */
+			dlist_delete(&stream->registrations.head);
+			dlist_insert_before(&registration->stream_link, &stream->registrations.head);
 			return;
+		}
 	}
 	run_trim(run, needed - run->address);
 	change_loose_size(stream, (int64) run_loose_size(run) - loose_size);
@@ -177,14 +182,7 @@ stream_release(Registration *registration, uint64 address, dlist_head *garbage)
 		if (run->readers == 0 && !run->is_committing)
 			stream_remove_run(stream, run, garbage);
 		else if (run->is_on_disk && start <= run->address)
-		{
-			/*
-			 * This registration has held the run's first frame.  It goes behind the others that
-			 * do, so that the search for one of those is short however many are past it.
-			 */
-			dlist_move_tail(&stream->registrations, &registration->stream_link);
 			stream_trim_run(stream, run);
-		}
 		run = next;
 	}
 }
