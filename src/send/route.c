@@ -19,6 +19,7 @@ typedef struct IndexEntry
 {
 	const void *key;
 	int index;
+	uint32 hash;
 	char status;
 } IndexEntry;
 
@@ -28,6 +29,9 @@ typedef struct IndexEntry
 #define SH_KEY key
 #define SH_HASH_KEY(tb, key) channel_hash(((const Message *) (key))->is_copy, message_channel(key))
 #define SH_EQUAL(tb, a, b) same_route(a, b)
+#define SH_GET_HASH(tb, entry) (entry)->hash
+#define SH_STORE_HASH
+#define SH_FILLFACTOR 0.6
 #define SH_SCOPE static inline
 #define SH_DECLARE
 #define SH_DEFINE
