@@ -6,11 +6,15 @@
  * allocation leaves nothing behind.  Each partition keeps a few free cells and trades them
  * with the pool in batches, so that work in different partitions seldom shares a lock.
  * Cells that were never used are not touched, and so take no physical memory.
+ *
+ * Free cells are not chained, since following a chain through cold memory costs more than filling
+ * it.  Some of them are racks instead, which hold the addresses of others.
  */
 #include "postgres.h"
 
 #include "storage/shmem.h"
 
+#include "base/prefetch.h"
 #include "base/shared.h"
 #include "store/cells.h"
 
@@ -18,11 +22,22 @@
 #define MAX_BATCH 64
 #define BATCHES_PER_POOL (16 * PARTITIONS)
 
+/* So many free cells are prefetched at most, for the next chain. */
+#define MAX_PREFETCHED 4
+
+/* A free cell with the addresses of others.  It is chained to the next rack, which is full. */
+typedef struct Rack
+{
+	Cell cell;
+	size_t count;
+	Cell *cells[FLEXIBLE_ARRAY_MEMBER];
+} Rack;
+
 /* Protected by its lock.  The count may be read without. */
 typedef struct FreeList
 {
 	LWLock lock;
-	Cell *first;
+	Rack *first;
 	pg_atomic_uint64 count;
 } FreeList;
 
@@ -58,7 +73,7 @@ pool_set_up(const char *name, uint64 cells, size_t cell_size, const LWLock *lock
 	CellPool *pool =
 		shared_struct(name, add_size(CACHELINEALIGN(sizeof(CellPool)), mul_size(cells, cell_size)));
 
-	Assert(cell_size > sizeof(Cell) && cell_size == MAXALIGN(cell_size));
+	Assert(cell_size > sizeof(Rack) && cell_size == MAXALIGN(cell_size));
 	if (!is_new)
 		return pool;
 	for (int i = 0; i < PARTITIONS; i++)
@@ -78,63 +93,86 @@ pool_stop_partitioning(CellPool *pool)
 	pool->batch = 0;
 }
 
+/* Takes a cell off a list that has one.  The caller corrects the count. */
+static inline Cell *
+pop_cell(CellPool *pool, FreeList *list)
+{
+	Rack *rack = list->first;
+	Cell *cell;
+
+	if (rack != NULL && rack->count > 0)
+		return rack->cells[--rack->count];
+	if (rack != NULL)
+	{
+		list->first = (Rack *) rack->cell.next;
+		if (list->first != NULL)
+			prefetch(list->first->cell.next, pool->cell_size);
+		return &rack->cell;
+	}
+	Assert(list == &pool->central.list);
+	cell = (Cell *) pool->unused;
+	cell->owner = NULL;
+	pool->unused += pool->cell_size;
+	return cell;
+}
+
+/* Puts a cell on a list.  The caller corrects the count. */
+static inline void
+push_cell(CellPool *pool, FreeList *list, Cell *cell)
+{
+	Rack *rack = list->first;
+
+	if (rack != NULL && rack->count < (pool->cell_size - sizeof(Rack)) / sizeof(Cell *))
+		rack->cells[rack->count++] = cell;
+	else
+	{
+		cell->next = (Cell *) rack;
+		list->first = (Rack *) cell;
+		list->first->count = 0;
+	}
+}
+
 /* Takes a chain of cells off a list, or returns NULL if it has too few. */
 static Cell *
 pop_chain(CellPool *pool, FreeList *list, uint32 count)
 {
 	Cell *chain = NULL;
 	Cell **end = &chain;
+	Rack *rack;
 
 	Assert(LWLockHeldByMeInMode(&list->lock, LW_EXCLUSIVE));
 	if (pg_atomic_read_u64(&list->count) < count)
 		return NULL;
 	single_writer_add(&list->count, -(uint64) count);
-	for (; count > 0; count--)
+	for (uint32 i = 0; i < count; i++)
 	{
-		if ((*end = list->first) != NULL)
-			list->first = list->first->next;
-		else
-		{
-			Assert(list == &pool->central.list);
-			*end = (Cell *) pool->unused;
-			(*end)->owner = NULL;
-			pool->unused += pool->cell_size;
-		}
+		*end = pop_cell(pool, list);
 		end = &(*end)->next;
 	}
 	*end = NULL;
+
+	/* The next chain is likely to be as long as this one. */
+	rack = list->first;
+	for (uint32 i = 1; rack != NULL && i <= Min(rack->count, Min(count, MAX_PREFETCHED)); i++)
+		prefetch(rack->cells[rack->count - i], pool->cell_size);
 	return chain;
 }
 
-/* Returns the length of a chain, and finds its last cell. */
-static uint32
-measure_chain(Cell *chain, Cell **last)
-{
-	uint32 count = 1;
-
-	for (*last = chain; (*last)->next != NULL; *last = (*last)->next)
-		count++;
-	return count;
-}
-
+/* Moves a batch of cells between a partition's list and the central one, if there are so many. */
 static void
-push_chain(FreeList *list, Cell *chain, Cell *last, uint32 count)
+trade_batch(CellPool *pool, FreeList *from, FreeList *to)
 {
-	Assert(LWLockHeldByMeInMode(&list->lock, LW_EXCLUSIVE));
-	last->next = list->first;
-	list->first = chain;
-	single_writer_add(&list->count, count);
-}
-
-static Cell *
-take_central(CellPool *pool, uint32 count)
-{
-	Cell *chain;
-
 	LWLockAcquire(&pool->central.list.lock, LW_EXCLUSIVE);
-	chain = pop_chain(pool, &pool->central.list, count);
+	Assert(LWLockHeldByMeInMode(&from->lock, LW_EXCLUSIVE) &&
+		   LWLockHeldByMeInMode(&to->lock, LW_EXCLUSIVE));
+	if (pg_atomic_read_u64(&from->count) >= pool->batch)
+	{
+		single_writer_add(&from->count, -(uint64) pool->batch);
+		for (uint32 i = 0; i < pool->batch; i++)
+			push_cell(pool, to, pop_cell(pool, from));
+		single_writer_add(&to->count, pool->batch);
+	}
 	LWLockRelease(&pool->central.list.lock);
-	return chain;
 }
 
 /* Returns a chain of so many cells, or NULL if the pool has too few. */
@@ -142,50 +180,49 @@ Cell *
 pool_take(CellPool *pool, int partition, uint32 count)
 {
 	FreeList *list = &pool->partitions[partition].list;
+	FreeList *central = &pool->central.list;
 	Cell *chain = NULL;
 
 	Assert(count > 0);
 	if (count <= pool->batch)
 	{
 		LWLockAcquire(&list->lock, LW_EXCLUSIVE);
-		if (pg_atomic_read_u64(&list->count) < count &&
-			(chain = take_central(pool, pool->batch)) != NULL)
-		{
-			Cell *last;
-
-			measure_chain(chain, &last);
-			push_chain(list, chain, last, pool->batch);
-		}
+		if (pg_atomic_read_u64(&list->count) < count)
+			trade_batch(pool, central, list);
 		chain = pop_chain(pool, list, count);
 		LWLockRelease(&list->lock);
 	}
-	return chain != NULL ? chain : take_central(pool, count);
+	if (chain == NULL)
+	{
+		LWLockAcquire(&central->lock, LW_EXCLUSIVE);
+		chain = pop_chain(pool, central, count);
+		LWLockRelease(&central->lock);
+	}
+	return chain;
 }
 
-/* Frees a chain of cells.  Cannot fail. */
+/* Frees a chain of so many cells.  Cannot fail. */
 void
-pool_give(CellPool *pool, int partition, Cell *chain)
+pool_give(CellPool *pool, int partition, Cell *chain, uint32 count)
 {
-	FreeList *list = &pool->partitions[partition].list;
-	Cell *last;
-	uint32 count = measure_chain(chain, &last);
+	FreeList *central = &pool->central.list;
+	FreeList *list = count <= pool->batch ? &pool->partitions[partition].list : central;
 
 	Assert(chain->owner == NULL);
-	if (count <= pool->batch)
+	LWLockAcquire(&list->lock, LW_EXCLUSIVE);
+	for (uint32 left = count; left > 0; left--)
 	{
-		LWLockAcquire(&list->lock, LW_EXCLUSIVE);
-		push_chain(list, chain, last, count);
-		chain = pg_atomic_read_u64(&list->count) > 2 * pool->batch
-					? pop_chain(pool, list, pool->batch)
-					: NULL;
-		LWLockRelease(&list->lock);
-		if (chain == NULL)
-			return;
-		count = measure_chain(chain, &last);
+		Cell *cell = chain;
+
+		Assert((cell->next == NULL) == (left == 1));
+		if (left > 1)
+			chain = cell->next;
+		push_cell(pool, list, cell);
 	}
-	LWLockAcquire(&pool->central.list.lock, LW_EXCLUSIVE);
-	push_chain(&pool->central.list, chain, last, count);
-	LWLockRelease(&pool->central.list.lock);
+	single_writer_add(&list->count, count);
+	if (list != central && pg_atomic_read_u64(&list->count) > 2 * pool->batch)
+		trade_batch(pool, list, central);
+	LWLockRelease(&list->lock);
 }
 
 /* Counts the cells that are in use or kept by partitions.  This reads one quiet cache line. */

@@ -32,7 +32,7 @@ extern CellPool *pool_set_up(const char *name, uint64 cells, size_t cell_size, c
 extern void pool_stop_partitioning(CellPool *pool);
 
 extern Cell *pool_take(CellPool *pool, int partition, uint32 count);
-extern void pool_give(CellPool *pool, int partition, Cell *chain);
+extern void pool_give(CellPool *pool, int partition, Cell *chain, uint32 count);
 extern uint64 pool_used_at_most(CellPool *pool);
 extern uint64 pool_used(CellPool *pool);
 

@@ -100,6 +100,7 @@ frames_read_memory(Run *run, uint64 address, FrameBuffer *buffer)
 	uint32 length = Min(source.size, buffer->room - buffer->length);
 	bool is_intact PG_USED_FOR_ASSERTS_ONLY;
 
+	run_prefetch(run);
 	run_read_memory(run, source.offset, buffer->data + buffer->length, length);
 	is_intact = accept_frames(buffer, length, &source, false);
 	Assert(is_intact);

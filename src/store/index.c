@@ -87,7 +87,7 @@ index_settle(void)
 void
 index_give(Cell *cell)
 {
-	pool_give(pool, 0, cell);
+	pool_give(pool, 0, cell, 1);
 	pg_atomic_fetch_sub_u64(&shared->used, 1);
 }
 

@@ -164,7 +164,10 @@ move_claim_loose(Stream *stream, bool is_alone)
 		 is_movable(next) && next->is_loose && next->address == end && end < high &&
 		 has_room_beside(end - first->address);
 		 next = stream_run_at(stream, next->link.next))
+	{
+		run_prefetch(next);
 		end += next->size;
+	}
 	for (Run *before = stream_run_at(stream, first->link.prev);
 		 is_alone && is_movable(before) && run_end(before) == first->address &&
 		 first->address > low && before->size <= 2 * (end - first->address) &&
@@ -329,6 +332,7 @@ replace_piece(const Piece *piece)
 	/* Whoever holds any of the old runs holds the last. */
 	do
 	{
+		run_prefetch(old);
 		successor = old->link.next;
 		run->readers = old->readers;
 		loose_size += run_loose_size(old);

@@ -10,6 +10,7 @@
  */
 #include "postgres.h"
 
+#include "base/prefetch.h"
 #include "base/settings.h"
 #include "base/shared.h"
 #include "store/index.h"
@@ -134,6 +135,17 @@ run_read_memory(Run *run, uint32 offset, char *data, uint32 length)
 	chain_read(place_in_memory(run, offset), data, length);
 }
 
+/*
+ * Prefetches for a walk along a list of runs that has come to this one: the rest of its first two
+ * cells, and the first of the next run.
+ */
+void
+run_prefetch(const Run *run)
+{
+	prefetch(run->cell.next, run->cell.next != NULL ? MEMORY_CELL_SIZE : 0);
+	prefetch((const char *) run->link.next - offsetof(Run, link), MEMORY_CELL_SIZE);
+}
+
 /* Returns how much of a nuisance a run is until it has been spilled, in bytes. */
 uint64
 run_loose_size(const Run *run)
@@ -202,7 +214,7 @@ runs_free(dlist_head *runs)
 		if (run->is_on_disk)
 			index_give(&run->cell);
 		else
-			pool_give(memory_pool, run->partition, &run->cell);
+			pool_give(memory_pool, run->partition, &run->cell, cells_for(run->size));
 	}
 }
 

@@ -84,6 +84,7 @@ extern const Module run_module;
 extern Run *run_create_in_memory(int partition, const char *frames, uint32 size);
 extern Run *run_create_on_disk(uint32 file_offset, uint32 size, bool is_loose);
 extern void run_read_memory(Run *run, uint32 offset, char *data, uint32 length);
+extern void run_prefetch(const Run *run);
 extern void run_trim(Run *run, uint32 size);
 extern void runs_free(dlist_head *runs);
 extern uint64 run_loose_size(const Run *run);

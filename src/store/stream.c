@@ -176,6 +176,7 @@ stream_release(Registration *registration, uint64 address, dlist_head *garbage)
 	{
 		Run *next = stream_run_at(stream, run->link.next);
 
+		run_prefetch(run);
 		Assert(run->readers > 0);
 		if (run_end(run) <= address)
 			run->readers--;
