@@ -51,9 +51,10 @@ typedef struct Inbox
 	dlist_head registrations;
 	uint32 registration_count;
 	uint64 last_serial;
-	pairingheap_node *heap; /* the registrations that may have more to read, by key */
-	Registration *ahead;	/* those whose "read" may differ from "consumed" */
-	Registration *unmarked; /* those whose "read" may differ from "marked" */
+	pairingheap_node *heap;		  /* the registrations that may have more to read, by key */
+	pairingheap_node *last_added; /* to the heap, or NULL if it has left */
+	Registration *ahead;		  /* those whose "read" may differ from "consumed" */
+	Registration *unmarked;		  /* those whose "read" may differ from "marked" */
 	uint64 consumed_at;
 	uint64 marked_at;
 	uint64 read_at;

@@ -8,15 +8,10 @@
  */
 #include "postgres.h"
 
+#include "base/prefetch.h"
 #include "store/merge.h"
 #include "store/places.h"
 #include "store/run.h"
-
-#ifdef __GNUC__
-#define prefetch(address) __builtin_prefetch(address)
-#else
-#define prefetch(address) ((void) 0)
-#endif
 
 typedef enum LoadResult
 {
@@ -35,6 +30,7 @@ merge_begin(Merge *merge, Inbox *inbox, uint64 expected_size)
 	merge->inbox = inbox;
 	merge->windows = windows_of(inbox);
 	merge->load_size = Min(expected_size, PG_UINT32_MAX);
+	windows_prefetch(merge->windows, expected_size);
 	merge->avoids_files = merge->has_failed = false;
 }
 
@@ -238,8 +234,9 @@ pass_message(Merge *merge, const Message *message)
 	OrderKey key = top->key;
 
 	/* With many streams taking turns, the processor cannot guess what each will need next. */
-	for (int line = 1; line <= 3; line++)
-		prefetch((const char *) message_after(message) + 64 * line);
+	merge->window->last_frame = (const char *) message - top->read.offset - sizeof(Frame);
+	merge->window->next_message = message_after(message);
+	prefetch(message_after(message), MESSAGE_PREFETCH);
 
 	places_note_unmarked(merge->inbox, top);
 	top->read.count++;

@@ -21,17 +21,35 @@ compare_nodes(const pairingheap_node *a, const pairingheap_node *b, void *arg)
 	return order != 0 ? order : (other->tentative_for != 0) - (one->tentative_for != 0);
 }
 
+/* Makes a node the first child of another. */
+static void
+hang_below(pairingheap_node *parent, pairingheap_node *node)
+{
+	*node = (pairingheap_node){.next_sibling = parent->first_child, .prev_or_parent = parent};
+	if (parent->first_child != NULL)
+		parent->first_child->prev_or_parent = node;
+	parent->first_child = node;
+}
+
 /*
  * Adds a registration to the heap, of which only the root is shared: its header has a
  * function pointer.
+ *
+ * A node may hang below any that comes before it, so the one that was added last is tried first.
+ * Streams that take turns then form a chain, and taking the top off that compares nothing.
  */
 static void
 places_add(Inbox *inbox, Registration *registration)
 {
 	pairingheap heap = {compare_nodes, NULL, inbox->heap};
+	pairingheap_node *node = &registration->heap_node;
 
-	pairingheap_add(&heap, &registration->heap_node);
+	if (inbox->last_added != NULL && compare_nodes(inbox->last_added, node, NULL) >= 0)
+		hang_below(inbox->last_added, node);
+	else
+		pairingheap_add(&heap, node);
 	inbox->heap = heap.ph_root;
+	inbox->last_added = node;
 }
 
 void
@@ -41,6 +59,8 @@ places_remove(Inbox *inbox, Registration *registration)
 
 	pairingheap_remove(&heap, &registration->heap_node);
 	inbox->heap = heap.ph_root;
+	if (inbox->last_added == &registration->heap_node)
+		inbox->last_added = NULL;
 }
 
 void

@@ -14,9 +14,9 @@
  */
 #include "postgres.h"
 
-#include "common/hashfn.h"
 #include "utils/memutils.h"
 
+#include "base/prefetch.h"
 #include "store/windows.h"
 
 /* A frame of short messages fits into the first of these, and nearly any into the second. */
@@ -38,6 +38,9 @@
 
 #define FEW_BUCKETS 16
 
+/* What is prefetched for more windows than this would not stay in the processor's cache. */
+#define MAX_PREFETCHED 1024
+
 struct WindowSet
 {
 	uint64 generation; /* of the inbox */
@@ -49,9 +52,13 @@ struct WindowSet
 	Window *few_buckets[FEW_BUCKETS];
 	uint64 large_memory;
 	Window *lent; /* the one beyond MAX_LARGE_MEMORY */
+	Window first; /* not in use if its serial is zero */
 };
 
 static WindowSet sets[SETS];
+
+/* Each set's first window, while it is small, has its frames here.  Most peeks allocate nothing. */
+static uint32 first_frames[SETS][SMALL_WINDOW / sizeof(uint32)];
 
 static void
 reset_set(WindowSet *set)
@@ -126,7 +133,9 @@ windows_of(const Inbox *inbox)
 static inline Window **
 find_link(WindowSet *set, uint64 serial)
 {
-	Window **link = &set->buckets[murmurhash32(serial) & (set->nbuckets - 1)];
+	/* Multiples of the golden ratio spread consecutive serials without collisions. */
+	uint32 hash = (uint32) serial * 0x9E3779B9;
+	Window **link = &set->buckets[(uint64) hash * set->nbuckets >> 32];
 
 	while (*link != NULL && (*link)->serial != serial)
 		link = &(*link)->next;
@@ -137,6 +146,29 @@ Window *
 window_find(WindowSet *set, const Registration *registration)
 {
 	return *find_link(set, registration->serial);
+}
+
+/*
+ * Prefetches where each stream was left, if a merge of this size is likely to come to all of them.
+ * A reader with backlog sleeps between peeks, until its client has room, and its cache goes cold.
+ */
+void
+windows_prefetch(const WindowSet *set, uint64 expected_size)
+{
+	if (set->count < FEW_BUCKETS || set->count > expected_size / MESSAGE_PREFETCH ||
+		set->nbuckets > MAX_PREFETCHED)
+		return;
+	for (uint32 i = 0; i < set->nbuckets; i++)
+		prefetch(set->buckets[i], sizeof(Window));
+	for (uint32 i = 0; i < set->nbuckets; i++)
+	{
+		for (const Window *window = set->buckets[i]; window != NULL; window = window->next)
+		{
+			prefetch(window->registration, sizeof(Registration));
+			prefetch(window->last_frame, sizeof(Frame));
+			prefetch(window->next_message, MESSAGE_PREFETCH);
+		}
+	}
 }
 
 static void *
@@ -175,16 +207,23 @@ grow_table(WindowSet *set)
 }
 
 static Window *
-add_window(WindowSet *set, uint64 serial)
+add_window(WindowSet *set, const Registration *registration)
 {
-	Window *window = allocate(set, sizeof(Window), 0);
+	Window *window = set->first.serial == 0 ? &set->first : allocate(set, sizeof(Window), 0);
 
 	if (window == NULL)
 		return NULL;
 	if (++set->count > set->nbuckets)
 		grow_table(set);
-	*window = (Window){.serial = serial, .address = NO_END};
-	return *find_link(set, serial) = window;
+	*window =
+		(Window){.serial = registration->serial, .address = NO_END, .registration = registration};
+	return *find_link(set, window->serial) = window;
+}
+
+static bool
+has_static_frames(const WindowSet *set, const Window *window, uint32 room)
+{
+	return window == &set->first && room <= SMALL_WINDOW;
 }
 
 /* Frees a window's frames, and remembers only the size of the first. */
@@ -201,7 +240,8 @@ empty_window(WindowSet *set, Window *window)
 		set->large_memory -= frames->room;
 	if (set->lent == window)
 		set->lent = NULL;
-	pfree(frames->data);
+	if (!has_static_frames(set, window, frames->room))
+		pfree(frames->data);
 	*frames = (FrameBuffer){.needed = first};
 }
 
@@ -235,7 +275,7 @@ window_renew(WindowSet *set, const Registration *registration, uint32 guess, uin
 	FrameBuffer last = {0};
 	uint32 room;
 
-	if (window == NULL && (window = add_window(set, registration->serial)) == NULL)
+	if (window == NULL && (window = add_window(set, registration)) == NULL)
 		return NULL;
 	if (registration->read.address == window->address + window->frames.length)
 		last = window->frames;
@@ -248,7 +288,9 @@ window_renew(WindowSet *set, const Registration *registration, uint32 guess, uin
 		room = available;
 	if (room > SMALL_WINDOW && set->lent != NULL)
 		empty_window(set, set->lent);
-	if ((window->frames.data = allocate(set, room, 0)) == NULL)
+	if (has_static_frames(set, window, room))
+		window->frames.data = (char *) first_frames[set - sets];
+	else if ((window->frames.data = allocate(set, room, 0)) == NULL)
 		return NULL;
 	window->frames.room = room;
 	if (room > SMALL_WINDOW && (set->large_memory += room) > MAX_LARGE_MEMORY)
@@ -268,7 +310,10 @@ window_drop(const Inbox *inbox, const Registration *registration)
 		return;
 	*link = window->next;
 	empty_window(set, window);
-	pfree(window);
+	if (window == &set->first)
+		window->serial = 0;
+	else
+		pfree(window);
 	if (--set->count == 0)
 		windows_clear(set);
 }

@@ -8,6 +8,9 @@
 #include "store/frames.h"
 #include "store/inbox.h"
 
+/* So much of a stream's next message is asked for ahead. */
+#define MESSAGE_PREFETCH 256
+
 /* Some consecutive frames of a registration's stream. */
 typedef struct Window
 {
@@ -15,6 +18,11 @@ typedef struct Window
 	uint64 serial;		 /* of the registration */
 	uint64 address;		 /* of the first frame */
 	FrameBuffer frames;
+
+	/* These are only for prefetching, and may point to what has been freed. */
+	const void *registration;
+	const void *last_frame;
+	const void *next_message;
 } Window;
 
 /* The windows of one inbox. */
@@ -22,6 +30,7 @@ typedef struct WindowSet WindowSet;
 
 /* All of these need the inbox's exclusive lock.  Only the first can fail. */
 extern WindowSet *windows_of(const Inbox *inbox);
+extern void windows_prefetch(const WindowSet *set, uint64 expected_size);
 extern Window *window_find(WindowSet *set, const Registration *registration);
 extern Window *window_renew(WindowSet *set, const Registration *registration, uint32 guess,
 							uint64 available);
