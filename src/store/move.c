@@ -44,6 +44,8 @@ static struct
 	QueueFile *file;
 } move;
 
+static PassedOver passed_over;
+
 /* Returns a size for a move, whose copy takes room beside the queue until it is done. */
 uint32
 move_usual_size(void)
@@ -73,6 +75,16 @@ int
 move_pieces(void)
 {
 	return move.npieces;
+}
+
+/* Returns the counts since the last call. */
+PassedOver
+move_take_passed_over(void)
+{
+	PassedOver result = passed_over;
+
+	passed_over = (PassedOver){0};
+	return result;
 }
 
 static bool
@@ -185,6 +197,24 @@ move_claim_run(Stream *stream, Run *run)
 		add_piece(stream, run, run_end(run));
 }
 
+/* Tells whether only a move or a commit keeps a run from merging with the next one on disk. */
+static bool
+is_held_up(Stream *stream, Run *run, uint32 short_size)
+{
+	bool must_wait = stream->is_moving || run->is_committing;
+	Run *next;
+
+	while ((next = stream_run_at(stream, run->link.next)) != NULL && next->size < short_size &&
+		   next->address == run_end(run) && !next->is_damaged)
+	{
+		must_wait |= next->is_committing;
+		if (next->is_on_disk)
+			return must_wait;
+		run = next;
+	}
+	return false;
+}
+
 /*
  * Claims a run on disk with its neighbours that are shorter than some size.  Unless it is to be
  * moved even alone, another run on disk must be among them, so that this frees a cell of the index.
@@ -197,6 +227,10 @@ move_claim_short(Stream *stream, Run *run, uint32 short_size, bool even_alone)
 	bool is_useful = even_alone;
 	Run *other;
 
+	if (run->is_damaged)
+		passed_over.unreadable++;
+	else if (is_held_up(stream, run, short_size))
+		passed_over.held_up++;
 	if (!may_claim(stream, run))
 		return;
 	find_bounds(stream, run, &low, &high);
@@ -279,6 +313,7 @@ copy_piece(Piece *piece, FrameBuffer *buffer)
 		if (extent.size > 0 && !frames_read_disk(&extent, buffer, &problem) &&
 			blame_file(piece, offset, &problem))
 		{
+			passed_over.unreadable++;
 			piece->start = piece->end;
 			buffer->length = piece->file_offset;
 		}

@@ -18,6 +18,13 @@
 /* The cells of the index that a move needs: one for each piece, and one for the file. */
 #define MOVE_CELLS (MAX_PIECES + 1)
 
+/* What this process's moves have had to leave as it was. */
+typedef struct PassedOver
+{
+	uint64 held_up;	   /* runs that could be merged after another's move or commit */
+	uint64 unreadable; /* runs whose file could not be read */
+} PassedOver;
+
 /*
  * A process makes one move at a time, for which it reserves MOVE_CELLS: move_begin(), any number of
  * claims, move_write(), move_replace() and move_end().  Only the last is needed after an error.  None
@@ -32,6 +39,7 @@ extern void move_claim_loose(Stream *stream, bool is_alone);
 extern void move_claim_run(Stream *stream, Run *run);
 extern void move_claim_short(Stream *stream, Run *run, uint32 short_size, bool even_alone);
 extern int move_pieces(void);
+extern PassedOver move_take_passed_over(void);
 extern bool move_write(FileProblem *problem);
 extern uint64 move_replace(void);
 extern void move_end(void);

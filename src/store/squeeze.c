@@ -9,16 +9,22 @@
  * A sender that finds the index full goes round the files, and merges neighbouring runs that are
  * shorter than some size.  If a whole round is not enough, it raises that size.  In the end one
  * short run is left for each listen at most, and the index is large enough for those and for the
- * widest transaction.  Only the runs of senders that are still committing cannot be merged.  If they
- * are what is in the way, the sender waits, as it would in core for any commit.  Those senders have
- * all the cells that they need, so they never wait for it.
+ * widest transaction.
+ *
+ * A round must pass over the streams that another process is moving, and cannot merge across a run
+ * that is still committing, in memory or on disk.  It counts the cells that this costs.  If they
+ * would be enough, the sender waits, as it would in core for any commit, and tries the same size
+ * again.  Those processes have all the cells that they need, so they never wait for it.  It does not
+ * wait for fewer: a busy server always has some, and the size would never be raised.
  *
  * One process squeezes at a time.  Meanwhile, wide transactions do not take the room that it makes.
  */
 #include "postgres.h"
 
 #include "storage/latch.h"
+#include "storage/proc.h"
 
+#include "base/monotonic.h"
 #include "base/shared.h"
 #include "base/wait_events.h"
 #include "shmem_dir.h"
@@ -36,11 +42,14 @@
 
 #define NAP_MS 10
 
-/* A sender that waits for others to commit makes another round after so many naps at the latest. */
+/* A sender that waits for others makes another round after so many naps at the latest. */
 #define MAX_NAPS 100
 
 static pg_atomic_flag *is_squeezing;
 static bool is_my_turn;
+
+/* How long the present reservation has slept, in nanoseconds.  Its own merging does not count. */
+static uint64 slept;
 
 static NamedWait index_wait = {"FastnotifyIndex"};
 
@@ -57,8 +66,16 @@ const Module squeeze_module = {.set_up_shmem = set_up_shmem};
 static void
 nap(void)
 {
+	uint64 start = monotonic_now();
+
+	if (LockTimeout > 0 && slept >= LockTimeout * NANOS_PER_MS)
+		ereport(ERROR, (errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+						errmsg("canceling statement due to lock timeout"),
+						errdetail("The transaction was waiting for room in the index of the "
+								  "fastnotify queue.")));
 	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, NAP_MS,
 					 wait_event_of(&index_wait));
+	slept += Max(monotonic_now(), start) - start;
 	ResetLatch(MyLatch);
 	CHECK_FOR_INTERRUPTS();
 }
@@ -103,23 +120,25 @@ merge_some(FileRound *round)
 }
 
 /* Goes round the files once, or until so many cells are free. */
-static void
+static PassedOver
 make_round(uint32 short_size, uint64 wanted)
 {
 	FileRound round = queue_files_round_begin(short_size);
 
+	(void) move_take_passed_over();
 	while (round.files_left > 0 && index_free_cells() < wanted)
 		merge_some(&round);
+	return move_take_passed_over();
 }
 
-/* Waits until enough cells are free, or a good part of the unsettled ones can be merged. */
+/* Takes so many naps, unless enough cells come free or a good part of the unsettled ones settle. */
 static void
-await_commits(uint64 unsettled, uint64 wanted)
+await_others(int naps, uint64 unsettled, uint64 wanted)
 {
-	for (int naps = 0; naps < MAX_NAPS && index_free_cells() < wanted &&
-					   index_unsettled_cells() >= unsettled - unsettled / 8;
-		 naps++)
+	do
 		nap();
+	while (--naps > 0 && index_free_cells() < wanted &&
+		   index_unsettled_cells() >= unsettled - unsettled / 8);
 }
 
 static void
@@ -127,35 +146,46 @@ squeeze(uint64 count)
 {
 	uint64 wanted = count + SPARE_AT_SEND;
 	uint32 short_size = FIRST_SHORT_SIZE;
+	int naps = 1;
 
 	for (;;)
 	{
 		uint64 unsettled = index_unsettled_cells();
+		PassedOver passed = make_round(short_size, wanted + EXTRA_CELLS);
 
-		make_round(short_size, wanted + EXTRA_CELLS);
 		if (index_reserve(count, SPARE_AT_SEND))
 			return;
 
-		/* A committing run takes a cell, and keeps its two neighbours apart. */
 		unsettled = Max(unsettled, index_unsettled_cells());
-		if (index_free_cells() + 2 * unsettled >= wanted)
-			await_commits(unsettled, wanted);
-		else if (short_size < LAST_SHORT_SIZE)
-			short_size *= 4;
-		else
-			ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
-							errmsg("could not merge the files of the fastnotify queue"),
-							errdetail("Too many of them cannot be read.")));
+		if (index_free_cells() + unsettled + passed.held_up < wanted)
+		{
+			if (short_size < LAST_SHORT_SIZE)
+			{
+				short_size *= 4;
+				continue;
+			}
+			if (passed.unreadable > 0)
+				ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
+								errmsg("could not merge the files of the fastnotify queue"),
+								errdetail("Too many of them cannot be read.")));
+
+			/* Others have taken the room that the rounds made, and have left new short runs. */
+			short_size = FIRST_SHORT_SIZE;
+		}
+		await_others(naps, unsettled, wanted);
+		naps = Min(2 * naps, MAX_NAPS);
 	}
 }
 
 /*
- * Reserves cells of the index for a sender, whatever that takes.  No move may be under way, and the
- * sender may have no other cells.  After an error, move_end() and squeeze_end() must be called.
+ * Reserves cells of the index for a sender, and waits for up to lock_timeout if it must.  No move may
+ * be under way, and the sender may have no other cells.  After an error, move_end() and
+ * squeeze_end() must be called.
  */
 void
 squeeze_and_reserve(uint64 count)
 {
+	slept = 0;
 	for (;;)
 	{
 		if ((count <= MOVE_CELLS || pg_atomic_unlocked_test_flag(is_squeezing)) &&

@@ -86,6 +86,8 @@ sub gets_in ($client, $number)
 
 	$waiter->cancel;
 	is($waiter->finish->{error}{sqlstate}, '57014', '... the next waits, and can be cancelled');
+	is($waiter->sqlstate("SET LOCAL lock_timeout = '50ms';" . wide(scalar @committing)),
+		'55P03', '... or gives up after lock_timeout');
 	ok(!gets_in($waiter = connect_to($node), scalar @committing), '... and so does another');
 
 	resume($node, $_)->finish_query for @committing;
@@ -103,6 +105,43 @@ sub gets_in ($client, $number)
 	is($admin->sqlstate(wide($sent)), '00000', 'a sender merges after another has failed to');
 	gets_all($stuck, $sent + 1);
 	baseline_ok($node, 'a failed merge', $stuck);
+}
+
+# Sends with a short lock_timeout, so that a sender that waits fails with 55P03.
+sub impatiently ($sql)
+{
+	return $admin->sqlstate("SET LOCAL lock_timeout = '50ms'; $sql");
+}
+
+{
+	my $stuck = listener();
+	my $narrow = "'c' || n % 200";
+	send_series($admin, $narrow, 200 * 185, batch => 200, width => 400);
+	my $mover = arm(connect_to($node), pause => 'spill-collected');
+	$mover->start(series_sql($narrow, 200 * 18, batch => 200, width => 8));
+	wait_paused($node, $mover);
+	is(impatiently(wide(0)), '55P03', 'a sender waits for the streams that another is moving');
+	resume($node, $mover)->finish_query;
+	is($admin->sqlstate(wide(0)), '00000', '... and then gets in');
+	$stuck->query('ROLLBACK; UNLISTEN *');
+}
+
+# Now there is memory for the narrow senders, which therefore take no cell of the index.
+$node->append_conf('postgresql.conf', 'fastnotify.queue_memory = 16MB');
+$node->restart;
+$admin = connect_to($node);
+{
+	my $stuck = listener();
+	my ($state, @committing) = ('00000');
+	while ($state eq '00000' && @committing < 15)
+	{
+		push @committing, arm(connect_to($node), pause => 'send-appended')->start(wide(0));
+		wait_paused($node, $committing[-1]);
+		$state = impatiently(wide(0, 300));
+	}
+	is($state, '55P03', 'a sender waits for commits in memory that keep runs on disk apart');
+	resume($node, $_)->finish_query for @committing;
+	is($admin->sqlstate(wide(0, 300)), '00000', '... and then gets in');
 }
 
 done_testing;
