@@ -134,9 +134,9 @@ table_named(const RangeVar *name)
 			   : NO_TABLE;
 }
 
-/* Tells whether a TRUNCATE that the user may run would be published.  It must remove nothing. */
+/* Tells whether to leave a table out of a TRUNCATE that the user may run.  That must remove nothing. */
 static bool
-truncation_is_published(StoredTable which)
+is_spared(StoredTable which)
 {
 	PublicationDesc publications;
 	Relation table;
@@ -148,15 +148,16 @@ truncation_is_published(StoredTable which)
 	table = stored_table_open(which, AccessShareLock);
 	RelationBuildPublicationDesc(table, &publications);
 	table_close(table, AccessShareLock);
-	return publications.pubactions.pubtruncate;
+	return publications.pubactions.pubtruncate || stored_table_is_empty(which);
 }
 
 /*
- * Leaves our published tables out of a TRUNCATE.  It would change nothing here, but a logical
- * subscriber may have rules and subscriptions of its own.  Returns whether any table is left.
+ * Leaves our tables out of a TRUNCATE where it could only do harm.  Its lock on an empty one would
+ * hold up a new connection's first NOTIFY, and a logical subscriber may have rules and
+ * subscriptions of its own.  Returns whether any table is left.
  */
 static bool
-spare_subscribers(UtilityCall *call)
+spare_our_tables(UtilityCall *call)
 {
 	TruncateStmt *statement;
 	ListCell *cell;
@@ -164,7 +165,7 @@ spare_subscribers(UtilityCall *call)
 	call->statement = copyObject(call->statement);
 	statement = (TruncateStmt *) utility_statement(call);
 	foreach(cell, statement->relations)
-		if (truncation_is_published(table_named(lfirst(cell))))
+		if (is_spared(table_named(lfirst(cell))))
 			statement->relations = foreach_delete_current(statement->relations, cell);
 	return statement->relations != NIL;
 }
@@ -179,7 +180,7 @@ run_utility(UtilityCall *call)
 	if (IsA(statement, RenameStmt) && ((RenameStmt *) statement)->subname == NULL &&
 		(which = table_named(((RenameStmt *) statement)->relation)) != NO_TABLE)
 		report_damage(which, "It cannot be renamed.");
-	if (IsA(statement, TruncateStmt) && !XactReadOnly && !spare_subscribers(call))
+	if (IsA(statement, TruncateStmt) && !XactReadOnly && !spare_our_tables(call))
 		return;
 
 	/* A command such as DROP INDEX CONCURRENTLY ends in another transaction than it begins in. */

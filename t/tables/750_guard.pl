@@ -27,6 +27,10 @@ for my $version ('1.1', newest_version())
 
 	subtest "$version: a cleaner, while nothing is stored" => sub {
 		is($admin->sqlstate($cleaner), '00000', 'succeeds in a new database');
+		$admin->query('BEGIN; TRUNCATE ' . join ', ', @tables);
+		is($app->sqlstate("SET LOCAL lock_timeout = '10s'; NOTIFY a"),
+			'00000', 'holds up no sender');
+		$admin->query('COMMIT');
 		store_some($admin);
 		$admin->query("SELECT fastnotify_unprotect('secret'), fastnotify_unsubscribe('s')");
 		is($admin->sqlstate($cleaner), '00000', 'and once the last of each is gone');

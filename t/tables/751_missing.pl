@@ -90,7 +90,17 @@ subtest 'by an owner who is no superuser' => sub {
 	$listener->query('LISTEN secret');
 	is(outcomes(restore($schema_only, $empty, qw(-U boss))), $CLOSED, 'likewise');
 	is($listener->finish->{error}{sqlstate}, '42501', 'and a listener is ended');
-	still_holds($node, restore(dump_of($source, '--no-comments'), $whole, qw(-U boss)));
+
+	my $granting = with_some(newest_version());
+	my $GRANT = 'GRANT EXECUTE ON FUNCTION fastnotify_subscribe_durable TO';
+	$granting->query("$GRANT app");
+	$whole->query("$GRANT boss WITH GRANT OPTION");
+	still_holds($node, restore(dump_of($granting, '--no-comments'), $whole, qw(-U boss)));
+	is(
+		same_database($node, $whole, 'app')
+		  ->sqlstate("SELECT fastnotify_subscribe_durable('own', '{a}')"),
+		'00000',
+		'with the grants that the owner may pass on');
 };
 
 subtest 'the last rule' => sub {
