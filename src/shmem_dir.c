@@ -43,22 +43,29 @@ typedef struct Allocation
 	uint32 charged;
 } Allocation;
 
-/* The room for a small object of a listen's owner; see registry_alloc(). */
-#define COVERED_SPACE (12 * sizeof(void *))
+/*
+ * DSA keeps each size class in blocks of its own, and one object keeps a block from all other
+ * classes.  Registrations and entries therefore take the same space, so that either can use what
+ * the other has left.  An entry has a header of dshash's.
+ */
+#define ENTRY_HEADER 16
+#define OBJECT_SPACE                                                                               \
+	TYPEALIGN(32, Max(sizeof(Allocation) + sizeof(Registration), ENTRY_HEADER + sizeof(Channel)))
+
+StaticAssertDecl(OBJECT_SPACE <= 256, "DSA rounds larger objects to more than 32 bytes");
 
 /*
- * What a listen and an entry really take, with DSA's rounding.  An entry has a header, and buckets
- * in two arrays while the table doubles.
+ * The room for small objects of listens' owners; see registry_alloc().  It takes one for a reserved
+ * listen, or two of half the size, since the price of a founder buys nearly two further listens.
  */
-#define LISTEN_SPACE (TYPEALIGN(32, sizeof(Allocation) + sizeof(Registration)) + COVERED_SPACE)
-#define CHANNEL_SPACE (TYPEALIGN(32, sizeof(Channel) + 2 * sizeof(void *)) + 4 * sizeof(void *))
+#define COVERED_SPACE 80
 
-StaticAssertDecl(sizeof(Allocation) + sizeof(Registration) <= 256 && sizeof(Channel) + 16 <= 256,
-				 "DSA rounds larger objects to more than 32 bytes");
-
-/* The most that can be taken for the price of a listen with its entry. */
+/*
+ * The most that can be taken for the price of a listen with its entry.  An entry has buckets in two
+ * arrays while the table doubles.
+ */
 #define FOUNDER_SIZE (LISTEN_SIZE + CHANNEL_SIZE)
-#define FOUNDER_SPACE Max(LISTEN_SPACE + CHANNEL_SPACE, LISTEN_SPACE * FOUNDER_SIZE / LISTEN_SIZE)
+#define FOUNDER_SPACE (2 * OBJECT_SPACE + 4 * sizeof(void *) + COVERED_SPACE)
 
 typedef struct RoleUsage
 {
@@ -109,6 +116,7 @@ set_up_shmem(bool is_new)
 	dshash_parameters for_roles =
 		DSHASH_PARAMETERS(Oid, RoleUsage, dshash_memcmp, dshash_memhash, tranche);
 
+	for_channels.entry_size = OBJECT_SPACE - ENTRY_HEADER;
 	shared = shared_struct("fastnotify registry", sizeof(RegistryShared));
 	area = shared_area("fastnotify channels", max_channels() * FOUNDER_SPACE, model);
 	if (area != NULL && !is_new)
@@ -302,8 +310,8 @@ registry_add_listen(const ChannelKey *key, Oid role, bool is_reserved)
 
 	PG_TRY();
 	{
-		registration =
-			allocate(sizeof(Registration), role, is_reserved ? 0 : price_of_listen(is_founder));
+		registration = allocate(OBJECT_SPACE - sizeof(Allocation), role,
+								is_reserved ? 0 : price_of_listen(is_founder));
 	}
 	PG_CATCH();
 	{

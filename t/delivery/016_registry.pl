@@ -104,6 +104,31 @@ subtest 'an entry goes with its last listener' => sub {
 	is_deeply(\@counts, [ 2, 1, '' ], 'and not before');
 };
 
+subtest 'the memory of shared listens serves for channels later' => sub {
+	$node->restart;
+	$admin = connect_to($node);
+	my @roles = map { "tenant$_" } 1 .. 3;
+	$admin->query("CREATE ROLE $_ LOGIN") for @roles;
+
+	# Fill the registry with shared listens, and keep one in each of the allocator's blocks.
+	my @sharing = map { connect_to($node, user => $roles[$_]) } (0) x 33, (1) x 9, (2) x 2;
+	$_->query(listen_range(1, 10_000)) for @sharing;
+	$_->query(<<~'SQL') for @sharing;
+		SELECT count(fastnotify_unlisten(lpad(g::text, 63, '0')))
+		FROM generate_series(1, 10000) g WHERE g % 200 <> 0
+		SQL
+
+	my ($next, @owning) = (100_000);
+	for my $role (@roles)
+	{
+		my $error;
+		push @owning, connect_to($node, user => $role);
+		$next += 1000 until $error = $owning[-1]->error(listen_range($next, $next + 999));
+		is($error->{sqlstate}, '54000', "$role is stopped by its share");
+	}
+	cmp_ok($admin->query($USAGE), '>', 0.97 * 64 * 1024 * 1024, 'and the whole limit is used');
+};
+
 $node->append_conf('postgresql.conf', 'fastnotify.max_registry_memory = 256kB');
 $node->restart;
 $admin = connect_to($node);
