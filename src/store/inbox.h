@@ -60,6 +60,7 @@ typedef struct Inbox
 	uint64 read_at;
 	uint64 reached;			 /* the highest read_at so far */
 	TimestampTz last_commit; /* no pending message is much older than this */
+	int32 last_reader;		 /* the pid of the process that merged last; see windows.c */
 	int reserved_in_use;	 /* outlasts a closing, as the registrations do */
 } Inbox;
 

@@ -28,7 +28,7 @@ void
 merge_begin(Merge *merge, Inbox *inbox, uint64 expected_size)
 {
 	merge->inbox = inbox;
-	merge->windows = windows_of(inbox);
+	merge->windows = windows_of(inbox, expected_size);
 	merge->load_size = Min(expected_size, PG_UINT32_MAX);
 	windows_prefetch(merge->windows, expected_size);
 	merge->avoids_files = merge->has_failed = false;

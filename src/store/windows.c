@@ -10,10 +10,15 @@
  * A window starts small, and doubles each time that it has been used up.  What a reader has loaded
  * in vain when it stops is therefore about what it has used, at most.  Each stream that is being
  * read may have a window of one ordinary frame, however many there are.  Only larger windows
- * share a budget.
+ * share a budget.  If another process has read from the inbox meanwhile, it is likely to read on
+ * after this peek too.  Windows then do not grow, and each gets half its share of the peek.
+ *
+ * A process has a set of windows for each inbox that it is reading.  Whenever it turns to one, it
+ * frees the sets that are of no more use, and those beyond a budget that it has read longest ago.
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "utils/memutils.h"
 
 #include "base/prefetch.h"
@@ -24,7 +29,7 @@
 #define SMALL_WINDOW (2 * FRAME_SIZE + FRAME_SIZE / 4)
 #define MAX_WINDOW (64 * 1024)
 
-/* The windows of an inbox grow until they have an equal share of this. */
+/* The windows of an inbox grow until they have an equal share of this, or of less among many sets. */
 #define READ_AHEAD (2 * 1024 * 1024)
 
 /*
@@ -33,8 +38,8 @@
  */
 #define MAX_LARGE_MEMORY (8 * 1024 * 1024)
 
-/* A process keeps windows for the inboxes that it has read last. */
-#define SETS 4
+/* The sets of all other inboxes than the one being read may take so much together. */
+#define MAX_KEPT_MEMORY (32 * 1024 * 1024)
 
 #define FEW_BUCKETS 16
 
@@ -43,8 +48,10 @@
 
 struct WindowSet
 {
-	uint64 generation; /* of the inbox */
-	uint64 last_use;
+	dlist_node link;
+	const Inbox *inbox;
+	uint64 generation;	/* of the inbox */
+	uint64 shared_peek; /* the size of this peek if another process made the last, or zero */
 	MemoryContext context;
 	uint32 count;
 	uint32 nbuckets; /* a power of two */
@@ -53,19 +60,24 @@ struct WindowSet
 	uint64 large_memory;
 	Window *lent; /* the one beyond MAX_LARGE_MEMORY */
 	Window first; /* not in use if its serial is zero */
+
+	/* The first window, while it is small, has its frames here.  Most peeks allocate nothing. */
+	uint32 first_frames[SMALL_WINDOW / sizeof(uint32)];
 };
 
-static WindowSet sets[SETS];
-
-/* Each set's first window, while it is small, has its frames here.  Most peeks allocate nothing. */
-static uint32 first_frames[SETS][SMALL_WINDOW / sizeof(uint32)];
+/* The one that was used last comes first. */
+static dlist_head sets = DLIST_STATIC_INIT(sets);
+static uint32 set_count;
 
 static void
 reset_set(WindowSet *set)
 {
 	MemoryContextReset(set->context);
-	*set = (WindowSet){set->generation, set->last_use, set->context, .nbuckets = FEW_BUCKETS,
-					   .buckets = set->few_buckets};
+	memset(set->few_buckets, 0, sizeof(set->few_buckets));
+	set->buckets = set->few_buckets;
+	set->nbuckets = FEW_BUCKETS;
+	set->count = set->large_memory = set->first.serial = 0;
+	set->lent = NULL;
 }
 
 /* Drops all of an inbox's windows. */
@@ -79,53 +91,94 @@ windows_clear(WindowSet *set)
 static WindowSet *
 find_set(const Inbox *inbox)
 {
-	for (WindowSet *set = sets; set < sets + SETS; set++)
-		if (set->generation == inbox->status.generation && set->context != NULL)
+	dlist_iter iter;
+
+	dlist_foreach(iter, &sets)
+	{
+		WindowSet *set = dlist_container(WindowSet, link, iter.cur);
+
+		if (set->generation == inbox->status.generation)
 			return set;
+	}
 	return NULL;
 }
 
-/* Returns a set that has no windows, or else the one that was used longest ago. */
 static WindowSet *
-choose_set(void)
+create_set(void)
 {
-	WindowSet *oldest = sets;
+	/* With small blocks, a window is not rounded up, and is really freed. */
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "fastnotify windows", ALLOCSET_SMALL_SIZES);
+	WindowSet *set = MemoryContextAllocZero(TopMemoryContext, sizeof(WindowSet));
 
-	for (WindowSet *set = sets; set < sets + SETS; set++)
-	{
-		if (set->count == 0)
-			return set;
-		if (set->last_use < oldest->last_use)
-			oldest = set;
-	}
-	return oldest;
+	MemoryContextSetParent(context, TopMemoryContext);
+	set->context = context;
+	reset_set(set);
+	dlist_push_head(&sets, &set->link);
+	set_count++;
+	return set;
 }
 
-/* Returns an inbox's windows, which stay valid until the next call. */
-WindowSet *
-windows_of(const Inbox *inbox)
+static void
+free_set(WindowSet *set)
 {
-	static uint64 uses;
-	WindowSet *set = find_set(inbox);
+	dlist_delete(&set->link);
+	set_count--;
+	MemoryContextDelete(set->context);
+	pfree(set);
+}
+
+/* This looks at the inbox without its lock.  A wrong answer only costs a read, or delays a freeing. */
+static bool
+is_of_use(const WindowSet *set)
+{
+	return set->count > 0 && set->inbox->status.open &&
+		   set->inbox->status.generation == set->generation &&
+		   !inbox_is_empty(set->inbox->intake.inbox);
+}
+
+/* Frees the other sets that are not worth keeping.  Without an own one, returns one of those instead. */
+static WindowSet *
+prune_sets(WindowSet *own)
+{
+	uint64 kept = 0;
+	dlist_mutable_iter iter;
+
+	dlist_foreach_modify(iter, &sets)
+	{
+		WindowSet *set = dlist_container(WindowSet, link, iter.cur);
+
+		if (set == own)
+			continue;
+		if (is_of_use(set) &&
+			(kept += sizeof(WindowSet) + MemoryContextMemAllocated(set->context, false)) <=
+				MAX_KEPT_MEMORY)
+			continue;
+		if (own == NULL)
+			windows_clear(own = set);
+		else
+			free_set(set);
+	}
+	return own;
+}
+
+/* Returns an inbox's windows for a merge of about this size.  They stay valid until the next call. */
+WindowSet *
+windows_of(Inbox *inbox, uint64 expected_size)
+{
+	WindowSet *set = prune_sets(find_set(inbox));
 
 	if (set == NULL)
-	{
-		set = choose_set();
-		if (set->context == NULL)
-		{
-			/* With small blocks, a window is not rounded up, and is really freed. */
-			set->context =
-				AllocSetContextCreate(TopMemoryContext, "fastnotify windows", ALLOCSET_SMALL_SIZES);
-			reset_set(set);
-		}
-		windows_clear(set);
-		set->generation = inbox->status.generation;
-	}
+		set = create_set();
+	dlist_move_head(&sets, &set->link);
+	set->inbox = inbox;
+	set->generation = inbox->status.generation;
+	set->shared_peek = inbox->last_reader != MyProcPid && set->count > 0 ? expected_size : 0;
+	inbox->last_reader = MyProcPid;
 
 	/* A registration that another process has ended leaves its window here. */
 	if (set->count > 2 * inbox->registration_count)
 		windows_clear(set);
-	set->last_use = ++uses;
 	return set;
 }
 
@@ -250,8 +303,11 @@ static uint32
 choose_room(const WindowSet *set, const FrameBuffer *last, uint32 guess)
 {
 	uint32 room = Max(guess, 2 * last->length);
+	uint32 read_ahead = Min(READ_AHEAD, MAX_KEPT_MEMORY / 2 / set_count);
 
-	room = Min(room, Min(READ_AHEAD / set->count, MAX_WINDOW));
+	if (set->shared_peek > 0)
+		room = Min(set->shared_peek / set->count / 2, MAX_WINDOW);
+	room = Min(room, Min(read_ahead / set->count, MAX_WINDOW));
 	if (room < MIN_WINDOW || set->large_memory + room > MAX_LARGE_MEMORY)
 		room = MIN_WINDOW;
 
@@ -289,7 +345,7 @@ window_renew(WindowSet *set, const Registration *registration, uint32 guess, uin
 	if (room > SMALL_WINDOW && set->lent != NULL)
 		empty_window(set, set->lent);
 	if (has_static_frames(set, window, room))
-		window->frames.data = (char *) first_frames[set - sets];
+		window->frames.data = (char *) set->first_frames;
 	else if ((window->frames.data = allocate(set, room, 0)) == NULL)
 		return NULL;
 	window->frames.room = room;

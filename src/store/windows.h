@@ -29,7 +29,7 @@ typedef struct Window
 typedef struct WindowSet WindowSet;
 
 /* All of these need the inbox's exclusive lock.  Only the first can fail. */
-extern WindowSet *windows_of(const Inbox *inbox);
+extern WindowSet *windows_of(Inbox *inbox, uint64 expected_size);
 extern void windows_prefetch(const WindowSet *set, uint64 expected_size);
 extern Window *window_find(WindowSet *set, const Registration *registration);
 extern Window *window_renew(WindowSet *set, const Registration *registration, uint32 guess,

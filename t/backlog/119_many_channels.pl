@@ -20,7 +20,8 @@ sub reads ($client)
 sub window_memory ($client)
 {
 	return $client->query(
-		"SELECT total_bytes FROM pg_backend_memory_contexts WHERE name = 'fastnotify windows'");
+		"SELECT sum(total_bytes) FROM pg_backend_memory_contexts WHERE name = 'fastnotify windows'"
+	);
 }
 
 sub listen_every ($client, $step, $channels)
@@ -64,6 +65,52 @@ for my $case (
 		cmp_ok(window_memory($client), '<=', 16 * 1024, '... and keeps no memory');
 	}
 	baseline_ok($node, $name, $all, $some);
+}
+
+# Gives subscriptions a backlog of 100 bytes a row, on so many channels.
+sub subscriptions_with_backlog ($channels, @names)
+{
+	$sender->query(
+		"SELECT fastnotify_subscribe('$_', array(SELECT 'c' || generate_series(0, $channels - 1)))")
+	  for @names;
+	send_series($sender, "'c' || n % $channels", 60_000, width => 100, batch => 60_000);
+	return @names;
+}
+
+# Lets each client take from each subscription in turn, and returns the bytes read for one delivered.
+sub take_in_turn ($clients, $names, $rows, $rounds)
+{
+	my $ratio = 0;
+	my $delivered = 0;
+	$ratio -= (reads($_))[0] for @$clients;
+	for my $client ((@$clients) x $rounds)
+	{
+		$delivered += 100 * $client->query("SELECT count(*) FROM fastnotify_take('$_', $rows)")
+		  for @$names;
+	}
+	$ratio += (reads($_))[0] for @$clients;
+	note "$ratio bytes for $delivered";
+	return $ratio / $delivered;
+}
+
+{
+	my @names = subscriptions_with_backlog(300, map { "s$_" } 1 .. 12);
+	my $reader = connect_to($node);
+	cmp_ok(take_in_turn([$reader], \@names, 300, 150),
+		'<=', 2, 'twelve subscriptions in turn are read at most twice');
+
+	$sender->query("SELECT fastnotify_unsubscribe('$_')") for @names[ 2 .. $#names ];
+	$sender->query("SELECT count(*) FROM fastnotify_take('s2', 10000)") for 1 .. 3;
+	$reader->query("SELECT count(*) FROM fastnotify_take('s1', 10000)") for 1 .. 3;
+	cmp_ok(window_memory($reader), '<=', 16 * 1024, '... and ended or emptied ones keep no memory');
+	$sender->query("SELECT fastnotify_unsubscribe('$_')") for qw(s1 s2);
+}
+
+{
+	my @names = subscriptions_with_backlog(30, 'shared');
+	my @takers = map { connect_to($node) } 1 .. 8;
+	$_->query("SELECT count(*) FROM fastnotify_take('shared', 1)") for @takers;
+	cmp_ok(take_in_turn(\@takers, \@names, 600, 12), '<=', 3, 'eight takers read little in vain');
 }
 
 done_testing;
