@@ -25,6 +25,12 @@
 /* The most that is read ahead in a file. */
 #define MAX_AHEAD (32 * 1024)
 
+/*
+ * The most that is written in one call.  Linux caches a larger write in huge pages, which are seldom
+ * at hand: in a virtual machine, they tend to have been given back to the host.
+ */
+#define MAX_WRITE (256 * 1024)
+
 /* The file that this process has read last.  Its contents stay valid after it has been closed. */
 static struct
 {
@@ -85,6 +91,26 @@ close_file(int file, ssize_t done, size_t length, FileProblem *problem)
 	return succeeded;
 }
 
+/* Returns how much has been written.  If that is not all, errno says why. */
+static size_t
+write_all(int file, const char *data, size_t length)
+{
+	size_t done = 0;
+
+	while (done < length)
+	{
+		ssize_t part = Min(length - done, MAX_WRITE);
+		ssize_t written = pg_pwrite(file, data + done, part, done);
+
+		if (written >= 0)
+			errno = ENOSPC; /* in case the write was short */
+		if (written != part)
+			break;
+		done += written;
+	}
+	return done;
+}
+
 /* Makes a file with these contents, or leaves none and returns false.  Cannot fail. */
 bool
 file_write(uint64 number, const char *data, size_t length, FileProblem *problem)
@@ -96,8 +122,8 @@ file_write(uint64 number, const char *data, size_t length, FileProblem *problem)
 	*problem = (FileProblem){FAULT_WRITE, 0, number};
 	file_path(path, number);
 	pgstat_report_wait_start(write_wait.event != 0 ? write_wait.event : PG_WAIT_EXTENSION);
-	if ((file = create_file(path)) >= 0 && (done = pg_pwrite(file, data, length, 0)) >= 0)
-		errno = ENOSPC; /* in case the write was short */
+	if ((file = create_file(path)) >= 0)
+		done = write_all(file, data, length);
 	if (close_file(file, done, length, problem))
 		return true;
 	if (file >= 0)
