@@ -19,6 +19,9 @@
 /* Up to this many messages, comparing with each is faster than hashing. */
 #define MAX_UNINDEXED 8
 
+/* The table starts with room for as many as the last transaction has sent, up to this. */
+#define MAX_PRESIZED 2048
+
 /* Messages are numbered by their offset in units of four bytes. */
 #define MAX_OUTBOX_SIZE Min((uint64) PG_UINT32_MAX * 4, MaxAllocHugeSize / 2)
 
@@ -47,6 +50,8 @@ static struct
 	List *marks;
 	struct repeats_hash *repeats; /* the first of each set of equal messages */
 } outbox;
+
+static uint64 last_added;
 
 static inline Message *
 message_at(size_t offset)
@@ -143,7 +148,8 @@ find_equal(const Message *drafted)
 static void
 build_index(void)
 {
-	repeats_hash *repeats = repeats_create(TopTransactionContext, 8 * MAX_UNINDEXED, NULL);
+	repeats_hash *repeats = repeats_create(
+		TopTransactionContext, Max(8 * MAX_UNINDEXED, Min(last_added, MAX_PRESIZED)), NULL);
 	bool found;
 
 	for (size_t offset = 0; offset < outbox.used; offset += message_size(message_at(offset)))
@@ -234,6 +240,7 @@ check_two_phase(void)
 static void
 forget_outbox(bool committed)
 {
+	last_added = outbox.added;
 	memset(&outbox, 0, sizeof(outbox));
 }
 

@@ -11,6 +11,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "base/prefetch.h"
 #include "base/test_step.h"
 #include "shmem_dir.h"
 #include "store/evict.h"
@@ -166,6 +167,7 @@ void
 move_claim_loose(Stream *stream, bool is_alone)
 {
 	Run *first = first_loose(stream);
+	Run *back = stream_run_at(stream, stream->runs.head.prev);
 	uint64 low, high, end;
 
 	if (!may_claim(stream, first))
@@ -179,6 +181,14 @@ move_claim_loose(Stream *stream, bool is_alone)
 	{
 		run_prefetch(next);
 		end += next->size;
+
+		/* Each step waits for memory.  A second walk, from the end, halves that. */
+		if (back->address > end)
+		{
+			prefetch(back->cell.next, MEMORY_CELL_SIZE);
+			back = stream_run_at(stream, back->link.prev);
+			prefetch(back, MEMORY_CELL_SIZE);
+		}
 	}
 	for (Run *before = stream_run_at(stream, first->link.prev);
 		 is_alone && is_movable(before) && run_end(before) == first->address &&
