@@ -161,7 +161,7 @@ peek_batch(void)
 	/* A full batch means backlog.  Each batch visits all of its channels, so larger ones cost less. */
 	uint64 size = batch.buffer.len >= ROUND_SIZE ? 4 * ROUND_SIZE : ROUND_SIZE;
 
-	inbox_peek(inbox, &(Peek){inbox_position, PG_UINT64_MAX, size}, &batch);
+	inbox_peek(inbox, &(Peek){inbox_position, PG_UINT64_MAX, size, .reads_on = true}, &batch);
 	return batch.count > 0;
 }
 

@@ -31,7 +31,7 @@ merge_begin(Merge *merge, Inbox *inbox, uint64 expected_size)
 	merge->windows = windows_of(inbox, expected_size);
 	merge->load_size = Min(expected_size, PG_UINT32_MAX);
 	windows_prefetch(merge->windows, expected_size);
-	merge->avoids_files = merge->has_failed = false;
+	merge->avoids_files = merge->reads_on = merge->has_failed = false;
 }
 
 static OrderKey
@@ -51,6 +51,7 @@ load_from_memory(Merge *merge, Registration *top, Extent *extent, OrderKey *boun
 	Run *committing = stream->first_committing;
 	uint64 address = top->read.address;
 	uint64 limit = registration_limit(top);
+	uint32 guess = merge->load_size;
 	Window *window;
 	Run *run;
 
@@ -71,9 +72,13 @@ load_from_memory(Merge *merge, Registration *top, Extent *extent, OrderKey *boun
 			return LOAD_LATER;
 		*extent = run_extent(run, address);
 		limit = run_end(run);
+
+		/* A frame that is cut off is read again, which wastes no more than this half. */
+		if (merge->reads_on)
+			guess = Max(guess, Min(extent->size / 2, windows_share(merge->inbox)));
 	}
 
-	window = merge->window = window_renew(merge->windows, top, merge->load_size, limit - address);
+	window = merge->window = window_renew(merge->windows, top, guess, limit - address);
 	if (window == NULL)
 	{
 		*extent = (Extent){0};
@@ -176,7 +181,12 @@ find_lowest(Merge *merge, const OrderKey *at_most)
 			frame = merge->window->frames.data;
 		}
 
-		merge->frame = frame_at(frame);
+		if (merge->window->frame_address != top->read.address)
+		{
+			merge->window->frame_address = top->read.address;
+			merge->window->frame = frame_at(frame);
+		}
+		merge->frame = merge->window->frame;
 		message = (const Message *) (frame + sizeof(Frame) + top->read.offset);
 		key = (OrderKey){merge->frame.stamp, merge->frame.pid, message->ordinal};
 		Assert(order_keys_compare(key, top->key) >= 0);
@@ -234,11 +244,11 @@ pass_message(Merge *merge, const Message *message)
 	OrderKey key = top->key;
 
 	/* With many streams taking turns, the processor cannot guess what each will need next. */
-	merge->window->last_frame = (const char *) message - top->read.offset - sizeof(Frame);
 	merge->window->next_message = message_after(message);
 	prefetch(message_after(message), MESSAGE_PREFETCH);
 
-	places_note_unmarked(merge->inbox, top);
+	if (!top->is_unmarked)
+		places_note_unmarked(merge->inbox, top);
 	top->read.count++;
 	top->read.bytes += message_bytes(message);
 	if (sizeof(Frame) + offset < merge->frame.size)

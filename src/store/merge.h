@@ -19,6 +19,7 @@ typedef struct Merge
 	uint32 load_size; /* about how much of a stream is wanted */
 	WindowSet *windows;
 	bool avoids_files; /* if so, needing one is a failure, with no "problem" */
+	bool reads_on;	   /* see Peek */
 	bool has_failed;
 	FileProblem problem;
 

@@ -131,6 +131,7 @@ inbox_peek(InboxRef ref, const Peek *peek, Batch *batch)
 	merge_begin(&merge, inbox,
 				Min(Min(peek->max_bytes, count * USUAL_MESSAGE_SIZE), inbox_size(ref.number)));
 	merge.avoids_files = peek->avoids_files;
+	merge.reads_on = peek->reads_on;
 	if (inbox_is_current(inbox, ref.generation) && peek->position >= inbox->status.position)
 	{
 		uint64 last_read_at = inbox->read_at;

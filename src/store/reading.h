@@ -23,6 +23,7 @@ typedef struct Peek
 	uint64 max_bytes; /* approximate; at least one notification is returned */
 	bool continues;	  /* does it only lengthen the last peek, whose start may yet be consumed? */
 	bool avoids_files;
+	bool reads_on; /* will this process go on to read all that is pending? */
 } Peek;
 
 typedef enum PeekResult

@@ -72,10 +72,10 @@ stream_find_run(Stream *stream, uint64 address, Run *hint)
 	Run *before;
 
 	Assert(LWLockHeldByMe(stream_lock(stream)));
-	if (first == NULL || run_end(last) <= address)
-		return NULL;
-	if (address < run_end(first))
+	if (first == NULL || address < run_end(first))
 		return first;
+	if (run_end(last) <= address)
+		return NULL;
 	if (address >= last->address)
 		return last;
 

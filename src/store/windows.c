@@ -8,7 +8,8 @@
  * those keep their address and their contents wherever they are moved.
  *
  * A window starts small, and doubles each time that it has been used up.  What a reader has loaded
- * in vain when it stops is therefore about what it has used, at most.  Each stream that is being
+ * in vain when it stops is therefore about what it has used, at most.  (One that will not stop
+ * starts with larger windows on files, to save calls.)  Each stream that is being
  * read may have a window of one ordinary frame, however many there are.  Only larger windows
  * share a budget.  If another process has read from the inbox meanwhile, it is likely to read on
  * after this peek too.  Windows then do not grow, and each gets half its share of the peek.
@@ -218,7 +219,6 @@ windows_prefetch(const WindowSet *set, uint64 expected_size)
 		for (const Window *window = set->buckets[i]; window != NULL; window = window->next)
 		{
 			prefetch(window->registration, sizeof(Registration));
-			prefetch(window->last_frame, sizeof(Frame));
 			prefetch(window->next_message, MESSAGE_PREFETCH);
 		}
 	}
@@ -298,6 +298,13 @@ empty_window(WindowSet *set, Window *window)
 	*frames = (FrameBuffer){.needed = first};
 }
 
+/* Returns the size that a window can have even if all of an inbox's streams need one. */
+uint32
+windows_share(const Inbox *inbox)
+{
+	return READ_AHEAD / inbox->registration_count;
+}
+
 /* Chooses the size of a window, from its last frames if it goes on where those have ended. */
 static uint32
 choose_room(const WindowSet *set, const FrameBuffer *last, uint32 guess)
@@ -337,6 +344,7 @@ window_renew(WindowSet *set, const Registration *registration, uint32 guess, uin
 		last = window->frames;
 	empty_window(set, window);
 	window->address = registration->read.address;
+	window->frame_address = NO_END;
 	window->frames.needed = 0;
 
 	room = choose_room(set, &last, guess);

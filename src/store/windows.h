@@ -18,10 +18,11 @@ typedef struct Window
 	uint64 serial;		 /* of the registration */
 	uint64 address;		 /* of the first frame */
 	FrameBuffer frames;
+	uint64 frame_address; /* of the frame that was read last, or NO_END */
+	Frame frame; /* its header, which would be another miss of the cache for each message */
 
 	/* These are only for prefetching, and may point to what has been freed. */
 	const void *registration;
-	const void *last_frame;
 	const void *next_message;
 } Window;
 
@@ -31,6 +32,7 @@ typedef struct WindowSet WindowSet;
 /* All of these need the inbox's exclusive lock.  Only the first can fail. */
 extern WindowSet *windows_of(Inbox *inbox, uint64 expected_size);
 extern void windows_prefetch(const WindowSet *set, uint64 expected_size);
+extern uint32 windows_share(const Inbox *inbox);
 extern Window *window_find(WindowSet *set, const Registration *registration);
 extern Window *window_renew(WindowSet *set, const Registration *registration, uint32 guess,
 							uint64 available);
