@@ -313,23 +313,31 @@ ledger_skip(Ledger *ledger, uint64 from, uint64 to, Amount amount)
 	return true;
 }
 
-/* Enters an acknowledgement from before a restart.  Calls come in the order of "start". */
+/*
+ * Enters the acknowledgements from before a restart into a new ledger.  The array is allocated
+ * once, since growing it would need more memory than it had then.
+ */
 void
-ledger_restore(Ledger *ledger, uint64 start, uint64 end)
+ledger_restore(Ledger *ledger, const LedgerCopy *copy)
 {
-	uint64 frontier = range_or_rest(ledger, ledger->count).start;
+	int capacity = MIN_RANGES;
 
 	Assert(LWLockHeldByMeInMode(ledger->lock, LW_EXCLUSIVE));
-	if (end <= frontier)
+	Assert(ledger->capacity == 0);
+	ledger->acknowledged = ledger->floor = copy->floor;
+	if (copy->count == 0)
 		return;
-	if (start > frontier)
+	while (capacity < 2 * copy->count + SPARE_RANGES)
+		capacity *= 2;
+	ledger->ranges = capacity == MIN_RANGES
+						 ? ledger_memory_alloc(capacity * sizeof(Range))
+						 : ledger_large_alloc_to_restore(capacity * sizeof(Range));
+	ledger->capacity = capacity;
+	for (const DoneRun *run = copy->runs; run < copy->runs + copy->count; run++)
 	{
-		reserve_ranges(ledger, 2);
-		ledger->ranges[ledger->count++] = (Range){frontier, start, RANGE_FREE};
-		ledger->ranges[ledger->count++] = (Range){start, end, RANGE_DONE};
+		uint64 frontier = range_or_rest(ledger, ledger->count).start;
+
+		ledger->ranges[ledger->count++] = (Range){frontier, run->start, RANGE_FREE};
+		ledger->ranges[ledger->count++] = (Range){run->start, run->end, RANGE_DONE};
 	}
-	else if (ledger->count > 0)
-		ledger->ranges[ledger->count - 1].end = end;
-	else
-		ledger->acknowledged = ledger->floor = end;
 }

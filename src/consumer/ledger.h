@@ -85,6 +85,21 @@ typedef struct LedgerSummary
 	Amount done; /* above the floor */
 } LedgerSummary;
 
+/* Positions that are acknowledged, without the rest that a Range has. */
+typedef struct DoneRun
+{
+	uint64 start;
+	uint64 end;
+} DoneRun;
+
+/* What a ledger had acknowledged when it was restored.  It never changes. */
+typedef struct LedgerCopy
+{
+	uint64 floor;
+	int count;
+	DoneRun runs[FLEXIBLE_ARRAY_MEMBER]; /* above the floor, in order, with gaps between them */
+} LedgerCopy;
+
 /* A range stands for a run of rows that one subtransaction holds, or that failed. */
 #define MAX_RANGES 65536
 
@@ -97,7 +112,10 @@ extern LWLock *ledger_lock(uint32 partition);
 extern void *ledger_memory_alloc(Size size);
 extern void ledger_memory_free(void *object, Size size);
 extern void *ledger_large_try_alloc(Size size);
+extern void *ledger_large_alloc_to_restore(Size size);
 extern void ledger_large_free(void *object, Size size);
+extern LedgerCopy *ledger_copy_create(uint64 floor, const DoneRun *runs, int count);
+extern void ledger_copy_free(LedgerCopy *copy);
 
 extern Ledger *ledger_create(Size size, LWLock *lock, uint64 start);
 extern void ledger_retain(Ledger *ledger);
@@ -113,7 +131,7 @@ extern bool ledger_hold(Ledger *ledger, const Range *seen, const Range *wanted, 
 extern Amount ledger_settle(Ledger *ledger, uint64 start, uint64 end, bool committed);
 extern void ledger_tidy(Ledger *ledger);
 extern bool ledger_skip(Ledger *ledger, uint64 from, uint64 to, Amount amount);
-extern void ledger_restore(Ledger *ledger, uint64 start, uint64 end);
+extern void ledger_restore(Ledger *ledger, const LedgerCopy *copy);
 
 static inline void
 amount_add(Amount *amount, Amount more)

@@ -10,15 +10,23 @@
 #include "durable/census.h"
 
 static void
-copy_member(const DurableSubscription *subscription, const Ledger *ledger, Member *member)
+copy_ledger(const Ledger *ledger, Member *member)
 {
-	*member =
-		(Member){subscription->id,	   subscription->bit, subscription->gap_token,
-				 ledger->acknowledged, ledger->floor,	  ledger->floor >= subscription->last_end};
-	member->done = palloc(ledger->count * sizeof(Range));
+	member->acknowledged = ledger->acknowledged;
+	member->floor = ledger->floor;
+	member->done = palloc(ledger->count * sizeof(DoneRun));
 	for (int i = 0; i < ledger->count; i++)
 		if (ledger->ranges[i].state == RANGE_DONE)
-			member->done[member->ndone++] = ledger->ranges[i];
+			member->done[member->ndone++] = (DoneRun){ledger->ranges[i].start, ledger->ranges[i].end};
+}
+
+static void
+copy_as_loaded(const LedgerCopy *copy, Member *member)
+{
+	member->acknowledged = member->floor = copy->floor;
+	member->ndone = copy->count;
+	member->done = palloc(copy->count * sizeof(DoneRun));
+	memcpy(member->done, copy->runs, copy->count * sizeof(DoneRun));
 }
 
 static Census *
@@ -32,11 +40,17 @@ take(const DurableDatabase *database, bool as_loaded)
 	for (int i = 0; i < database->count; i++)
 	{
 		const DurableSubscription *subscription = database->subscriptions[i];
-		const Ledger *ledger = as_loaded ? subscription->at_load : &subscription->ledger;
+		Member *member = &census->members[census->count];
 
-		if (ledger == NULL)
+		if (as_loaded && subscription->at_load == NULL)
 			continue;
-		copy_member(subscription, ledger, &census->members[census->count++]);
+		*member = (Member){subscription->id, subscription->bit, subscription->gap_token};
+		if (as_loaded)
+			copy_as_loaded(subscription->at_load, member);
+		else
+			copy_ledger(&subscription->ledger, member);
+		member->is_empty = member->floor >= subscription->last_end;
+		census->count++;
 		census->nbits = Max(census->nbits, subscription->bit + 1);
 	}
 	LWLockRelease(durable_lock(database->dbid));

@@ -17,7 +17,7 @@ typedef struct Member
 	uint64 floor;
 	bool is_empty;
 	int ndone;
-	Range *done; /* the acknowledged ranges above the floor, in order */
+	DoneRun *done; /* the acknowledged ranges above the floor, in order */
 
 	/* For the caller to fill in. */
 	Amount pending;

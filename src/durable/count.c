@@ -139,7 +139,7 @@ finish(DurableDatabase *database)
 
 		if (subscription->at_load == NULL)
 			continue;
-		ledger_release(subscription->at_load);
+		ledger_copy_free(subscription->at_load);
 		subscription->at_load = NULL;
 		subscription->unread_from =
 			Max(subscription->unread_from,

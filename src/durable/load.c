@@ -67,50 +67,85 @@ load_headers(DurableDatabase *database, const Logs *logs)
 	return log_has_header(logs->tables[0]) && log_has_header(logs->tables[1]);
 }
 
-static int
-compare_start(const ListCell *a, const ListCell *b)
+/* What a subscription has acknowledged: all before the floor, and some runs. */
+typedef struct Acknowledged
 {
-	uint64 first = ((const Range *) lfirst(a))->start;
-	uint64 second = ((const Range *) lfirst(b))->start;
+	uint64 floor;
+	int count;
+	int capacity;
+	DoneRun *runs;
+} Acknowledged;
+
+static int
+compare_start(const void *a, const void *b)
+{
+	uint64 first = ((const DoneRun *) a)->start;
+	uint64 second = ((const DoneRun *) b)->start;
 
 	return (first > second) - (first < second);
 }
 
-/*
- * Lists the Ranges that a subscription has acknowledged, in the order of their starts.  It reads
- * backwards, and stops at a row that covers all before it.
- */
-static List *
-list_acknowledgements(const Logs *logs, const Definition *definition)
+/* Sorts the runs, and joins those that touch each other or the floor. */
+static void
+join_runs(Acknowledged *all)
 {
-	uint64 covered = definition->start;
-	List *ranges = NIL;
+	int kept = 0;
+
+	qsort(all->runs, all->count, sizeof(DoneRun), compare_start);
+	for (int i = 0; i < all->count; i++)
+	{
+		uint64 *frontier = kept > 0 ? &all->runs[kept - 1].end : &all->floor;
+
+		if (all->runs[i].start <= *frontier)
+			*frontier = Max(*frontier, all->runs[i].end);
+		else
+			all->runs[kept++] = all->runs[i];
+	}
+	all->count = kept;
+}
+
+/* Adds a run.  Most touch the one before, and then take no memory. */
+static void
+add_run(Acknowledged *all, DoneRun run)
+{
+	DoneRun *last = all->count > 0 ? &all->runs[all->count - 1] : NULL;
+
+	if (last != NULL && run.start <= last->end && run.end >= last->start)
+	{
+		*last = (DoneRun){Min(run.start, last->start), Max(run.end, last->end)};
+		return;
+	}
+	if (all->count == all->capacity)
+		all->runs = repalloc(all->runs, (all->capacity *= 2) * sizeof(DoneRun));
+	all->runs[all->count++] = run;
+}
+
+/* Reads a subscription's acknowledgements backwards, as far as a row that covers all before it. */
+static Acknowledged
+read_acknowledgements(const Logs *logs, const Definition *definition)
+{
+	Acknowledged all = {definition->start, 0, 1, palloc(sizeof(DoneRun))};
 
 	for (int i = 0; i < NUM_LOGS; i++)
 	{
 		TableScan scan =
-			log_scan_begin(logs->tables[i], ROW_ACKNOWLEDGEMENT, &definition->id, covered);
+			log_scan_begin(logs->tables[i], ROW_ACKNOWLEDGEMENT, &definition->id, all.floor);
 		HeapTuple tuple;
 
 		while ((tuple = systable_getnext_ordered(scan.scan, BackwardScanDirection)) != NULL)
 		{
-			Range *range = palloc(sizeof(Range));
 			LogRow row;
 
 			CHECK_FOR_INTERRUPTS();
 			log_row_from_tuple(logs->tables[i], tuple, &row);
-			*range = (Range){row.since, row.upto};
-			ranges = lappend(ranges, range);
-			if (row.since <= covered)
-			{
-				covered = row.upto;
+			add_run(&all, (DoneRun){row.since, row.upto});
+			if (row.since <= all.floor)
 				break;
-			}
 		}
 		table_scan_end(&scan);
+		join_runs(&all);
 	}
-	list_sort(ranges, compare_start);
-	return ranges;
+	return all;
 }
 
 /* Adds a subscription.  For all we know, it is a recipient of the last row that is shared. */
@@ -120,30 +155,22 @@ load_subscription(DurableDatabase *database, const Logs *logs, const Definition 
 {
 	bool has_gap = !is_whole || continuity_broke_after(definition->xmin) ||
 				   log_has_gap(logs, definition->id, definition->token);
-	List *ranges = list_acknowledgements(logs, definition);
+	Acknowledged all = read_acknowledgements(logs, definition);
 	uint64 own_end = log_end(logs, ROW_MESSAGES, definition->id);
 	uint64 reached = log_end(logs, ROW_CHANGE, definition->id);
 	DurableSubscription *subscription;
-	ListCell *cell;
 
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
 	subscription = durable_subscription_add(database, definition);
 	subscription->committed = true;
 	subscription->gap_token = has_gap ? definition->token : 0;
 	subscription->last_end = Max(own_end, shared_end);
-	subscription->at_load =
-		ledger_create(sizeof(Ledger), durable_lock(MyDatabaseId), definition->start);
-	foreach(cell, ranges)
-	{
-		const Range *range = lfirst(cell);
-
-		ledger_restore(&subscription->ledger, range->start, range->end);
-		ledger_restore(subscription->at_load, range->start, range->end);
-		reached = Max(reached, range->end);
-	}
+	subscription->at_load = ledger_copy_create(all.floor, all.runs, all.count);
+	ledger_restore(&subscription->ledger, subscription->at_load);
 	LWLockRelease(durable_lock(MyDatabaseId));
-	list_free_deep(ranges);
-	reached = Max(reached, Max(definition->start, own_end));
+	reached = Max(reached, all.count > 0 ? all.runs[all.count - 1].end : all.floor);
+	pfree(all.runs);
+	reached = Max(reached, own_end);
 	database->next_position = Max(database->next_position, reached);
 }
 

@@ -254,7 +254,7 @@ durable_subscription_remove(DurableSubscription *subscription)
 	memmove(&database->subscriptions[index], &database->subscriptions[index + 1],
 			(--database->count - index) * sizeof(void *));
 	if (subscription->at_load != NULL)
-		ledger_release(subscription->at_load);
+		ledger_copy_free(subscription->at_load);
 	subscription->at_load = NULL;
 	subscription->ledger.closed = true;
 	subscription->database = NULL;

@@ -40,7 +40,7 @@ typedef struct DurableSubscription
 	uint64 unread_from; /* it has no unacknowledged notification before this position */
 
 	/* Until the backlog from before "loaded_at" has been counted; see count.c. */
-	Ledger *at_load;	 /* what was acknowledged then; NULL for a later subscription */
+	LedgerCopy *at_load; /* what was acknowledged then; NULL for a later subscription */
 	Amount overdrawn;	 /* what has been acknowledged beyond "pending" */
 	uint64 counted_from; /* the first position that has been counted, or zero */
 	uint64 counted_end;
