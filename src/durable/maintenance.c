@@ -4,7 +4,8 @@
  *
  * A transaction that finds it due starts a background worker for its database, which exits
  * when it is done.  While no worker slot is free, transactions that write to the log do a
- * step of the work themselves, just before they commit.
+ * step of the work themselves, just before they commit.  Once the last subscription has been
+ * dropped there are no such transactions, so the request stays open for any other to take up.
  *
  * Only one worker of the server waits while it is blocked, since others need the slots too.  One
  * that is done starts a worker for another database that has been left with work.
@@ -12,11 +13,15 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/pg_database.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
+#include "replication/syncrep.h"
+#include "replication/walsender.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
-#include "storage/lock.h"
+#include "storage/lmgr.h"
+#include "storage/proc.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/snapmgr.h"
@@ -37,8 +42,23 @@
 /* A worker that is blocked tries again after so long. */
 #define BLOCKED_PAUSE_MS 200
 
+/* A worker gives up when it has found the disk full so often. */
+#define MAX_DISK_FAILURES 3
+
 /* Tells the advisory lock of the worker that waits from those of SQL, which have 1 or 2 here. */
 #define WAITER_LOCK_CLASS 0x666F
+
+/* Why a worker has stopped. */
+typedef enum Outcome
+{
+	OUTCOME_DONE,
+	OUTCOME_BLOCKED, /* and another worker is the one that waits */
+	OUTCOME_DISK_FULL,
+	OUTCOME_IN_THE_WAY /* of a command that needs the database to itself */
+} Outcome;
+
+/* How often this worker has found the disk full. */
+static int disk_failures;
 
 /* Has this transaction used durable subscriptions? */
 static bool is_concerned;
@@ -57,14 +77,14 @@ static bool
 reclaim_is_due(const DurableDatabase *database)
 {
 	Assert(LWLockHeldByMe(durable_lock(database->dbid)));
-	return database->move.phase != MOVE_NONE ||
+	return database->move.phase != MOVE_NONE || database->acknowledgements >= MAX_ACKNOWLEDGEMENTS ||
 		   database->churn >= Max(MIN_RECLAIM_SIZE, database->max_churn) ||
 		   (database->pending == 0 && database->size >= MIN_RECLAIM_SIZE);
 }
 
 /* Does a step of what is due, and returns what is left.  It must be in a transaction. */
 static ReclaimResult
-choose_and_do_step(DurableDatabase *database)
+choose_and_do_step(DurableDatabase *database, bool in_worker)
 {
 	bool needs_repair = false;
 	bool is_due = false;
@@ -87,7 +107,7 @@ choose_and_do_step(DurableDatabase *database)
 		owners_repair();
 		return RECLAIM_AGAIN;
 	}
-	return is_due ? reclaim_step(database) : RECLAIM_DONE;
+	return is_due ? reclaim_step(database, in_worker) : RECLAIM_DONE;
 }
 
 /*
@@ -97,21 +117,19 @@ choose_and_do_step(DurableDatabase *database)
 static ReclaimResult
 do_step(DurableDatabase *database, bool in_worker)
 {
-	static bool has_reported;
 	volatile ReclaimResult result = RECLAIM_BLOCKED;
 
 	PG_TRY();
 	{
-		result = choose_and_do_step(database);
+		result = choose_and_do_step(database, in_worker);
 	}
 	PG_CATCH();
 	{
 		if (!reserve_spend_if_disk_is_full(database) || !in_worker)
 			PG_RE_THROW();
 		HOLD_INTERRUPTS();
-		if (!has_reported)
+		if (disk_failures++ == 0)
 			EmitErrorReport();
-		has_reported = true;
 		AbortCurrentTransaction();
 		FlushErrorState();
 		RESUME_INTERRUPTS();
@@ -121,14 +139,13 @@ do_step(DurableDatabase *database, bool in_worker)
 }
 
 /* Stands in for a worker that could not be started. */
-void
-maintenance_before_commit(void)
+static void
+stand_in(void)
 {
 	DurableDatabase *database;
 	bool helps;
 
-	if (!is_concerned || !may_have_to_help || !TransactionIdIsValid(GetTopTransactionIdIfAny()) ||
-		(database = durable_database()) == NULL)
+	if (!may_have_to_help || (database = durable_database()) == NULL)
 		return;
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
 	helps = database->lacks_worker;
@@ -141,6 +158,13 @@ maintenance_before_commit(void)
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
 	database->worker_requested = GetCurrentTimestamp();
 	LWLockRelease(durable_lock(MyDatabaseId));
+}
+
+/* Tells whether this transaction, if it writes, will wait for a standby with its locks held. */
+bool
+maintenance_commit_would_wait(void)
+{
+	return SyncRepRequested() && SyncRepStandbyNames != NULL && SyncRepStandbyNames[0] != '\0';
 }
 
 static bool
@@ -167,6 +191,68 @@ needs_worker(const DurableDatabase *database)
 									  RETRY_INTERVAL_MS);
 }
 
+/* Tells whether this is a client's transaction, and one that may write to any table. */
+static bool
+is_ordinary_transaction(void)
+{
+	return MyBackendType == B_BACKEND && debug_query_string != NULL && !XactReadOnly &&
+		   !IsInParallelMode() && MyProc->statusFlags == 0;
+}
+
+/*
+ * Starts the worker that an open request asks for, or else does a step.  The request is closed
+ * meanwhile, so that an error fails no more than one commit.
+ */
+static void
+take_up_request(void)
+{
+	LWLock *lock = durable_lock(MyDatabaseId);
+	ReclaimResult result = RECLAIM_BLOCKED;
+	DurableDatabase *database;
+	Oid table = InvalidOid;
+
+	LWLockAcquire(lock, LW_EXCLUSIVE);
+	if ((database = durable_database_find(MyDatabaseId)) != NULL && database->has_open_request)
+	{
+		bool is_wanted = database->count == 0 && is_left_with_work(database);
+
+		if (is_wanted && needs_worker(database))
+			table = database->table;
+		durable_set_open_request(database, is_wanted && !OidIsValid(table));
+	}
+	LWLockRelease(lock);
+	if (!OidIsValid(table) || start_worker(MyDatabaseId))
+		return;
+
+	if (ConditionalLockRelationOid(table, AccessShareLock) &&
+		(database = durable_database()) != NULL)
+	{
+		/* If the transaction has written nothing of its own, no standby is owed a wait. */
+		if (!TransactionIdIsValid(GetTopTransactionIdIfAny()) && maintenance_commit_would_wait())
+			(void) set_config_option("synchronous_commit", "local", PGC_USERSET, PGC_S_SESSION,
+									 GUC_ACTION_LOCAL, true, 0, false);
+		reserve_spend_if_disk_is_short(database);
+		result = do_step(database, false);
+	}
+
+	LWLockAcquire(lock, LW_EXCLUSIVE);
+	if (result != RECLAIM_DONE && (database = durable_database_find(MyDatabaseId)) != NULL)
+	{
+		durable_set_open_request(database, true);
+		database->worker_requested = result == RECLAIM_BLOCKED ? GetCurrentTimestamp() : 0;
+	}
+	LWLockRelease(lock);
+}
+
+void
+maintenance_before_commit(void)
+{
+	if (is_concerned && TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		stand_in();
+	else if (unlikely(durable_has_open_requests()) && is_ordinary_transaction())
+		take_up_request();
+}
+
 /* Starts a worker if one is needed.  Cannot fail. */
 void
 maintenance_after_transaction(void)
@@ -180,7 +266,8 @@ maintenance_after_transaction(void)
 	is_concerned = false;
 	LWLockAcquire(lock, LW_SHARED);
 	database = durable_database_find(MyDatabaseId);
-	is_needed = needs_worker(database);
+	is_needed = needs_worker(database) ||
+				(database != NULL && database->count == 0 && is_left_with_work(database));
 	may_have_to_help = database != NULL && database->lacks_worker;
 	LWLockRelease(lock);
 	if (!is_needed)
@@ -192,6 +279,8 @@ maintenance_after_transaction(void)
 		database->lacks_worker = may_have_to_help = !start_worker(MyDatabaseId);
 		database->worker_requested = database->lacks_worker ? 0 : GetCurrentTimestamp();
 	}
+	if (database != NULL && database->count == 0)
+		durable_set_open_request(database, is_left_with_work(database));
 	LWLockRelease(lock);
 }
 
@@ -207,6 +296,7 @@ set_has_worker(bool has_worker, bool has_finished)
 	{
 		had_worker = database->has_worker;
 		database->has_worker = has_worker;
+		database->has_given_up = disk_failures >= MAX_DISK_FAILURES;
 		if (has_finished)
 			database->worker_requested = 0;
 	}
@@ -250,7 +340,9 @@ run_step(void)
 		result = do_step(database, true);
 	else
 		forget_work();
-	if (IsTransactionState())
+	if (result == RECLAIM_ROLL_BACK)
+		AbortCurrentTransaction();
+	else if (IsTransactionState())
 		CommitTransactionCommand();
 	return result;
 }
@@ -277,24 +369,70 @@ may_wait(void)
 	return LockAcquire(&tag, ExclusiveLock, true, true) != LOCKACQUIRE_NOT_AVAIL;
 }
 
-/* Does what is due.  Returns false if it is blocked, and may not wait. */
+/*
+ * Takes the lock that a connection to a database takes as it starts, unless a command such as
+ * DROP DATABASE has or wants one that conflicts.
+ */
+bool
+maintenance_try_to_lock_database(Oid dbid)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, InvalidOid, DatabaseRelationId, dbid, 0);
+	return LockAcquire(&tag, RowExclusiveLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
+}
+
+/* Tells whether such a command is waiting for this worker to exit.  It must be in a transaction. */
+bool
+maintenance_is_in_the_way(void)
+{
+	if (!maintenance_try_to_lock_database(MyDatabaseId))
+		return true;
+	UnlockSharedObject(DatabaseRelationId, MyDatabaseId, 0, RowExclusiveLock);
+	return false;
+}
+
 static bool
+must_make_way(void)
+{
+	bool is_in_the_way;
+
+	StartTransactionCommand();
+	is_in_the_way = maintenance_is_in_the_way();
+	CommitTransactionCommand();
+	return is_in_the_way;
+}
+
+/* Does what is due, for as long as it can. */
+static Outcome
 run_steps(void)
 {
 	static NamedWait blocked = {"FastnotifyDurableBlocked"};
-	ReclaimResult result;
 
-	while ((result = run_step()) != RECLAIM_DONE)
+	while (!must_make_way())
 	{
-		if (result != RECLAIM_BLOCKED)
+		ReclaimResult result = run_step();
+
+		if (result == RECLAIM_DONE)
+			return OUTCOME_DONE;
+		if (result == RECLAIM_AGAIN)
 			continue;
+		if (disk_failures >= MAX_DISK_FAILURES)
+			return OUTCOME_DISK_FULL;
 		if (!may_wait())
-			return false;
+			return OUTCOME_BLOCKED;
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, BLOCKED_PAUSE_MS,
 						 wait_event_of(&blocked));
 		ResetLatch(MyLatch);
 	}
-	return true;
+	return OUTCOME_IN_THE_WAY;
+}
+
+/* A database whose disk is full waits for its next use, or workers would start each other for ever. */
+static bool
+is_worth_handing_on(const DurableDatabase *database)
+{
+	return is_left_with_work(database) && !database->has_given_up;
 }
 
 /* Starts a worker for a database whose own gave up, or found no slot. */
@@ -304,7 +442,7 @@ hand_on(void)
 	Oid dbid;
 
 	LockReleaseSession(USER_LOCKMETHOD);
-	if (OidIsValid(dbid = durable_database_search(is_left_with_work)))
+	if (OidIsValid(dbid = durable_database_search(is_worth_handing_on)))
 		(void) start_worker(dbid);
 }
 
@@ -340,18 +478,19 @@ maintenance_work(void)
 	on_shmem_exit(leave_after_error, 0);
 	while (!set_has_worker(true, false))
 	{
-		bool is_done = run_steps();
+		Outcome outcome = run_steps();
 
-		set_has_worker(false, is_done);
+		set_has_worker(false, outcome == OUTCOME_DONE);
 
 		/* The one that waits may have left just now, and overlooked this database. */
-		if (!is_done && !may_wait())
-			break;
-		if (is_done && !is_due_again())
-		{
+		if ((outcome == OUTCOME_BLOCKED && may_wait()) ||
+			(outcome == OUTCOME_DONE && is_due_again()))
+			continue;
+
+		/* If it is for this database, the next worker connects only when the command has ended. */
+		if (outcome != OUTCOME_BLOCKED)
 			hand_on();
-			break;
-		}
+		break;
 	}
 }
 

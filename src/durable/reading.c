@@ -210,6 +210,9 @@ discard(const Source *source, Amount amount, bool delivered, TimestampTz time)
 		if (delivered)
 		{
 			subscription->database->may_be_restoring = false;
+			if (subscription->database->lacks_reserve &&
+				subscription->database->acknowledgements < PG_INT32_MAX)
+				subscription->database->acknowledgements++;
 			subscription->delivered += amount.count;
 			subscription->last_delivery = now;
 		}

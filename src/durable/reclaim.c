@@ -13,6 +13,13 @@
  * there.  A row that was not needed when a step came by is never needed again, and whoever adds a
  * row to the old log makes the move start again; see log_open_for_writing().
  *
+ * On a full disk, the acknowledgements of a large backlog would use up the reserve before the
+ * backlog is small enough to move.  So they are written to the smaller log, which is emptied from
+ * time to time whatever the other holds.  Writers use the larger one only meanwhile.
+ *
+ * The library of 1.1 would deliver both copies of a row.  So until the extension has been updated,
+ * one transaction does all the copying and truncates.
+ *
  * Nobody queues behind a lock that we want: we only ever try.
  */
 #include "postgres.h"
@@ -30,6 +37,7 @@
 #include "durable/budget.h"
 #include "durable/census.h"
 #include "durable/dumps.h"
+#include "durable/maintenance.h"
 #include "durable/reclaim.h"
 #include "durable/reserve.h"
 #include "durable/truncate.h"
@@ -40,10 +48,17 @@
 /* A scan covers so many blocks, so that a step can also end among rows that were rolled back. */
 #define BLOCKS_PER_SCAN 64
 
+/* A move of up to STEP_BYTES out of a log of up to so many blocks may keep readers waiting. */
+#define SMALL_LOG_BLOCKS 8192
+
+/* How often a worker tries to lock the log before it gives up what it has copied. */
+#define LOCK_ATTEMPTS 50
+
 /* One transaction's share of a move. */
 typedef struct Step
 {
 	DurableDatabase *database;
+	bool in_worker;
 	Relation old;
 	Relation current;
 	Budget budget;
@@ -136,9 +151,9 @@ is_too_heavy(const Step *step)
 	return step->move.phase == MOVE_WEIGHING && step->move.needed > step->limit;
 }
 
-/* Goes on weighing, and then copying.  Returns false if the budget has run out. */
+/* Goes on weighing, and then copying, up to a phase.  Returns false if the budget has run out. */
 static bool
-sift(Step *step)
+sift(Step *step, MovePhase until)
 {
 	MemoryContext row_context =
 		AllocSetContextCreate(CurrentMemoryContext, "fastnotify log row", ALLOCSET_DEFAULT_SIZES);
@@ -146,7 +161,7 @@ sift(Step *step)
 	Move *move = &step->move;
 	bool may_go_on = true;
 
-	while (may_go_on && move->phase != MOVE_COPIED && !is_too_heavy(step))
+	while (may_go_on && move->phase < until && !is_too_heavy(step))
 	{
 		if (move->block < blocks)
 			may_go_on = sift_blocks(step, Min(blocks - move->block, BLOCKS_PER_SCAN), row_context);
@@ -162,15 +177,20 @@ sift(Step *step)
 	return may_go_on;
 }
 
+/* Locks the old log, unless readers would then have to wait for a synchronous standby with us. */
+static bool
+lock_old(Step *step)
+{
+	return !maintenance_commit_would_wait() && truncate_try_to_lock(step->database, step->old);
+}
+
 /*
- * Truncates the old log.  If the disk is so full that not even the reserve has helped, and no
+ * Truncates the locked old log.  If the disk is so full that not even the reserve has helped, and no
  * subscription is left whose rows or header could be missed after a crash, it first makes room.
  */
 static ReclaimResult
 truncate_old(Step *step)
 {
-	if (!truncate_try_to_lock(step->database, step->old))
-		return RECLAIM_BLOCKED;
 	if (step->database->lacks_space && step->census->count == 0)
 		truncate_in_place(step->old);
 	census_write(step->census, step->current);
@@ -182,6 +202,51 @@ truncate_old(Step *step)
 	return RECLAIM_AGAIN;
 }
 
+/* Copies all that is left.  Returns false if a worker has to make way before the end. */
+static bool
+copy_all(Step *step)
+{
+	do
+	{
+		if (step->in_worker && maintenance_is_in_the_way())
+			return false;
+		step->budget = budget_for_step();
+		(void) sift(step, MOVE_COPIED);
+		test_step("durable-copied");
+	} while (step->move.phase != MOVE_COPIED);
+	return true;
+}
+
+/*
+ * Copies and truncates in this transaction.  A small move locks the log first.  A large one would
+ * stop readers for too long, so it locks last, and rolls back if it cannot.  Only a worker can do
+ * that.  Lest it copy in vain again and again, a transaction of its own first tries the lock.
+ */
+static ReclaimResult
+move_at_once(Step *step)
+{
+	if (step->move.needed <= STEP_BYTES && RelationGetNumberOfBlocks(step->old) <= SMALL_LOG_BLOCKS)
+	{
+		if (!lock_old(step))
+			return RECLAIM_BLOCKED;
+		return copy_all(step) ? truncate_old(step) : RECLAIM_ROLL_BACK;
+	}
+	if (!step->in_worker)
+		return RECLAIM_DONE;
+	if (!step->move.was_lockable)
+		return (step->move.was_lockable = lock_old(step)) ? RECLAIM_AGAIN : RECLAIM_BLOCKED;
+	if (!copy_all(step))
+		return RECLAIM_ROLL_BACK;
+	for (int i = 0; i < LOCK_ATTEMPTS; i++)
+	{
+		if (lock_old(step))
+			return truncate_old(step);
+		CHECK_FOR_INTERRUPTS();
+		pg_usleep(10000);
+	}
+	return RECLAIM_ROLL_BACK;
+}
+
 /* Goes on emptying the old log.  Returns RECLAIM_DONE if too much of it is still needed. */
 static ReclaimResult
 empty_log(Step *step)
@@ -191,11 +256,15 @@ empty_log(Step *step)
 	step->census = census_take(step->database);
 	if (step->census->count == 0)
 		step->move.phase = MOVE_COPIED;
-	may_go_on = sift(step);
+	if (extension_is_1_1() && step->move.phase == MOVE_COPYING)
+		return move_at_once(step);
+	may_go_on = sift(step, extension_is_1_1() ? MOVE_COPYING : MOVE_COPIED);
 	test_step(step->move.phase == MOVE_COPYING ? "durable-copied" : "durable-sifted");
 	if (is_too_heavy(step))
 		return RECLAIM_DONE;
-	return may_go_on ? truncate_old(step) : RECLAIM_AGAIN;
+	if (!may_go_on || step->move.phase != MOVE_COPIED)
+		return RECLAIM_AGAIN;
+	return lock_old(step) ? truncate_old(step) : RECLAIM_BLOCKED;
 }
 
 /* Returns a lower bound of what the logs must keep: the largest backlog. */
@@ -220,13 +289,15 @@ step_with_tables(Step *step, int old_log)
 	uint64 size = old_size + log_size(step->current);
 	ReclaimResult result = RECLAIM_DONE;
 	bool is_worthwhile = true;
+	bool changes_places = false;
 	bool was_idle;
 
 	if (size >= MIN_RECLAIM_SIZE / 2 && !database->lacks_space)
 		(void) reserve_keep(database);
 
-	LWLockAcquire(durable_lock(MyDatabaseId), LW_SHARED);
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
 	step->move = database->move;
+	database->move.was_lockable = false;
 	step->limit = (database->lacks_space ? RESERVE_SIZE : size) / MOVE_DIVISOR;
 
 	/* What is acknowledged after the weighing has begun counts towards the next attempt. */
@@ -237,14 +308,22 @@ step_with_tables(Step *step, int old_log)
 		step->move = (Move){MOVE_WEIGHING, file, .churn = database->churn};
 		is_worthwhile =
 			size >= MIN_RECLAIM_SIZE / 2 && largest_backlog(database) <= size / MOVE_DIVISOR;
+		if (database->acknowledgements >= MAX_ACKNOWLEDGEMENTS)
+		{
+			is_worthwhile = true;
+			changes_places = old_size > size / 2;
+		}
 	}
 	was_idle = database->pending == 0 && database->churn == step->move.churn;
 	LWLockRelease(durable_lock(MyDatabaseId));
 
+	changes_places |= old_size <= BLCKSZ;
 	if (is_worthwhile)
-		result = old_size <= BLCKSZ ? RECLAIM_AGAIN : empty_log(step);
+		result = changes_places ? RECLAIM_AGAIN : empty_log(step);
 
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
+	if (result == RECLAIM_DONE || old_size <= BLCKSZ)
+		database->acknowledgements = 0;
 	if (result == RECLAIM_DONE)
 	{
 		/* If nothing was pending, what is left is too little to try again for. */
@@ -253,7 +332,7 @@ step_with_tables(Step *step, int old_log)
 		database->max_churn = size / (4 * MOVE_DIVISOR);
 		database->move.phase = MOVE_NONE;
 	}
-	else if (old_size <= BLCKSZ)
+	else if (changes_places)
 	{
 		database->current_log = old_log;
 		database->move.phase = MOVE_NONE;
@@ -282,9 +361,9 @@ try_to_lock(Step *step, int log, LOCKMODE mode)
  * it, and shows that all who have written to it have told shared memory how they ended.
  */
 ReclaimResult
-reclaim_step(DurableDatabase *database)
+reclaim_step(DurableDatabase *database, bool in_worker)
 {
-	Step step = {database, .budget = budget_for_step()};
+	Step step = {database, in_worker, .budget = budget_for_step()};
 	int old_log = 1 - database->current_log;
 	ReclaimResult result = RECLAIM_BLOCKED;
 

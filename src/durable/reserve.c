@@ -36,17 +36,23 @@ reserve_remove(void)
 	(void) unlink(path);
 }
 
+static bool
+disk_has_less_than(uint64 bytes)
+{
+	struct statvfs disk;
+
+	return statvfs(DatabasePath, &disk) == 0 && (uint64) disk.f_bavail * disk.f_frsize < bytes;
+}
+
 /* Makes the file, unless that would leave less than as much again. */
 static bool
 make_file(const char *path)
 {
 	static const PGAlignedBlock zeros;
-	struct statvfs disk;
 	bool is_written = true;
 	int file;
 
-	if (statvfs(DatabasePath, &disk) == 0 &&
-		(uint64) disk.f_bavail * disk.f_frsize < 2 * RESERVE_SIZE)
+	if (disk_has_less_than(2 * RESERVE_SIZE))
 		return false;
 	if ((file = OpenTransientFile(path, O_WRONLY | O_CREAT | PG_BINARY)) < 0)
 		return false;
@@ -64,14 +70,19 @@ reserve_keep(DurableDatabase *database)
 {
 	char path[MAXPGPATH];
 	struct stat status;
+	bool is_there;
 
 	reserve_path(path);
-	if ((stat(path, &status) != 0 || status.st_size < RESERVE_SIZE) && !make_file(path))
-		return false;
+	is_there = (stat(path, &status) == 0 && status.st_size >= RESERVE_SIZE) || make_file(path);
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
-	database->lacks_space = false;
+	database->lacks_reserve = !is_there;
+	if (is_there)
+	{
+		database->lacks_space = false;
+		database->acknowledgements = 0;
+	}
 	LWLockRelease(durable_lock(MyDatabaseId));
-	return true;
+	return is_there;
 }
 
 /* Raises an error for a sender, unless there is room for the reserve again. */
@@ -87,6 +98,22 @@ reserve_require(DurableDatabase *database)
 						 "fastnotify_unsubscribe(), or free some space.")));
 }
 
+/* An error may have left buffers locked, so we take no lock.  The flags are only hints. */
+static void
+spend(DurableDatabase *database)
+{
+	database->lacks_space = database->lacks_reserve = true;
+	reserve_remove();
+}
+
+/* Gives up the reserve if the disk is nearly full, for a caller that must not find out by failing. */
+void
+reserve_spend_if_disk_is_short(DurableDatabase *database)
+{
+	if (disk_has_less_than(RESERVE_SIZE))
+		spend(database);
+}
+
 /*
  * If the error that has been caught is that of a full disk, gives up the reserve and returns true.
  * Cannot fail.
@@ -96,9 +123,6 @@ reserve_spend_if_disk_is_full(DurableDatabase *database)
 {
 	if (geterrcode() != ERRCODE_DISK_FULL)
 		return false;
-
-	/* The error may have left buffers locked, so we take no lock.  The flag is only a hint. */
-	database->lacks_space = true;
-	reserve_remove();
+	spend(database);
 	return true;
 }

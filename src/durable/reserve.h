@@ -11,6 +11,7 @@
 
 extern bool reserve_keep(DurableDatabase *database);
 extern void reserve_require(DurableDatabase *database);
+extern void reserve_spend_if_disk_is_short(DurableDatabase *database);
 extern bool reserve_spend_if_disk_is_full(DurableDatabase *database);
 extern void reserve_remove(void);
 

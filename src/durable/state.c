@@ -18,6 +18,7 @@ typedef struct Partition
 typedef struct DurableShared
 {
 	pg_atomic_uint32 subscriptions;
+	pg_atomic_uint32 open_requests; /* how many databases have one */
 	Partition partitions[NUM_LEDGER_LOCKS];
 	Draft drafts[FLEXIBLE_ARRAY_MEMBER]; /* by backend number */
 } DurableShared;
@@ -32,6 +33,7 @@ set_up_shmem(bool is_new)
 	if (!is_new)
 		return;
 	pg_atomic_init_u32(&shared->subscriptions, 0);
+	pg_atomic_init_u32(&shared->open_requests, 0);
 	for (int i = 0; i < NUM_LEDGER_LOCKS; i++)
 	{
 		dlist_init(&shared->partitions[i].databases);
@@ -59,6 +61,21 @@ int
 durable_subscription_count(void)
 {
 	return pg_atomic_read_u32(&shared->subscriptions);
+}
+
+/* Tells, without a lock, whether any database has an open request; see maintenance.c. */
+bool
+durable_has_open_requests(void)
+{
+	return pg_atomic_read_u32(&shared->open_requests) > 0;
+}
+
+void
+durable_set_open_request(DurableDatabase *database, bool is_open)
+{
+	if (database->has_open_request != is_open)
+		pg_atomic_fetch_add_u32(&shared->open_requests, is_open ? 1 : -1);
+	database->has_open_request = is_open;
 }
 
 /* Makes an empty state for this database, which nobody finds until it is published. */
@@ -108,6 +125,7 @@ durable_database_free(DurableDatabase *database)
 		ledger_wake(&subscription->ledger);
 		ledger_release(&subscription->ledger);
 	}
+	durable_set_open_request(database, false);
 	ledger_memory_free(database->subscriptions, database->capacity * sizeof(void *));
 	ledger_memory_free(database, sizeof(DurableDatabase));
 }

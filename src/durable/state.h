@@ -93,6 +93,7 @@ typedef struct Move
 	OffsetNumber offset;
 	uint64 needed; /* the bytes of the rows that the weighing has found */
 	uint64 churn;  /* the database's, when the weighing began */
+	bool was_lockable; /* could the log be locked just now?  See move_at_once(). */
 } Move;
 
 /* It is freed only under an exclusive lock on the table of subscriptions, or with the database. */
@@ -123,11 +124,15 @@ struct DurableDatabase
 	TimestampTz readers_yield_until;
 	Move move;
 	bool lacks_space; /* see reserve.c */
+	bool lacks_reserve;
+	int acknowledgements; /* rows written without a reserve, since they were last compacted */
 
 	/* See maintenance.c. */
 	bool needs_repair;
 	bool has_worker;
 	bool lacks_worker;
+	bool has_given_up; /* its last worker found the disk full */
+	bool has_open_request;
 	TimestampTz worker_requested;
 };
 
@@ -140,6 +145,7 @@ extern void durable_database_forget(Oid dbid);
 extern void durable_visit_all(void (*visit)(const DurableSubscription *, void *), void *arg);
 extern Oid durable_database_search(bool (*test)(const DurableDatabase *));
 extern int durable_subscription_count(void);
+extern bool durable_has_open_requests(void);
 
 /* The caller of these holds the lock, in exclusive mode to change something. */
 extern DurableDatabase *durable_database_find(Oid dbid);
@@ -148,6 +154,7 @@ extern DurableSubscription *durable_subscription_find(const DurableDatabase *dat
 extern DurableSubscription *durable_subscription_add(DurableDatabase *database,
 													 const Definition *definition);
 extern void durable_subscription_remove(DurableSubscription *subscription);
+extern void durable_set_open_request(DurableDatabase *database, bool is_open);
 extern void durable_add_pending(DurableSubscription *subscription, Amount amount);
 extern void durable_subtract_pending(DurableSubscription *subscription, Amount amount);
 extern uint64 durable_horizon(const DurableSubscription *subscription, int32 *blocked_by);

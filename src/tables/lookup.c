@@ -199,6 +199,13 @@ extension_schema(void)
 	return current_installation()->schema;
 }
 
+/* Tells whether the tables are still those of version 1.1, whose library may come back. */
+bool
+extension_is_1_1(void)
+{
+	return current_installation()->has_tables && !installation.has_data_schema;
+}
+
 /* Returns a table's OID, which is invalid if it is missing for whatever reason. */
 Oid
 stored_table_find(StoredTable which)

@@ -30,6 +30,7 @@ extern Oid stored_table_find(StoredTable which);
 extern StoredTable stored_table_of(Oid relid);
 extern Oid extension_oid(void);
 extern Oid extension_schema(void);
+extern bool extension_is_1_1(void);
 
 extern void stored_tables_forget(void);
 extern HeapTuple copy_extension_row(Relation catalog, Snapshot snapshot);
