@@ -8,6 +8,9 @@
  * and processes that end a transaction try again.  That is also how the first is started, since
  * even an idle server has some such processes.
  *
+ * A database that is locked is passed over, so that it does not hold up the rest.  A second round
+ * comes back for those, and waits.
+ *
  * We look into a database without connecting to it, by reading the pages of its pg_class as CREATE
  * DATABASE does.  A list of our own could not tell the same: it would be missing after pg_upgrade,
  * on a standby that has run without the library, and where version 1.1 has made the subscriptions.
@@ -38,18 +41,23 @@
 /* Tells smgropen() that a relation is not a temporary one. */
 #define NO_BACKEND (-1)
 
-/* There is one worker at a time, and only it uses the two OIDs. */
+/* There is one worker at a time, and only it uses the fields after the first. */
 typedef struct Progress
 {
 	pg_atomic_uint32 needs_worker;
 	Oid last_seen; /* databases are looked into in the order of their OIDs */
 	Oid to_load;
+	Oid first_skipped; /* where the second round is to begin */
+	bool is_second_round;
 } Progress;
 
 static Progress *progress;
 
 /* Has this worker yet to find its successor's database, or that there is none? */
 static bool owes_successor;
+
+/* Has this worker left its own database for later? */
+static bool was_skipped;
 
 static void
 set_up_shmem(bool is_new)
@@ -58,7 +66,8 @@ set_up_shmem(bool is_new)
 	if (!is_new)
 		return;
 	pg_atomic_init_u32(&progress->needs_worker, !IsBinaryUpgrade);
-	progress->last_seen = progress->to_load = InvalidOid;
+	progress->last_seen = progress->to_load = progress->first_skipped = InvalidOid;
+	progress->is_second_round = false;
 }
 
 const Module durable_startup_module = {.set_up_shmem = set_up_shmem};
@@ -145,12 +154,10 @@ static bool
 may_have_subscriptions(Oid dbid, Oid tablespace)
 {
 	BufferAccessStrategy strategy = GetAccessStrategy(BAS_BULKREAD);
-	LockRelId catalog = {RelationRelationId, dbid};
 	RelFileLocator file;
 	BlockNumber blocks;
 	bool found = false;
 
-	LockRelationId(&catalog, AccessShareLock);
 	file = (RelFileLocator){tablespace, dbid,
 							RelationMapOidToFilenumberForDatabase(GetDatabasePath(dbid, tablespace),
 																  RelationRelationId)};
@@ -168,6 +175,41 @@ may_have_subscriptions(Oid dbid, Oid tablespace)
 	return found;
 }
 
+/* Leaves a database to the second round. */
+static void
+skip(Oid dbid)
+{
+	if (!OidIsValid(progress->first_skipped))
+		progress->first_skipped = dbid;
+}
+
+/* Locks a database and its pg_class.  Returns false if that means waiting in the first round. */
+static bool
+lock_database(Oid dbid)
+{
+	LOCKTAG catalog;
+
+	if (progress->is_second_round)
+		LockSharedObject(DatabaseRelationId, dbid, 0, RowExclusiveLock);
+	else if (!maintenance_try_to_lock_database(dbid))
+		return false;
+	SET_LOCKTAG_RELATION(catalog, dbid, RelationRelationId);
+	return LockAcquire(&catalog, AccessShareLock, false, !progress->is_second_round) !=
+		   LOCKACQUIRE_NOT_AVAIL;
+}
+
+static bool
+is_counted(Oid dbid)
+{
+	const DurableDatabase *database;
+	bool result;
+
+	LWLockAcquire(durable_lock(dbid), LW_SHARED);
+	result = (database = durable_database_find(dbid)) != NULL && !database->is_counting;
+	LWLockRelease(durable_lock(dbid));
+	return result;
+}
+
 /* Looks into the next database, and returns false if there is none. */
 static bool
 look_into_next(void)
@@ -179,21 +221,45 @@ look_into_next(void)
 	if (!database_after(progress->last_seen, &dbid, &tablespace))
 		return false;
 	progress->last_seen = dbid;
+	if (progress->is_second_round && is_counted(dbid))
+		return true;
 
 	/* The lock keeps it from being dropped or moved, which it may have been until then. */
-	LockSharedObject(DatabaseRelationId, dbid, 0, AccessShareLock);
-	if (database_after(dbid - 1, &still_there, &tablespace) && still_there == dbid &&
+	if (!lock_database(dbid))
+		skip(dbid);
+	else if (database_after(dbid - 1, &still_there, &tablespace) && still_there == dbid &&
 		may_have_subscriptions(dbid, tablespace))
 		progress->to_load = dbid;
 	return true;
 }
 
 static bool
+try_to_lock_tables(void)
+{
+	const StoredTable tables[] = {TABLE_SUBSCRIPTIONS, TABLE_CHANNELS, TABLE_LOG_0, TABLE_LOG_0 + 1};
+
+	for (int i = 0; i < lengthof(tables); i++)
+	{
+		Oid relid = stored_table_oid(tables[i]);
+
+		if (OidIsValid(relid) && !ConditionalLockRelationOid(relid, AccessShareLock))
+			return false;
+	}
+	return true;
+}
+
+static bool
 load_and_count(void)
 {
-	DurableDatabase *database = durable_database();
+	DurableDatabase *database;
 
-	return database != NULL && count_step(database);
+	if (maintenance_is_in_the_way() || (!progress->is_second_round && !try_to_lock_tables()))
+	{
+		skip(MyDatabaseId);
+		was_skipped = true;
+		return false;
+	}
+	return (database = durable_database()) != NULL && count_step(database);
 }
 
 static bool
@@ -208,6 +274,25 @@ in_transaction(bool (*function)(void))
 	return result;
 }
 
+/* Looks for the next database to load, and returns whether another worker is needed. */
+static bool
+prepare_successor(void)
+{
+	/* We must not wait while we are connected to a database, which could then not be dropped. */
+	if (progress->is_second_round && OidIsValid(MyDatabaseId))
+		return true;
+	while (!OidIsValid(progress->to_load) && in_transaction(look_into_next))
+		;
+	if (OidIsValid(progress->to_load))
+		return true;
+	if (!OidIsValid(progress->first_skipped))
+		return false;
+	progress->last_seen = progress->first_skipped - 1;
+	progress->first_skipped = InvalidOid;
+	progress->is_second_round = true;
+	return true;
+}
+
 /* An error in one database must not keep the rest from being loaded. */
 static void
 leave(int code, Datum arg)
@@ -220,6 +305,7 @@ void
 fastnotify_durable_startup_main(Datum arg)
 {
 	Oid dbid = progress->to_load;
+	bool needs_successor;
 
 	progress->to_load = InvalidOid;
 	owes_successor = true;
@@ -227,14 +313,13 @@ fastnotify_durable_startup_main(Datum arg)
 	maintenance_connect(dbid);
 	while (OidIsValid(dbid) && in_transaction(load_and_count))
 		;
-	while (!OidIsValid(progress->to_load) && in_transaction(look_into_next))
-		;
+	needs_successor = prepare_successor();
 	owes_successor = false;
-	if (OidIsValid(progress->to_load))
+	if (needs_successor)
 		start_worker();
 
 	/* This can wait for long, so it comes last. */
-	if (OidIsValid(dbid))
+	if (OidIsValid(dbid) && !was_skipped)
 		maintenance_work();
 	proc_exit(0);
 }
