@@ -93,11 +93,28 @@ subtest 'reading' => sub {
 	is(discard($client, 'other'), 101, 'and nothing is lost');
 };
 
+subtest 'reading in more transactions than the reserve has room for' => sub {
+	fill_log();
+	take_singly(200);
+	is($client->sqlstate("DO \$\$ BEGIN FOR i IN 1 .. 29000 LOOP"
+			  . " PERFORM fastnotify_take('unread', 1); COMMIT; END LOOP; END \$\$"),
+		'00000', 'goes on');
+	$client->query("SELECT fastnotify_unsubscribe('unread'), fastnotify_unsubscribe('other')");
+	ok(comes_back(), 'the space comes back');
+};
+
 subtest 'when something else has taken the reserve too' => sub {
+
+	# The disk has no room for recovery to write the earlier logs too.
+	$client->query('CHECKPOINT');
 	fill_log();
 	take_singly(200);
 	fill_rest();
-	$client->query("SELECT fastnotify_unsubscribe('unread'), fastnotify_unsubscribe('other')");
+	my $offset = -s $node->logfile;
+	$client->query("SELECT fastnotify_unsubscribe('unread')");
+	$node->wait_for_log(qr/No space left/, $offset);
+	ok(eval { wait_for_no_worker($client) }, 'the worker gives up');
+	$client->query("SELECT fastnotify_unsubscribe('other')");
 	ok(comes_back(), 'dropping all subscriptions frees the space');
 
 	subscribe_as(durable => $client, 'new', 'new');
@@ -108,6 +125,15 @@ subtest 'when something else has taken the reserve too' => sub {
 	$node->stop('immediate');
 	$node->start;
 	is(take(connect_to($node, database => 'small'), 'new'), 1, 'and a new one survives a crash');
+};
+
+subtest 'with no worker slot' => sub {
+	$node->append_conf('postgresql.conf', "max_worker_processes = 0\n");
+	$node->restart;
+	$client = connect_to($node, database => 'small');
+	fill_log();
+	$client->query("SELECT fastnotify_unsubscribe('$_')") for qw(new other unread);
+	ok(comes_back(), 'other commits free the space once all subscriptions are dropped');
 };
 
 done_testing();
