@@ -28,7 +28,7 @@
 typedef struct LedgerMemory
 {
 	pg_atomic_uint64 small;
-	pg_atomic_uint64 large; /* long arrays of ranges */
+	pg_atomic_uint64 large;	 /* long arrays of ranges */
 	pg_atomic_uint64 copies; /* those with many runs */
 } LedgerMemory;
 
@@ -46,7 +46,8 @@ small_limit(void)
 static Size
 area_size(void)
 {
-	return (small_limit() + MEMORY_FOR_RANGES) / 2 * 3 + (MEMORY_TO_RESTORE - MEMORY_FOR_RANGES) + MEMORY_FOR_COPIES;
+	return (small_limit() + MEMORY_FOR_RANGES) / 2 * 3 + (MEMORY_TO_RESTORE - MEMORY_FOR_RANGES) +
+		   MEMORY_FOR_COPIES;
 }
 
 static void
@@ -157,9 +158,9 @@ copy_size(int count)
 LedgerCopy *
 ledger_copy_create(uint64 floor, const DoneRun *runs, int count)
 {
-	LedgerCopy *copy = count <= FEW_RUNS
-						   ? ledger_memory_alloc(copy_size(count))
-						   : allocate_to_restore(copy_size(count), &used->copies, MEMORY_FOR_COPIES);
+	LedgerCopy *copy =
+		count <= FEW_RUNS ? ledger_memory_alloc(copy_size(count))
+						  : allocate_to_restore(copy_size(count), &used->copies, MEMORY_FOR_COPIES);
 
 	copy->floor = floor;
 	copy->count = count;

@@ -17,7 +17,8 @@ copy_ledger(const Ledger *ledger, Member *member)
 	member->done = palloc(ledger->count * sizeof(DoneRun));
 	for (int i = 0; i < ledger->count; i++)
 		if (ledger->ranges[i].state == RANGE_DONE)
-			member->done[member->ndone++] = (DoneRun){ledger->ranges[i].start, ledger->ranges[i].end};
+			member->done[member->ndone++] =
+				(DoneRun){ledger->ranges[i].start, ledger->ranges[i].end};
 }
 
 static void

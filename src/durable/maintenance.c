@@ -77,7 +77,8 @@ static bool
 reclaim_is_due(const DurableDatabase *database)
 {
 	Assert(LWLockHeldByMe(durable_lock(database->dbid)));
-	return database->move.phase != MOVE_NONE || database->acknowledgements >= MAX_ACKNOWLEDGEMENTS ||
+	return database->move.phase != MOVE_NONE ||
+		   database->acknowledgements >= MAX_ACKNOWLEDGEMENTS ||
 		   database->churn >= Max(MIN_RECLAIM_SIZE, database->max_churn) ||
 		   (database->pending == 0 && database->size >= MIN_RECLAIM_SIZE);
 }

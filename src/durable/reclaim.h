@@ -15,9 +15,9 @@
 
 typedef enum ReclaimResult
 {
-	RECLAIM_DONE,	/* nothing more is worth doing for now */
-	RECLAIM_AGAIN,	/* another transaction can go on at once */
-	RECLAIM_BLOCKED, /* a dump, a lock or a full disk is in the way */
+	RECLAIM_DONE,	  /* nothing more is worth doing for now */
+	RECLAIM_AGAIN,	  /* another transaction can go on at once */
+	RECLAIM_BLOCKED,  /* a dump, a lock or a full disk is in the way */
 	RECLAIM_ROLL_BACK /* likewise, and the transaction must not commit; only in a worker */
 } ReclaimResult;
 

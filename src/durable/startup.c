@@ -228,7 +228,7 @@ look_into_next(void)
 	if (!lock_database(dbid))
 		skip(dbid);
 	else if (database_after(dbid - 1, &still_there, &tablespace) && still_there == dbid &&
-		may_have_subscriptions(dbid, tablespace))
+			 may_have_subscriptions(dbid, tablespace))
 		progress->to_load = dbid;
 	return true;
 }
@@ -236,7 +236,8 @@ look_into_next(void)
 static bool
 try_to_lock_tables(void)
 {
-	const StoredTable tables[] = {TABLE_SUBSCRIPTIONS, TABLE_CHANNELS, TABLE_LOG_0, TABLE_LOG_0 + 1};
+	const StoredTable tables[] = {TABLE_SUBSCRIPTIONS, TABLE_CHANNELS, TABLE_LOG_0,
+								  TABLE_LOG_0 + 1};
 
 	for (int i = 0; i < lengthof(tables); i++)
 	{

@@ -91,8 +91,8 @@ typedef struct Move
 	Oid file;		   /* the log's relfilenode; in another, the rows have other places */
 	BlockNumber block; /* with "offset", the next row */
 	OffsetNumber offset;
-	uint64 needed; /* the bytes of the rows that the weighing has found */
-	uint64 churn;  /* the database's, when the weighing began */
+	uint64 needed;	   /* the bytes of the rows that the weighing has found */
+	uint64 churn;	   /* the database's, when the weighing began */
 	bool was_lockable; /* could the log be locked just now?  See move_at_once(). */
 } Move;
 

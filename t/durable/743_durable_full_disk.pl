@@ -96,9 +96,12 @@ subtest 'reading' => sub {
 subtest 'reading in more transactions than the reserve has room for' => sub {
 	fill_log();
 	take_singly(200);
-	is($client->sqlstate("DO \$\$ BEGIN FOR i IN 1 .. 29000 LOOP"
+	is(
+		$client->sqlstate(
+				"DO \$\$ BEGIN FOR i IN 1 .. 29000 LOOP"
 			  . " PERFORM fastnotify_take('unread', 1); COMMIT; END LOOP; END \$\$"),
-		'00000', 'goes on');
+		'00000',
+		'goes on');
 	$client->query("SELECT fastnotify_unsubscribe('unread'), fastnotify_unsubscribe('other')");
 	ok(comes_back(), 'the space comes back');
 };

@@ -40,7 +40,10 @@ subtest 'a ledger with very many ranges' => sub {
 	restart_with('');
 	$there = connect_to($node, database => 'ranges');
 	is(eval { view_of($there, 'kept', 'pending') }, 16_500, 'is loaded again');
-	ok(eval { drain_all($there, 'kept') eq join(' ', map { 2 * $_ - 1 } 1 .. 16_500) },
+	ok(
+		eval {
+			drain_all($there, 'kept') eq join(' ', map { 2 * $_ - 1 } 1 .. 16_500);
+		},
 		'and can be read');
 	$client->query('DROP DATABASE ranges WITH (FORCE)');
 };
@@ -50,8 +53,7 @@ subtest 'locked databases after a start' => sub {
 	  . ' FROM pg_stat_fastnotify_subscriptions WHERE pending = 1';
 	send_each(new_database($_), 'kept', 1) for qw(a b c);
 	$client->query("BEGIN; ALTER DATABASE a RENAME TO z; PREPARE TRANSACTION 'a'");
-	connect_to($node, database => 'b')
-	  ->query("BEGIN; LOCK $LOGS[0]; PREPARE TRANSACTION 'b'");
+	connect_to($node, database => 'b')->query("BEGIN; LOCK $LOGS[0]; PREPARE TRANSACTION 'b'");
 	restart_with('');
 	ok(eval { wait_for_query($node, $loaded, 'c') }, 'do not hold up a later one');
 	$client->query("ROLLBACK PREPARED 'a'");
@@ -61,7 +63,8 @@ subtest 'locked databases after a start' => sub {
 
 subtest 'a worker that has work left' => sub {
 	my $there = connect_to($node, database => 'c');
-	my $waits = "SELECT count(*) FROM pg_stat_activity WHERE wait_event ~ 'DurableBlocked|Extension'"
+	my $waits =
+		"SELECT count(*) FROM pg_stat_activity WHERE wait_event ~ 'DurableBlocked|Extension'"
 	  . " AND datname = 'c' AND backend_type ~ 'durable log'";
 	my $holder = connect_to($node, database => 'c');
 	$holder->query("BEGIN; LOCK $LOGS[0], $LOGS[1] IN ACCESS SHARE MODE");
@@ -77,8 +80,10 @@ subtest 'a worker that has work left' => sub {
 };
 
 my @old_logs = map { "public.fastnotify_durable_log_$_" } 0, 1;
-my $old_size = "SELECT pg_total_relation_size('$old_logs[0]') + pg_total_relation_size('$old_logs[1]')";
-my $copies = "SELECT count(*) FROM $old_logs[0] a JOIN $old_logs[1] b USING (kind, upto) WHERE kind = 'm'";
+my $old_size =
+  "SELECT pg_total_relation_size('$old_logs[0]') + pg_total_relation_size('$old_logs[1]')";
+my $copies =
+  "SELECT count(*) FROM $old_logs[0] a JOIN $old_logs[1] b USING (kind, upto) WHERE kind = 'm'";
 
 subtest 'a worker before the update from 1.1' => sub {
 	my $there = new_database('old', "VERSION '1.1'");
@@ -88,13 +93,18 @@ subtest 'a worker before the update from 1.1' => sub {
 	wait_for_no_worker($client);
 	$client->query("ALTER DATABASE old SET fastnotify_faults.pause_at = 'durable-copied'");
 	discard($there, 'busy');
-	my $flag = wait_until('it copies', sub { discard($there, 'busy'); (glob $node->data_dir . '/paused.*')[0] });
+	my $flag = wait_until('it copies',
+		sub { discard($there, 'busy'); (glob $node->data_dir . '/paused.*')[0] });
 	$client->query('ALTER DATABASE old RESET ALL');
 	$holder->query("BEGIN; LOCK $old_logs[0], $old_logs[1] IN ACCESS SHARE MODE");
-	wait_until('it cannot truncate', sub {
-		unlink $flag;
-		$client->query("SELECT count(*) FROM pg_stat_activity WHERE datname = 'old' AND wait_event_type = 'Extension' AND xact_start IS NULL AND backend_type ~ 'durable log'");
-	});
+	wait_until(
+		'it cannot truncate',
+		sub {
+			unlink $flag;
+			$client->query(
+				"SELECT count(*) FROM pg_stat_activity WHERE datname = 'old' AND wait_event_type = 'Extension' AND xact_start IS NULL AND backend_type ~ 'durable log'"
+			);
+		});
 	is($there->query($copies), 0, 'commits no copy while it cannot truncate');
 	$holder->query('COMMIT');
 	wait_until('the space is back', sub { unlink $flag; $there->query($old_size) < 25 * $MB });
@@ -141,7 +151,11 @@ subtest 'a commit that waits for a standby' => sub {
 		$sender->finish;
 	}
 	is($locks, 0, 'keeps no reader out');
-	ok(eval { wait_until('the log is small', sub { send_each($client, 'busy', 'x'); log_bytes($client) < 8 * $MB }) },
+	ok(
+		eval {
+			wait_until('the log is small',
+				sub { send_each($client, 'busy', 'x'); log_bytes($client) < 8 * $MB });
+		},
 		'and one that does not wait truncates');
 };
 

@@ -21,7 +21,8 @@ sub wait_for_small_log ($client, $megabytes = 10)
 sub wait_for_no_worker ($client, $condition = 'true')
 {
 	return wait_for_query($client,
-		"SELECT count(*) FROM pg_stat_activity WHERE backend_type ~ 'durable log' AND $condition", 0);
+		"SELECT count(*) FROM pg_stat_activity WHERE backend_type ~ 'durable log' AND $condition",
+		0);
 }
 
 # Runs statements that start a worker, which then pauses at a step.  Returns the file that holds it.
