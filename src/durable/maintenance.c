@@ -13,14 +13,12 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "catalog/pg_database.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
-#include "replication/syncrep.h"
-#include "replication/walsender.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
 #include "storage/lmgr.h"
+#include "storage/lock.h"
 #include "storage/proc.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
@@ -30,11 +28,13 @@
 #include "base/bgworkers.h"
 #include "base/wait_events.h"
 #include "durable/count.h"
+#include "durable/database_lock.h"
 #include "durable/load.h"
 #include "durable/maintenance.h"
 #include "durable/owners.h"
 #include "durable/reclaim.h"
 #include "durable/reserve.h"
+#include "durable/truncate.h"
 
 /* A worker that has not started or has failed is replaced after so long. */
 #define RETRY_INTERVAL_MS 1000
@@ -161,13 +161,6 @@ stand_in(void)
 	LWLockRelease(durable_lock(MyDatabaseId));
 }
 
-/* Tells whether this transaction, if it writes, will wait for a standby with its locks held. */
-bool
-maintenance_commit_would_wait(void)
-{
-	return SyncRepRequested() && SyncRepStandbyNames != NULL && SyncRepStandbyNames[0] != '\0';
-}
-
 static bool
 start_worker(Oid dbid)
 {
@@ -229,7 +222,7 @@ take_up_request(void)
 		(database = durable_database()) != NULL)
 	{
 		/* If the transaction has written nothing of its own, no standby is owed a wait. */
-		if (!TransactionIdIsValid(GetTopTransactionIdIfAny()) && maintenance_commit_would_wait())
+		if (!TransactionIdIsValid(GetTopTransactionIdIfAny()) && commit_would_wait_for_standby())
 			(void) set_config_option("synchronous_commit", "local", PGC_USERSET, PGC_S_SESSION,
 									 GUC_ACTION_LOCAL, true, 0, false);
 		reserve_spend_if_disk_is_short(database);
@@ -370,36 +363,13 @@ may_wait(void)
 	return LockAcquire(&tag, ExclusiveLock, true, true) != LOCKACQUIRE_NOT_AVAIL;
 }
 
-/*
- * Takes the lock that a connection to a database takes as it starts, unless a command such as
- * DROP DATABASE has or wants one that conflicts.
- */
-bool
-maintenance_try_to_lock_database(Oid dbid)
-{
-	LOCKTAG tag;
-
-	SET_LOCKTAG_OBJECT(tag, InvalidOid, DatabaseRelationId, dbid, 0);
-	return LockAcquire(&tag, RowExclusiveLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
-}
-
-/* Tells whether such a command is waiting for this worker to exit.  It must be in a transaction. */
-bool
-maintenance_is_in_the_way(void)
-{
-	if (!maintenance_try_to_lock_database(MyDatabaseId))
-		return true;
-	UnlockSharedObject(DatabaseRelationId, MyDatabaseId, 0, RowExclusiveLock);
-	return false;
-}
-
 static bool
 must_make_way(void)
 {
 	bool is_in_the_way;
 
 	StartTransactionCommand();
-	is_in_the_way = maintenance_is_in_the_way();
+	is_in_the_way = database_is_wanted();
 	CommitTransactionCommand();
 	return is_in_the_way;
 }

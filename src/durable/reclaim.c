@@ -36,8 +36,8 @@
 #include "base/test_step.h"
 #include "durable/budget.h"
 #include "durable/census.h"
+#include "durable/database_lock.h"
 #include "durable/dumps.h"
-#include "durable/maintenance.h"
 #include "durable/reclaim.h"
 #include "durable/reserve.h"
 #include "durable/truncate.h"
@@ -177,13 +177,6 @@ sift(Step *step, MovePhase until)
 	return may_go_on;
 }
 
-/* Locks the old log, unless readers would then have to wait for a synchronous standby with us. */
-static bool
-lock_old(Step *step)
-{
-	return !maintenance_commit_would_wait() && truncate_try_to_lock(step->database, step->old);
-}
-
 /*
  * Truncates the locked old log.  If the disk is so full that not even the reserve has helped, and no
  * subscription is left whose rows or header could be missed after a crash, it first makes room.
@@ -208,7 +201,7 @@ copy_all(Step *step)
 {
 	do
 	{
-		if (step->in_worker && maintenance_is_in_the_way())
+		if (step->in_worker && database_is_wanted())
 			return false;
 		step->budget = budget_for_step();
 		(void) sift(step, MOVE_COPIED);
@@ -227,19 +220,21 @@ move_at_once(Step *step)
 {
 	if (step->move.needed <= STEP_BYTES && RelationGetNumberOfBlocks(step->old) <= SMALL_LOG_BLOCKS)
 	{
-		if (!lock_old(step))
+		if (!truncate_try_to_lock(step->database, step->old))
 			return RECLAIM_BLOCKED;
 		return copy_all(step) ? truncate_old(step) : RECLAIM_ROLL_BACK;
 	}
 	if (!step->in_worker)
 		return RECLAIM_DONE;
 	if (!step->move.was_lockable)
-		return (step->move.was_lockable = lock_old(step)) ? RECLAIM_AGAIN : RECLAIM_BLOCKED;
+		return (step->move.was_lockable = truncate_try_to_lock(step->database, step->old))
+				   ? RECLAIM_AGAIN
+				   : RECLAIM_BLOCKED;
 	if (!copy_all(step))
 		return RECLAIM_ROLL_BACK;
 	for (int i = 0; i < LOCK_ATTEMPTS; i++)
 	{
-		if (lock_old(step))
+		if (truncate_try_to_lock(step->database, step->old))
 			return truncate_old(step);
 		CHECK_FOR_INTERRUPTS();
 		pg_usleep(10000);
@@ -264,7 +259,7 @@ empty_log(Step *step)
 		return RECLAIM_DONE;
 	if (!may_go_on || step->move.phase != MOVE_COPIED)
 		return RECLAIM_AGAIN;
-	return lock_old(step) ? truncate_old(step) : RECLAIM_BLOCKED;
+	return truncate_try_to_lock(step->database, step->old) ? truncate_old(step) : RECLAIM_BLOCKED;
 }
 
 /* Returns a lower bound of what the logs must keep: the largest backlog. */

@@ -24,6 +24,7 @@
 #include "storage/bufmgr.h"
 #include "storage/ipc.h"
 #include "storage/lmgr.h"
+#include "storage/lock.h"
 #include "storage/smgr.h"
 #include "utils/timestamp.h"
 
@@ -31,6 +32,7 @@
 #include "base/compat.h"
 #include "base/shared.h"
 #include "durable/count.h"
+#include "durable/database_lock.h"
 #include "durable/load.h"
 #include "durable/maintenance.h"
 #include "durable/startup.h"
@@ -191,7 +193,7 @@ lock_database(Oid dbid)
 
 	if (progress->is_second_round)
 		LockSharedObject(DatabaseRelationId, dbid, 0, RowExclusiveLock);
-	else if (!maintenance_try_to_lock_database(dbid))
+	else if (!database_try_to_lock(dbid))
 		return false;
 	SET_LOCKTAG_RELATION(catalog, dbid, RelationRelationId);
 	return LockAcquire(&catalog, AccessShareLock, false, !progress->is_second_round) !=
@@ -254,7 +256,7 @@ load_and_count(void)
 {
 	DurableDatabase *database;
 
-	if (maintenance_is_in_the_way() || (!progress->is_second_round && !try_to_lock_tables()))
+	if (database_is_wanted() || (!progress->is_second_round && !try_to_lock_tables()))
 	{
 		skip(MyDatabaseId);
 		was_skipped = true;

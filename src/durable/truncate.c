@@ -14,6 +14,8 @@
 #include "catalog/storage.h"
 #include "commands/tablecmds.h"
 #include "pgstat.h"
+#include "replication/syncrep.h"
+#include "replication/walsender.h"
 #include "storage/lmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/timestamp.h"
@@ -104,7 +106,17 @@ try_to_lock_with_parts(Oid relid, List **locked)
 	return true;
 }
 
-/* Takes all the locks that a truncation needs, or none. */
+/* Tells whether this transaction, if it writes, will wait for a standby with its locks held. */
+bool
+commit_would_wait_for_standby(void)
+{
+	return SyncRepRequested() && SyncRepStandbyNames != NULL && SyncRepStandbyNames[0] != '\0';
+}
+
+/*
+ * Takes all the locks that a truncation needs, or none.  It takes none if readers would then have to
+ * wait for a synchronous standby with us.
+ */
 bool
 truncate_try_to_lock(DurableDatabase *database, Relation table)
 {
@@ -113,7 +125,7 @@ truncate_try_to_lock(DurableDatabase *database, Relation table)
 	ListCell *cell;
 
 	/* Readers need not give way while a GRANT is open.  Under the locks, we look again. */
-	if (!class_row_is_free(relid) || !dumps_try_to_exclude())
+	if (commit_would_wait_for_standby() || !class_row_is_free(relid) || !dumps_try_to_exclude())
 		return false;
 	if (try_to_lock_table(database, relid))
 	{

@@ -7,6 +7,7 @@
 
 #include "durable/state.h"
 
+extern bool commit_would_wait_for_standby(void);
 extern bool truncate_try_to_lock(DurableDatabase *database, Relation table);
 extern void truncate_in_place(Relation table);
 extern void truncate_log(Relation table);
