@@ -158,6 +158,25 @@ ledger_first_free(const Ledger *ledger, uint64 position)
 	return range;
 }
 
+/*
+ * Returns the start of the acknowledged run that reaches up to a position, if no transaction can
+ * acknowledge across that start any more.  Otherwise it returns the position.
+ */
+uint64
+ledger_done_since(const Ledger *ledger, uint64 position)
+{
+	int index = find_range(ledger, position - 1);
+	RangeState before;
+
+	Assert(LWLockHeldByMe(ledger->lock));
+	if (index == 0 || index == ledger->count || ledger->ranges[index].state != RANGE_DONE)
+		return position;
+
+	/* Fetches can hold the same range, so one may still hold what another has acknowledged. */
+	before = ledger->ranges[index - 1].state;
+	return before == RANGE_FREE || before == RANGE_TAKEN ? ledger->ranges[index].start : position;
+}
+
 LedgerSummary
 ledger_summary(const Ledger *ledger)
 {

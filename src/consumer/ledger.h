@@ -126,6 +126,7 @@ extern void ledger_wake_taker(Ledger *ledger);
 /* The caller of these holds the ledger's lock, in exclusive mode to change something. */
 extern Range ledger_range_at(const Ledger *ledger, uint64 position);
 extern Range ledger_first_free(const Ledger *ledger, uint64 position);
+extern uint64 ledger_done_since(const Ledger *ledger, uint64 position);
 extern LedgerSummary ledger_summary(const Ledger *ledger);
 extern bool ledger_hold(Ledger *ledger, const Range *seen, const Range *wanted, bool extends);
 extern Amount ledger_settle(Ledger *ledger, uint64 start, uint64 end, bool committed);

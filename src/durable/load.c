@@ -120,7 +120,42 @@ add_run(Acknowledged *all, DoneRun run)
 	all->runs[all->count++] = run;
 }
 
-/* Reads a subscription's acknowledgements backwards, as far as a row that covers all before it. */
+/*
+ * Reads a subscription's acknowledgements in one log backwards, from those that end at "last".
+ * Returns where to go on, or zero at the end, or after a row that covers all before it.
+ *
+ * A row that took in an earlier run has that run's end in "sender_xid".  It repeats all rows that
+ * end within the run, so we leap over those.
+ */
+static uint64
+read_backwards(Relation table, uint64 id, uint64 last, Acknowledged *all)
+{
+	TableScan scan = log_scan_between(table, ROW_ACKNOWLEDGEMENT, id, all->floor, last);
+	DoneRun repeated = {0};
+	uint64 next = 0;
+	HeapTuple tuple;
+
+	while ((tuple = systable_getnext_ordered(scan.scan, BackwardScanDirection)) != NULL)
+	{
+		LogRow row;
+
+		CHECK_FOR_INTERRUPTS();
+		log_row_from_tuple(table, tuple, &row);
+		add_run(all, (DoneRun){row.since, row.upto});
+		if (row.since <= all->floor)
+			break;
+		if (row.upto > repeated.start && row.upto <= repeated.end)
+		{
+			next = repeated.start;
+			break;
+		}
+		if (repeated.end == 0 || row.upto <= repeated.start)
+			repeated = (DoneRun){row.since, U64FromFullTransactionId(row.sender_xid)};
+	}
+	table_scan_end(&scan);
+	return next;
+}
+
 static Acknowledged
 read_acknowledgements(const Logs *logs, const Definition *definition)
 {
@@ -128,21 +163,8 @@ read_acknowledgements(const Logs *logs, const Definition *definition)
 
 	for (int i = 0; i < NUM_LOGS; i++)
 	{
-		TableScan scan =
-			log_scan_begin(logs->tables[i], ROW_ACKNOWLEDGEMENT, &definition->id, all.floor);
-		HeapTuple tuple;
-
-		while ((tuple = systable_getnext_ordered(scan.scan, BackwardScanDirection)) != NULL)
-		{
-			LogRow row;
-
-			CHECK_FOR_INTERRUPTS();
-			log_row_from_tuple(logs->tables[i], tuple, &row);
-			add_run(&all, (DoneRun){row.since, row.upto});
-			if (row.since <= all.floor)
-				break;
-		}
-		table_scan_end(&scan);
+		for (uint64 last = PG_INT64_MAX; last != 0;)
+			last = read_backwards(logs->tables[i], definition->id, last, &all);
 		join_runs(&all);
 	}
 	return all;

@@ -121,21 +121,35 @@ log_row_from_tuple(Relation table, HeapTuple tuple, LogRow *row)
 					values[LOG_MESSAGES]};
 }
 
+/* Begins a scan with the first so many of these conditions. */
+static TableScan
+begin_scan(Relation table, int nkeys, RowKind kind, uint64 subscription, uint64 after, uint64 last)
+{
+	ScanKeyData keys[4];
+
+	ScanKeyInit(&keys[0], LOG_KIND + 1, BTEqualStrategyNumber, F_CHAREQ, CharGetDatum(kind));
+	ScanKeyInit(&keys[1], LOG_SUBSCRIPTION + 1, BTEqualStrategyNumber, F_INT8EQ,
+				Int64GetDatum(subscription));
+	ScanKeyInit(&keys[2], LOG_UPTO + 1, BTGreaterStrategyNumber, F_INT8GT, Int64GetDatum(after));
+	if (nkeys > 3)
+		ScanKeyInit(&keys[3], LOG_UPTO + 1, BTLessEqualStrategyNumber, F_INT8LE,
+					Int64GetDatum(last));
+	return table_scan_begin(table, INDEX_MAIN, SnapshotSelf, nkeys, keys);
+}
+
 /* Scans the rows of a kind: all, or those of one subscription whose "upto" is above "after". */
 TableScan
 log_scan_begin(Relation table, RowKind kind, const uint64 *subscription, uint64 after)
 {
-	ScanKeyData keys[3];
+	return subscription != NULL ? begin_scan(table, 3, kind, *subscription, after, 0)
+								: begin_scan(table, 1, kind, 0, 0, 0);
+}
 
-	ScanKeyInit(&keys[0], LOG_KIND + 1, BTEqualStrategyNumber, F_CHAREQ, CharGetDatum(kind));
-	if (subscription != NULL)
-	{
-		ScanKeyInit(&keys[1], LOG_SUBSCRIPTION + 1, BTEqualStrategyNumber, F_INT8EQ,
-					Int64GetDatum(*subscription));
-		ScanKeyInit(&keys[2], LOG_UPTO + 1, BTGreaterStrategyNumber, F_INT8GT,
-					Int64GetDatum(after));
-	}
-	return table_scan_begin(table, INDEX_MAIN, SnapshotSelf, subscription != NULL ? 3 : 1, keys);
+/* Scans those of one subscription whose "upto" is above "after", and not above "last". */
+TableScan
+log_scan_between(Relation table, RowKind kind, uint64 subscription, uint64 after, uint64 last)
+{
+	return begin_scan(table, 4, kind, subscription, after, last);
 }
 
 /* Fills in the first row that such a scan finds, without its last three fields. */

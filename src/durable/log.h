@@ -35,7 +35,7 @@ typedef struct LogRow
 	uint64 since;
 	uint64 upto;
 	TimestampTz sent_at;
-	FullTransactionId sender_xid; /* means something only until the state is loaded again */
+	FullTransactionId sender_xid; /* in messages, until the state is loaded again; or see load.c */
 	int32 sender_pid;
 	Datum recipients;
 	Datum conditions;
@@ -74,6 +74,8 @@ extern void log_insert(Relation table, const LogRow *row);
 extern void log_row_from_tuple(Relation table, HeapTuple tuple, LogRow *row);
 extern TableScan log_scan_begin(Relation table, RowKind kind, const uint64 *subscription,
 								uint64 after);
+extern TableScan log_scan_between(Relation table, RowKind kind, uint64 subscription, uint64 after,
+								  uint64 last);
 extern uint64 log_end(const Logs *logs, RowKind kind, uint64 subscription);
 extern bool log_has_messages(Relation table, const LogRow *row);
 extern bool log_has_header(Relation table);

@@ -167,9 +167,11 @@ record(const Source *source, uint64 start, uint64 end)
 	was_rebuilt =
 		source->ledger->closed && durable_subscription_find(database, row.subscription) != NULL;
 
-	/* If all before it is acknowledged, the row says so, and loading need not read earlier ones. */
+	/* If all before it is acknowledged, the row says so.  Otherwise it takes in the run just before it, if there is one.  Either way, loading need not read the rows that it repeats. */
 	if (start <= source->ledger->acknowledged)
 		row.since = 0;
+	else if ((row.since = ledger_done_since(source->ledger, start)) < start)
+		row.sender_xid = FullTransactionIdFromU64(start);
 	LWLockRelease(durable_lock(MyDatabaseId));
 	if (was_rebuilt)
 		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),

@@ -93,6 +93,22 @@ subtest 'the view' => sub {
 	}
 };
 
+subtest 'acknowledgements behind one that is missing' => sub {
+	my $holder = connect_to($node);
+	subscribe_as(durable => $client, 'holed', 'holed');
+	send_range($client, 'holed', 1, 40_003);
+	for (1, 2)
+	{
+		$holder->query(($_ == 1 ? 'BEGIN;' : '') . take_sql('holed', 1));
+		$client->query('DO $$ BEGIN FOR i IN 1 .. 20000 LOOP'
+			  . " PERFORM fastnotify_take('holed', 1); COMMIT; END LOOP; END \$\$");
+	}
+	restart_with('');
+	cmp_ok(blocks_read_by($client, "NOTIFY holed, 'new'"), '<', 200, 'are not all read');
+	is(drain_all($client, 'holed'), '1 20002 40003 new', 'and none is forgotten');
+	$client->query("SELECT fastnotify_unsubscribe('holed')");
+};
+
 subtest 'the limit' => sub {
 	my $send =
 	  sub ($bytes) { $client->sqlstate("SELECT fastnotify_notify('shared', lpad('', $bytes))") };
