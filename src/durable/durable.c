@@ -94,6 +94,7 @@ after_locks(bool committed)
 		routes_invalidate();
 	routes_changed = false;
 	append_finish(committed);
+	reserve_after_transaction();
 	maintenance_after_transaction();
 	startup_request_worker();
 }

@@ -133,8 +133,19 @@ scan_subscription(const DurableSubscription *subscription, const SourceScan *sca
 static uint64
 scan_log(const Source *source, const SourceScan *scan)
 {
-	uint64 reached = scan_subscription(subscription_of(source), scan);
+	volatile uint64 reached = 0;
 
+	/* From PostgreSQL 19 on, a scan can extend the visibility map. */
+	PG_TRY();
+	{
+		reached = scan_subscription(subscription_of(source), scan);
+	}
+	PG_CATCH();
+	{
+		reserve_spend_if_disk_is_full(NULL);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
 	if (source->ledger->closed)
 		report_closed(source);
 	return reached;

@@ -20,6 +20,9 @@
 #include "base/compat.h"
 #include "durable/reserve.h"
 
+/* Has this process given up the reserve without saying so in the database's state? */
+static bool is_spent_unsaid;
+
 static void
 reserve_path(char path[MAXPGPATH])
 {
@@ -102,7 +105,10 @@ reserve_require(DurableDatabase *database)
 static void
 spend(DurableDatabase *database)
 {
-	database->lacks_space = database->lacks_reserve = true;
+	if (database != NULL)
+		database->lacks_space = database->lacks_reserve = true;
+	else
+		is_spent_unsaid = true;
 	reserve_remove();
 }
 
@@ -116,7 +122,7 @@ reserve_spend_if_disk_is_short(DurableDatabase *database)
 
 /*
  * If the error that has been caught is that of a full disk, gives up the reserve and returns true.
- * Cannot fail.
+ * A caller that has no lock on the database's state passes NULL.  Cannot fail.
  */
 bool
 reserve_spend_if_disk_is_full(DurableDatabase *database)
@@ -125,4 +131,19 @@ reserve_spend_if_disk_is_full(DurableDatabase *database)
 		return false;
 	spend(database);
 	return true;
+}
+
+/* Tells the database's state what such a caller has found.  Cannot fail. */
+void
+reserve_after_transaction(void)
+{
+	DurableDatabase *database;
+
+	if (likely(!is_spent_unsaid))
+		return;
+	is_spent_unsaid = false;
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
+	if ((database = durable_database_find(MyDatabaseId)) != NULL)
+		database->lacks_space = database->lacks_reserve = true;
+	LWLockRelease(durable_lock(MyDatabaseId));
 }

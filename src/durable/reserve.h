@@ -13,6 +13,7 @@ extern bool reserve_keep(DurableDatabase *database);
 extern void reserve_require(DurableDatabase *database);
 extern void reserve_spend_if_disk_is_short(DurableDatabase *database);
 extern bool reserve_spend_if_disk_is_full(DurableDatabase *database);
+extern void reserve_after_transaction(void);
 extern void reserve_remove(void);
 
 #endif
