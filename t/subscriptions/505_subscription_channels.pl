@@ -162,6 +162,11 @@ for_both_kinds 'protected channels' => sub ($kind) {
 	$rule->(revoke => 'p.a');
 	send_on('p.a');
 	change($app, remove => 'p.a');
+	if ($kind eq 'durable')
+	{
+		is($app->sqlstate(take_sql('s')), 'FN001', 'a stored row that it cannot have is a gap');
+		$app->query("SELECT fastnotify_subscribe('s', resume => true)");
+	}
 	is(take($app, 's'), '', 'removing the channel is no way around that');
 
 	$admin->query('GRANT EXECUTE ON FUNCTION fastnotify_listen_prefix TO app');
