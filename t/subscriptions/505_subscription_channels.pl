@@ -165,7 +165,7 @@ for_both_kinds 'protected channels' => sub ($kind) {
 	if ($kind eq 'durable')
 	{
 		is($app->sqlstate(take_sql('s')), 'FN001', 'a stored row that it cannot have is a gap');
-		$app->query("SELECT fastnotify_subscribe('s', resume => true)");
+		subscribe_as($kind, $app, 's', 'other');
 	}
 	is(take($app, 's'), '', 'removing the channel is no way around that');
 
