@@ -84,6 +84,7 @@ reclaim_is_due(const DurableDatabase *database)
 	return database->move.phase != MOVE_NONE ||
 		   database->acknowledgements >= MAX_ACKNOWLEDGEMENTS ||
 		   database->churn >= Max(MIN_RECLAIM_SIZE, database->max_churn) ||
+		   (database->lacks_space && database->churn >= FULL_DISK_CHURN) ||
 		   (database->pending == 0 && database->size >= MIN_RECLAIM_SIZE);
 }
 

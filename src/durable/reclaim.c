@@ -301,11 +301,10 @@ step_with_tables(Step *step, int old_log)
 		 step->move.needed > step->limit))
 	{
 		step->move = (Move){MOVE_WEIGHING, file, .churn = database->churn};
-		is_worthwhile =
-			size >= MIN_RECLAIM_SIZE / 2 && largest_backlog(database) <= size / MOVE_DIVISOR;
+		is_worthwhile = size >= MIN_RECLAIM_SIZE / 2 && largest_backlog(database) <= step->limit;
 		if (database->acknowledgements >= MAX_ACKNOWLEDGEMENTS)
 		{
-			is_worthwhile = true;
+			is_worthwhile = step->move.compacts = true;
 			changes_places = old_size > size / 2;
 		}
 	}
@@ -317,7 +316,7 @@ step_with_tables(Step *step, int old_log)
 		result = changes_places ? RECLAIM_AGAIN : empty_log(step);
 
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
-	if (result == RECLAIM_DONE || old_size <= BLCKSZ)
+	if (step->move.compacts && (result == RECLAIM_DONE || old_size <= BLCKSZ))
 		database->acknowledgements = 0;
 	if (result == RECLAIM_DONE)
 	{

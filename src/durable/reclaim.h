@@ -10,6 +10,9 @@
 /* Less than this is not worth a truncation. */
 #define MIN_RECLAIM_SIZE ((uint64) 8 * 1024 * 1024)
 
+/* On a full disk only a small rest can be moved, so an attempt is due after this little churn. */
+#define FULL_DISK_CHURN (128 * 1024)
+
 /* On a full disk, acknowledgements are compacted after so many, which take about 300 kB. */
 #define MAX_ACKNOWLEDGEMENTS 2048
 

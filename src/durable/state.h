@@ -93,6 +93,7 @@ typedef struct Move
 	OffsetNumber offset;
 	uint64 needed;	   /* the bytes of the rows that the weighing has found */
 	uint64 churn;	   /* the database's, when the weighing began */
+	bool compacts;	   /* was it begun for the acknowledgements on a full disk? */
 	bool was_lockable; /* could the log be locked just now?  See move_at_once(). */
 } Move;
 

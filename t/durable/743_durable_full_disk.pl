@@ -88,6 +88,10 @@ subtest 'reading' => sub {
 	fill_log();
 	is(take_singly(400), 1, 'fails once');
 	is($client->sqlstate('NOTIFY unread'), '53100', 'senders leave the rest to readers');
+
+	# A worker finds a little too much left to move, and has to come again.
+	discard($client, 'unread', 1000) while view_of($client, 'unread', 'pending') > 3000;
+	wait_for_no_worker($client);
 	1 while discard($client, 'unread', 1000);
 	ok(comes_back(), 'the space comes back');
 	is(discard($client, 'other'), 101, 'and nothing is lost');
