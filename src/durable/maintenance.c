@@ -77,10 +77,6 @@ static bool
 reclaim_is_due(const DurableDatabase *database)
 {
 	Assert(LWLockHeldByMe(durable_lock(database->dbid)));
-
-	/* On a full disk only a little may be moved, so a little less backlog can make the difference. */
-	if (database->lacks_space && database->churn >= RESERVE_SIZE / 8)
-		return true;
 	return database->move.phase != MOVE_NONE ||
 		   database->acknowledgements >= MAX_ACKNOWLEDGEMENTS ||
 		   database->churn >= Max(MIN_RECLAIM_SIZE, database->max_churn) ||
