@@ -130,10 +130,11 @@ my %TRIALS = (
 	'Subscription with a prefix' => reads_after("prefixes => ARRAY[left('%s', -1)]", 'fetch'),
 	'Durable subscription: wait and take' => reads_after("ARRAY['%s'], durable => true", 'take'));
 
+my ($table) = slurp_file('docs/drivers.md') =~ /^(\| Feature .*?)\n\n/ms;
 my ($head, undef, @rows) =
   map {
 	[ map { s/^ | $|`//gr } split /\|/ ]
-  } slurp_file('docs/drivers.md') =~ /^\|(.*)\|$/mg;
+  } $table =~ /^\|(.*)\|$/mg;
 is_deeply([ sort map { $_->[0] } @rows ], [ sort keys %TRIALS ], 'each row has a trial');
 
 for my $column (1 .. $#$head)
