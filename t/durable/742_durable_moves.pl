@@ -54,15 +54,16 @@ sub restart ()
 	return $client = connect_to($node);
 }
 
-# Commits a transaction that has to do a step.  Returns how much WAL that has written.
+# Commits a transaction that has to do a step, and returns how much the logs have grown.  The WAL
+# would be no measure: with checksums, a scan that sets hint bits writes whole pages to it.
 sub step ()
 {
-	my $before = $client->query('SELECT pg_current_wal_insert_lsn()');
+	my $before = log_bytes($client);
 	$client->query("SELECT fastnotify_notify('busy', 'x')");
-	return $client->query("SELECT pg_current_wal_insert_lsn() - '$before'");
+	return log_bytes($client) - $before;
 }
 
-# Stops when some rows have been copied, and returns the most WAL that a commit has written.
+# Stops when some rows have been copied, and returns the most that a commit has copied.
 sub begin_move ()
 {
 	my $most = 0;
@@ -71,8 +72,8 @@ sub begin_move ()
 	wait_until(
 		'rows are being moved',
 		sub {
-			my $wal = step();
-			$most = $wal if $wal > $most;
+			my $copied = step();
+			$most = $copied if $copied > $most;
 			copies() > 0 || log_bytes($client) < 20 * $MB;
 		});
 	return $most;
