@@ -186,6 +186,13 @@ needs_worker(const DurableDatabase *database)
 									  RETRY_INTERVAL_MS);
 }
 
+/* Is work due in a database that has no subscription left, and so no user who would see to it? */
+static bool
+needs_open_request(const DurableDatabase *database)
+{
+	return database != NULL && database->count == 0 && is_left_with_work(database);
+}
+
 /* Tells whether this is a client's transaction, and one that may write to any table. */
 static bool
 is_ordinary_transaction(void)
@@ -209,7 +216,7 @@ take_up_request(void)
 	LWLockAcquire(lock, LW_EXCLUSIVE);
 	if ((database = durable_database_find(MyDatabaseId)) != NULL && database->has_open_request)
 	{
-		bool is_wanted = database->count == 0 && is_left_with_work(database);
+		bool is_wanted = needs_open_request(database);
 
 		if (is_wanted && needs_worker(database))
 			table = database->table;
@@ -261,8 +268,7 @@ maintenance_after_transaction(void)
 	is_concerned = false;
 	LWLockAcquire(lock, LW_SHARED);
 	database = durable_database_find(MyDatabaseId);
-	is_needed = needs_worker(database) ||
-				(database != NULL && database->count == 0 && is_left_with_work(database));
+	is_needed = needs_worker(database) || needs_open_request(database);
 	may_have_to_help = database != NULL && database->lacks_worker;
 	LWLockRelease(lock);
 	if (!is_needed)
