@@ -17,11 +17,11 @@ from pathlib import Path
 from .chart import chart
 from .generator import build_generator
 from .model import BenchError, Workload
-from .report import Results, by_suite, markdown, rows
+from .report import Results, by_suite, markdown, number, rows
 from .rounds import measure
 from .runner import Plan
 from .servers import Servers, output_of
-from .workloads import SUITES, WORKLOADS
+from .workloads import SUITES, WORKLOADS, against_other
 
 BENCH = Path(__file__).resolve().parent.parent
 LOG_TAIL_LINES = 5
@@ -45,6 +45,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--seconds", type=positive, default=0.2, help="length of a round (default: 0.2)")
     add("--rounds", type=int, default=25, help="rounds of each side (default: 25)")
     add("--side", action="append", help="run only this side; may be repeated")
+    add("--against", type=Path, metavar="CHECKOUT", help="compare with another checkout instead")
     add("--during", metavar="COMMAND", help="run this, such as perf, during the rounds")
     add("--output", type=Path, help="directory for the results (default: under bench/results)")
     add("--report", type=Path, metavar="JSON", help="only report again on saved results")
@@ -119,27 +120,39 @@ def run_workload(workload: Workload, servers: Servers, plan: Plan, results: Resu
         return
     shown = (
         f"{row.label} {row.show(row.value)}{'' if row.meets(row.value) else ' (missed)'}"
+        + ("" if row.cost is None else f" at a cost of {number(row.cost)}")
         for row in rows(workload.name, results)
     )
     progress(f" {', '.join(shown)} [{time.monotonic() - start:.0f} s]\n")
 
 
+def stage(checkout: Path, server: str) -> str:
+    """Build a checkout into a private copy of an installation, and return its pg_config."""
+    command = checkout / "scripts" / "stage"
+    return output_of([command, shutil.which(server) or server]).splitlines()[-1]
+
+
 def benchmark(args: argparse.Namespace, output: Path) -> Results:
     """Stage the extension and run the chosen workloads."""
     workloads = select_workloads(args.names, args.side)
+    if args.against:
+        workloads = [against_other(WORKLOADS[workload.name]) for workload in workloads]
     if args.rounds < 1:
         raise BenchError("--rounds must be at least 1")
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     progress("building\n")
-    server = shutil.which(args.pg_config) or args.pg_config
-    pg_config = output_of([BENCH.parent / "scripts" / "stage", server]).splitlines()[-1]
+    pg_config = stage(BENCH.parent, args.pg_config)
+    other_pg_config = stage(args.against.resolve(), args.pg_config) if args.against else pg_config
+    bindir, other_bindir = (Path(output_of([p, "--bindir"])) for p in (pg_config, other_pg_config))
     with tempfile.TemporaryDirectory(prefix="bench-") as name:
         scratch = Path(name)
         plan = Plan(build_generator(scratch), args.seconds, args.rounds, args.during)
         results = describe(pg_config, scratch, plan)
-        with Servers(Path(output_of([pg_config, "--bindir"])), scratch) as servers:
+        if args.against:
+            results.setup["against"] = str(args.against)
+        with Servers(bindir, other_bindir, scratch) as servers:
             for index, workload in enumerate(workloads, 1):
                 progress(f"[{index}/{len(workloads)}] {workload.name} ")
                 run_workload(workload, servers, plan, results)

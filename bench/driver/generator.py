@@ -27,8 +27,9 @@ def arguments(load: Load, server: Server) -> list[str]:
     transport = options.pop("transport")
     listen_server = server.standby if options.pop("on_standby") and server.standby else server
     for name, target in (("address", server), ("listen_address", listen_server)):
-        options[name] = target.socket if transport == "unix" else target.port
-    options["tls"] = transport == "tls"
+        reached = target.pooler if transport == "pooled" and target.pooler else target
+        options[name] = reached.socket if transport == "unix" else reached.port
+    options["tls"] = transport in ("tls", "pooled")
     return [f"{name}={int(v) if isinstance(v, bool) else v}" for name, v in options.items()]
 
 

@@ -139,6 +139,13 @@ def calls(runner: Runner, _seconds: float) -> Sample:
     }
 
 
+def profiled(runner: Runner, seconds: float) -> Sample:
+    """Run a timed round, and find the library's share of the senders' time."""
+    data = runner.server.log.with_suffix(".perf")
+    share = probes.library_share(runner.pids["sender"], lambda: timed(runner, seconds), data)
+    return {"library_percent": share}
+
+
 def idle_reader(runner: Runner, seconds: float) -> Sample:
     """Measure the processor time of the standby's workers while a listener waits."""
     assert runner.server.standby
@@ -161,4 +168,5 @@ METHODS: dict[Method, Callable[[Runner, float], Sample]] = {
     "calls": calls,
     "writes": writes,
     "idle_reader": idle_reader,
+    "profiled": profiled,
 }

@@ -19,8 +19,12 @@ Method = Literal[
     "writes",
     "stuck",
     "idle_reader",
+    "profiled",
 ]
 """How a round is measured; methods.py has a function for each."""
+
+COST = "cpu_us"
+"""The server's processor time for one send, or where there is none, for one chore."""
 
 ANY_PAYLOAD = -1
 """As a payload's size: the server makes up the payloads, so arrivals are only counted."""
@@ -42,7 +46,8 @@ class Load:
     # connect: no sends; connect, listen and leave, over and over.
     mode: Literal["flood", "eager", "lockstep", "pingpong", "paced", "connect"] = "flood"
     protocol: Protocol = "prepared"
-    transport: Literal["unix", "tcp", "tls"] = "unix"
+    # pooled: TLS to a PgBouncer in session mode, which reaches the server by its Unix socket.
+    transport: Literal["unix", "tcp", "tls", "pooled"] = "unix"
     settings: str = ""  # for every connection, as in PGOPTIONS
     send: str = ""
     listen: str = ""
@@ -68,6 +73,7 @@ class Load:
     chore_setup: str = ""
     chore: str = ""
     chore_undo: str = ""
+    fresh_channels: bool = False  # each chore has a channel of its own; for the simple protocol
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,7 @@ class Side:
     old_snapshot: bool = False  # one is held during each round
     stalled: Load | None = None  # the listeners that the method "stuck" sends to
     stuck: "Side | None" = None  # its backlog waits on the same server during all rounds
+    other_checkout: bool = False  # its server has the library that --against names
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .model import Figure
+from .model import COST, Figure
 from .workloads import SUITES
 
 
@@ -47,6 +47,16 @@ def share(side: str, over: str, metric: str = "rate", less: str | None = None) -
     return Cell(Figure(side, over, metric=metric, less=less), "{percent}")
 
 
+def cost(side: str, over: str = "core") -> Cell:
+    """Show the ratio of the servers' processor times."""
+    return Cell(Figure(side, over, metric=COST))
+
+
+def against_core(side: str, metric: str = "rate") -> list[Cell]:
+    """Show a side's ratio to core, and its cost."""
+    return [ratio(side, "core", metric), cost(side)]
+
+
 def pair(side: str, over: str, metric: str = "rate", unit: str = "a second") -> list[Cell]:
     """Show two sides and their ratio."""
     return [value(side, metric, unit), value(over, metric, unit), ratio(side, over, metric)]
@@ -57,20 +67,20 @@ CPU = "cpu_per_delivery_us"
 FAN_OUTS = [workload.name for workload in SUITES["fanouts"]]
 RATES = [w.name for w in SUITES["table"] if w.name not in (*FAN_OUTS, "paced")]
 AGAINST_19 = RATES + FAN_OUTS
-BOUNDED = [value(FAST), ratio(FAST, "core"), share(FAST, "ceiling")]
+BOUNDED = [value(FAST), *against_core(FAST), share(FAST, "ceiling")]
 
 TABLES = {
     "rates": Table(
-        ("Workload", "Sends a second", "Against 19", "Of the ceiling"),
+        ("Workload", "Sends a second", "Against 19", "Cost", "Of the ceiling"),
         [Line(name, BOUNDED) for name in RATES],
     ),
     "fan-outs": Table(
-        ("Workload", "Sends a second", "Against 19", "Of Redis", "CPU", "19's CPU", "Redis's CPU"),
+        ("Workload", "Sends a second", "Against 19", "Cost", "Of Redis", "CPU", "Redis's CPU"),
         [
             Line(
                 name,
-                [value(FAST), ratio(FAST, "core"), share(FAST, "redis")]
-                + [value(side, CPU, "µs") for side in (FAST, "core", "redis")],
+                [value(FAST), *against_core(FAST), share(FAST, "redis")]
+                + [value(side, CPU, "µs") for side in (FAST, "redis")],
             )
             for name in FAN_OUTS
         ],
@@ -83,31 +93,48 @@ TABLES = {
         ],
     ),
     "inputs": Table(
-        ("Workload", "Against 19"),
+        ("Workload", "Against 19", "Cost"),
         [
-            Line("accelerated-pg-notify", [ratio("accelerated", "core")]),
-            Line("accelerated-notify", [ratio("accelerated", "core")]),
-            Line("trigger", [ratio("accelerated", "core")]),
+            Line("accelerated-pg-notify", against_core("accelerated")),
+            Line("accelerated-notify", against_core("accelerated")),
+            Line("trigger", against_core("accelerated")),
             *(
-                Line(name, [ratio(FAST, "core")])
+                Line(name, against_core(FAST))
                 for name in ("tcp", "tls-pingpong", "payload-7999", "unheard", "channels-100000")
             ),
             Line(
                 "listen-simple",
-                [ratio("accelerated", "core", "chore_rate")],
+                against_core("accelerated", "chore_rate"),
                 "`LISTEN` and `UNLISTEN` with no other load",
             ),
-            Line("connect", [ratio("accelerated", "core", "chore_rate")]),
-            Line("not-accelerated", [ratio("loaded", "core")], "8 senders with acceleration off"),
+            Line("connect", against_core("accelerated", "chore_rate")),
+            Line("not-accelerated", against_core("loaded"), "8 senders with acceleration off"),
             Line(
                 "pgbench-select-only-simple",
-                [ratio("loaded", "core")],
+                against_core("loaded"),
                 "no notifications: pgbench select-only with the library loaded",
             ),
         ],
     ),
+    "costs": Table(
+        ("Work", "Cost"),
+        [
+            Line(w.name, [Cell(Figure("accelerated", "core", metric=COST), "{value} ({spread})")])
+            for w in SUITES["costs"]
+            if w.name != "unused-profile"
+        ],
+    ),
+    "unused": Table(
+        ("Work", "The library's share of the backend's time"),
+        [
+            Line(
+                "unused-profile",
+                [Cell(Figure("accelerated", metric="library_percent"), "{value}%")],
+            )
+        ],
+    ),
     "older": Table(
-        ("Workload", "Sends a second", "Against core", "Of the ceiling"),
+        ("Workload", "Sends a second", "Against core", "Cost", "Of the ceiling"),
         [Line(workload.name, BOUNDED) for workload in SUITES["engine"]],
         older=True,
     ),

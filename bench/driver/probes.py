@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .model import BenchError
-from .servers import Server, output_of
+from .servers import Command, Server, output_of
 
 LOCK_FUNCTIONS = ("LWLockAcquire", "LWLockConditionalAcquire", "LWLockAcquireOrWait")
 
@@ -26,6 +26,15 @@ def cpu_seconds(pid: int) -> float:
         return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
     except (FileNotFoundError, ProcessLookupError):
         return 0
+
+
+def server_cpu_seconds(server: Server) -> float:
+    """Return the time that a server and its pooler have run, with the processes that have ended."""
+    running = [server.pid, *server.children(), *([server.pooler.pid] if server.pooler else [])]
+    # After the program's name, the 14th and 15th fields are the ticks of ended children.
+    fields = Path(f"/proc/{server.pid}/stat").read_text().rpartition(")")[2].split()
+    ended = (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+    return ended + sum(map(cpu_seconds, running))
 
 
 def process_title(pid: int) -> str:
@@ -53,6 +62,19 @@ def disk_bytes(server: Server) -> int:
     return total
 
 
+def under_perf(command: Command, work: Callable[[], object]) -> str:
+    """Run a command of perf during `work`, and return what it reports."""
+    # perf measures while its own command runs: from the echo until the end of input.
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        [*command, "--", "sh", "-c", "echo; cat"], stdin=pipe, stdout=pipe, stderr=pipe, text=True
+    ) as perf:
+        assert perf.stdout
+        if perf.stdout.readline():
+            work()
+        return perf.communicate()[1]
+
+
 def count_syscalls(pid: int, work: Callable[[], object]) -> int:
     """Count the system calls of a process during `work`, with strace."""
     command = ["strace", "-c", "-U", "calls,name", "-p", str(pid)]
@@ -68,6 +90,16 @@ def count_syscalls(pid: int, work: Callable[[], object]) -> int:
     return int(total[1]) if total else 0
 
 
+def library_share(pids: list[int], work: Callable[[], object], data: Path) -> float:
+    """Profile processes during `work`, and return the percentage of their time in fastnotify."""
+    record: Command = ["perf", "record", "-qNB", "-e", "cpu-clock", "-F", "20000", "-o", data]
+    under_perf([*record, "-p", ",".join(map(str, pids))], work)
+    files = output_of(["perf", "script", "-i", data, "-F", "ip,dso"]).splitlines()
+    if not files:
+        raise BenchError("perf took no sample")
+    return 100 * sum("fastnotify.so" in file for file in files) / len(files)
+
+
 def function_addresses(pid: int, names: tuple[str, ...]) -> list[int]:
     """Find functions in a process's program, which must be position-independent."""
     base = int(Path(f"/proc/{pid}/maps").read_text().split("-", 1)[0], 16)
@@ -78,14 +110,7 @@ def function_addresses(pid: int, names: tuple[str, ...]) -> list[int]:
 def count_lwlocks(pid: int, work: Callable[[], object]) -> int:
     """Count the lightweight locks that a process takes during `work`, by hardware breakpoints."""
     events = ",".join(f"mem:{address:#x}:xu" for address in function_addresses(pid, LOCK_FUNCTIONS))
-    # perf counts while its command runs: from the echo until the end of input.
-    command = ["perf", "stat", "-x,", "-e", events, "-p", str(pid), "--", "sh", "-c", "echo; cat"]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as perf:
-        assert perf.stdout
-        if perf.stdout.readline():
-            work()
-        _, report = perf.communicate()
+    report = under_perf(["perf", "stat", "-x,", "-e", events, "-p", str(pid)], work)
     counts = re.findall(r"^(\d+|<not counted>),", report, re.MULTILINE)
     if len(counts) != len(LOCK_FUNCTIONS):
         raise BenchError(f"perf could not count locks: {report.strip()}")

@@ -4,12 +4,13 @@ import json
 import math
 import operator
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-from .model import Figure, Sample, Workload
-from .workloads import SUITES, WORKLOADS
+from .model import COST, Figure, Sample, Workload
+from .workloads import SUITES, WORKLOADS, against_other
 
 METRICS = {
     "rate": "per second",
@@ -30,6 +31,8 @@ METRICS = {
     "common_lines": "of them written on every channel",
     "own_common_lines": "of those by fastnotify",
     "cpu_per_delivery_us": "µs of the server's CPU for a delivery",
+    COST: "µs of the server's CPU each",
+    "library_percent": "% of the profile",
     "take_rate": "taken per second",
     "peak_mb": "MB of tables at the peak",
     "statement_ms": "ms for the statement",
@@ -58,6 +61,10 @@ class Results:
         """Load saved results."""
         return Results(**json.loads(path.read_text()))
 
+    def workload(self, name: str) -> Workload:
+        """Return a workload as it was run."""
+        return against_other(WORKLOADS[name]) if "against" in self.setup else WORKLOADS[name]
+
 
 @dataclass(frozen=True)
 class Row:
@@ -70,6 +77,7 @@ class Row:
     low: float
     high: float
     limit: float | None
+    cost: float | None  # beside a ratio of rates, that of the processor times
 
     def meets(self, value: float) -> bool:
         """Tell whether a value is on the right side of the limit."""
@@ -134,12 +142,16 @@ def compute(name: str, figure: Figure, results: Results) -> Row:
     limit = figure.at_least if figure.at_most is None else figure.at_most
     if figure.before_19 and results.major_version < 19:
         limit = figure.before_19
-    return Row(WORKLOADS[name], figure, medians, value, *middle_half(each), limit)
+    cost = None
+    if figure.over and figure.metric in ("rate", "chore_rate", "seconds"):
+        with suppress(KeyError):
+            cost = compute(name, Figure(figure.side, figure.over, metric=COST), results).value
+    return Row(results.workload(name), figure, medians, value, *middle_half(each), limit, cost)
 
 
 def rows(name: str, results: Results) -> list[Row]:
     """Compute a workload's figures.  A side whose peers did not run is shown alone."""
-    workload, samples = WORKLOADS[name], results.samples[name]
+    workload, samples = results.workload(name), results.samples[name]
     figures = [f for f in workload.figures if {f.side, f.over, f.less} <= {None, *samples}]
     if not any(figure.over for figure in figures):
         metrics = dict.fromkeys(f.metric for f in workload.figures if f.over)
@@ -171,7 +183,7 @@ def figure_table(found: list[Row]) -> str:
     """Format figures, naming each workload once."""
     lines = []
     for index, row in enumerate(found):
-        repeated = index > 0 and found[index - 1].workload is row.workload
+        repeated = index > 0 and found[index - 1].workload.name == row.workload.name
         sign = "≥" if row.figure.at_most is None else "≤"
         lines.append(
             [
@@ -180,11 +192,13 @@ def figure_table(found: list[Row]) -> str:
                 f"{' / '.join(map(number, row.medians))} {METRICS[row.figure.metric]}",
                 f"**{row.show(row.value)}**",
                 f"{number(row.low)} to {number(row.high)}",
+                "" if row.cost is None else number(row.cost),
                 "" if row.limit is None else f"{sign} {row.show(row.limit)}",
                 row.verdict,
             ]
         )
-    return table(["Workload", "Sides", "Medians", "Result", "Spread", "Target", "Verdict"], lines)
+    header = ["Workload", "Sides", "Medians", "Result", "Spread", "Cost", "Target", "Verdict"]
+    return table(header, lines)
 
 
 def histogram(samples: dict[str, list[Sample]]) -> str:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 from . import probes
 from .methods import METHODS
-from .model import BenchError, Sample, Workload
+from .model import COST, BenchError, Sample, Workload
 from .runner import Plan, Runner
 from .servers import Server, Servers, clean_environment
 
@@ -33,11 +33,6 @@ def old_snapshot(server: Server) -> Iterator[None]:
         yield
 
 
-def cpu_by_process(server: Server) -> dict[int, float]:
-    """Return the processor time of each of a server's processes."""
-    return {pid: probes.cpu_seconds(pid) for pid in (server.pid, *server.children())}
-
-
 def take_round(runner: Runner, seconds: float, metrics: set[str]) -> Sample:
     """Measure a side once, and derive its rates.  What takes a probe is done only for `metrics`."""
     side, server = runner.side, runner.server
@@ -45,16 +40,15 @@ def take_round(runner: Runner, seconds: float, metrics: set[str]) -> Sample:
         server.sql(side.before_round)
     wakeups = "SELECT wakeups FROM pg_stat_fastnotify"
     wakeups_before = int(server.sql(wakeups)) if "wakeups_per_send" in metrics else None
-    cpu_before = cpu_by_process(server) if "cpu_per_delivery_us" in metrics else None
+    cpu_before = probes.server_cpu_seconds(server)
 
     with old_snapshot(server) if side.old_snapshot else ExitStack():
         sample = METHODS[side.method](runner, seconds)
 
-    if cpu_before is not None:
-        cpu = sum(
-            max(0, used - cpu_before.get(pid, 0)) for pid, used in cpu_by_process(server).items()
-        )
-        sample["cpu_per_delivery_us"] = 1e6 * cpu / (sample["sent"] * side.load.audience)
+    if work := sample.get("sent") or sample.get("chores"):
+        sample[COST] = 1e6 * (probes.server_cpu_seconds(server) - cpu_before) / work
+        if side.load.audience:
+            sample["cpu_per_delivery_us"] = sample[COST] / side.load.audience
     if wakeups_before is not None:
         sample["wakeups_per_send"] = (int(server.sql(wakeups)) - wakeups_before) / sample["sent"]
     if sample.get("sent"):
@@ -105,7 +99,7 @@ def measure(
         for side in workload.sides:
             taken[side.server] += 1
             number = 1 if workload.one_server else taken[side.server]
-            used.append(servers.get(side.server, number, traced=side.method == "writes"))
+            used.append(servers.get(side, number))
         runners = [
             Runner(side, server, plan, cleanup)
             for side, server in zip(workload.sides, used, strict=True)
@@ -121,7 +115,9 @@ def measure(
                 progress(".")
         for runner in runners:
             runner.finish()
-    if any(side.setup or side.method in ("stuck", "writes") for side in workload.sides):
+    if any(side.setup or side.method in ("stuck", "writes") for side in workload.sides) or any(
+        server.pooler for server in used
+    ):
         servers.stop_all()
     else:
         for side, server in zip(workload.sides, used, strict=True):

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from .model import BenchError, ServerKind
+from .model import BenchError, ServerKind, Side
 from .sides import SCHEMA
 
 # Durability is left at its defaults.  Vacuums and checkpoints are kept out of
@@ -33,6 +33,23 @@ KIND_CONFIGURATION = {
     "replicating": PRELOAD + "fastnotify.replicate_channels = 'c*'\n",
     "queues": PRELOAD + "autovacuum = on\n",  # pgmq depends on it
 }
+POOLER_CONFIGURATION = """
+[databases]
+postgres = host={server.socket.parent} port={server.port}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir = {server.socket.parent}
+auth_type = trust
+auth_file = {users}
+pool_mode = session
+max_client_conn = 1000
+default_pool_size = 1000
+ignore_startup_parameters = options
+client_tls_sslmode = require
+client_tls_key_file = {server.directory}/server.key
+client_tls_cert_file = {server.directory}/server.crt
+"""
 TOOLS = Path(os.environ.get("FASTNOTIFY_TOOLS", "/opt/fastnotify-tools"))
 PGMQ = TOOLS / "pgmq" / "pgmq" / "sql" / "pgmq.sql"
 TRACER = Path(__file__).resolve().parent.parent / "trace" / "writes.c"
@@ -83,6 +100,7 @@ class Server:
     pid: int
     log: Path
     standby: "Server | None" = None
+    pooler: "Server | None" = None
     has_pgbench_tables: bool = False
 
     @property
@@ -135,10 +153,11 @@ class Server:
 class Servers(ExitStack):
     """All servers of one benchmark run, under one scratch directory."""
 
-    def __init__(self, bindir: Path, scratch: Path) -> None:
+    def __init__(self, bindir: Path, other_bindir: Path, scratch: Path) -> None:
         """Create the data directory that every server copies."""
         super().__init__()
         self.bindir = bindir
+        self.other_bindir = other_bindir
         self.scratch = scratch
         self.started: dict[str, Server] = {}
         # PostgreSQL refuses to run as root.
@@ -157,17 +176,22 @@ class Servers(ExitStack):
             ]
         )
 
-    def get(self, kind: ServerKind, number: int, traced: bool) -> Server:
-        """Return the server of that kind and number, starting it if need be."""
-        name = f"{kind}{number}{'-traced' if traced else ''}"
+    def get(self, side: Side, number: int) -> Server:
+        """Return a side's server with that number, starting it if need be."""
+        traced = side.method == "writes"
+        name = f"{side.server}{number}{'-traced' * traced}{'-other' * side.other_checkout}"
         if name not in self.started:
             directory = self.scratch / name
+            bindir = self.other_bindir if side.other_checkout else self.bindir
             self.started[name] = (
                 self._start_redis(directory)
-                if kind == "redis"
-                else self._start_primary(kind, directory, traced)
+                if side.server == "redis"
+                else self._start_primary(bindir, side.server, directory, traced)
             )
-        return self.started[name]
+        server = self.started[name]
+        if side.load.transport == "pooled" and server.pooler is None:
+            server.pooler = self._start_pooler(server)
+        return server
 
     def stop_all(self) -> None:
         """Stop and remove every server, so that later workloads start afresh."""
@@ -207,17 +231,27 @@ class Servers(ExitStack):
         wait_until(path.exists, "Redis")
         return Server(self.bindir, path, 0, process.pid, log)
 
+    def _start_pooler(self, server: Server) -> Server:
+        port, log = free_port(), server.log.with_suffix(".pooler")
+        users, configuration = log.with_suffix(".users"), log.with_suffix(".ini")
+        users.write_text('"postgres" ""\n')
+        configuration.write_text(POOLER_CONFIGURATION.format(server=server, port=port, users=users))
+        process = self._serve(["/usr/sbin/pgbouncer", configuration], log, signal.SIGQUIT)
+        pooler = Server(self.bindir, self.scratch / f".s.PGSQL.{port}", port, process.pid, log)
+        wait_until(pooler.socket.exists, "PgBouncer")
+        return pooler
+
     def _tracing(self, trace: Path) -> Command:
         library = self.scratch / "writes.so"
         if not library.exists():
             output_of([*COMPILE, "-shared", "-fPIC", "-Wl,-z,now", TRACER, "-o", library])
         return ["env", f"LD_PRELOAD={library}", f"BENCH_TRACE={trace}"]
 
-    def _start_postgres(self, directory: Path, traced: bool = False) -> Server:
+    def _start_postgres(self, bindir: Path, directory: Path, traced: bool = False) -> Server:
         port, log = free_port(), directory.with_suffix(".log")
         command: Command = [
             *(self._tracing(directory.with_suffix(".trace")) if traced else []),
-            self.bindir / "postgres",
+            bindir / "postgres",
             "-D",
             directory,
             "-k",
@@ -231,12 +265,14 @@ class Servers(ExitStack):
             raise BenchError(f"a server did not start: {log.read_text()}")
         return server
 
-    def _start_primary(self, kind: ServerKind, directory: Path, traced: bool) -> Server:
+    def _start_primary(
+        self, bindir: Path, kind: ServerKind, directory: Path, traced: bool
+    ) -> Server:
         self.callback(shutil.rmtree, directory, ignore_errors=True)
         self._run(["cp", "-a", self.template, directory])
         with (directory / "postgresql.conf").open("a") as configuration:
             configuration.write(CONFIGURATION + KIND_CONFIGURATION[kind])
-        server = self._start_postgres(directory, traced)
+        server = self._start_postgres(bindir, directory, traced)
         server.sql(SCHEMA if kind == "stock" else SCHEMA + "CREATE EXTENSION fastnotify")
         if kind == "queues":
             output_of(server.client("psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-f", PGMQ))
@@ -244,7 +280,7 @@ class Servers(ExitStack):
             copy = directory.with_name(f"{directory.name}-standby")
             self.callback(shutil.rmtree, copy, ignore_errors=True)
             self._run(server.client("pg_basebackup", "-RN", "-c", "fast", "-D", copy))
-            server.standby = self._start_postgres(copy)
+            server.standby = self._start_postgres(bindir, copy)
         # Otherwise the kernel writes the copy out in the middle of a round.
         output_of(["sync", "-f", directory])
         return server

@@ -51,7 +51,7 @@ chore_channel(const Conn *conn)
 {
 	static char channel[NAME_SIZE];
 
-	snprintf(channel, sizeof(channel), "chore%d", (int) (conn - chores));
+	snprintf(channel, sizeof(channel), "chore%d_%d", (int) (conn - chores), conn->renamings);
 	return channel;
 }
 

@@ -36,6 +36,7 @@ static const struct
 	{"listeners", NULL, &options.listeners},
 	{"idle", NULL, &options.idle},
 	{"chores", NULL, &options.chores},
+	{"fresh_channels", NULL, &options.fresh_channels},
 	{"channels", NULL, &options.channels},
 	{"audience", NULL, &options.audience},
 	{"batch", NULL, &options.batch},

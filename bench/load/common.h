@@ -32,6 +32,7 @@ typedef struct Options
 	int listeners;
 	int idle;
 	int chores;
+	int fresh_channels;
 	int channels;
 	int audience;
 	int batch;

@@ -159,6 +159,8 @@ start_chore(Conn *conn)
 {
 	bool undo = conn->last == CHORE && options.chore_undo[0];
 
+	if (!undo && options.fresh_channels)
+		conn->renamings++;
 	wire->start(conn, undo ? CHORE_UNDO : CHORE, chore_channel(conn), "");
 	run.busy++;
 }

@@ -25,6 +25,7 @@ typedef struct Conn
 	int sender;		 /* its index as a sender, or -1 */
 	int listener;	 /* its index as a listener, or -1 */
 	bool chore;		 /* repeats options.chore */
+	int renamings;	 /* how often its chore has gone on to a fresh channel */
 	Statement last;	 /* the latest that it started */
 	int replies_due; /* requests written and not yet answered */
 	int64_t sent_id; /* the send in flight, or 0 */

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # What the benchmark compares with, Redis and pgmq's SQL, and what it traces with.
+# PgBouncer comes from the step "features".
 
 apt_install binutils strace
 

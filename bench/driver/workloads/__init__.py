@@ -1,5 +1,7 @@
 """The workloads with their targets, grouped in suites."""
 
+from .common import against_other
+from .costs import COSTS
 from .durable import DURABLE
 from .like_core import (
     DROP_IN,
@@ -15,12 +17,15 @@ from .like_core import (
 from .special import BACKLOG, FEATURES, PER_SEND, SCALING, SPACE, STANDBY
 from .tenants import TENANTS
 
+__all__ = ["SUITES", "WORKLOADS", "against_other"]
+
 SUITES = {
     "table": TABLE,
     "senders": SENDERS,
     "fanouts": FAN_OUTS,
     "engine": [PINGPONG_IDLE, SENDERS_64, INSERT_64],
     "drop-in": DROP_IN,
+    "costs": COSTS,
     "sweeps": SWEEPS,
     "wide": WIDE,
     "backlog": BACKLOG,

@@ -42,3 +42,14 @@ def brief(workloads: list[Workload]) -> list[Workload]:
 def pgbench(api: Api, load: Load, *arguments: str) -> Side:
     """Let pgbench send; the generator only listens."""
     return replace(api.side(replace(load, senders=0)), method="pgbench", pgbench=arguments)
+
+
+def against_other(workload: Workload) -> Workload:
+    """Compare the side that a workload is about with the same on another checkout's library."""
+    side = next(side for side in workload.sides if side.name == workload.figures[0].side)
+    metrics = dict.fromkeys(f.metric for f in workload.figures if f.side == side.name)
+    return replace(
+        workload,
+        sides=[side, replace(side, name="other", other_checkout=True)],
+        figures=[Figure(side.name, "other", metric=metric) for metric in metrics],
+    )

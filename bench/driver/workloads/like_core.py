@@ -20,6 +20,7 @@ from ..sides import (
 )
 from .common import CHURN, EIGHT, INSERTS, PACED, SIMPLE, bounded, brief, pgbench, versus
 
+CPU = "cpu_per_delivery_us"
 PROTOCOLS: tuple[Protocol, ...] = ("simple", "prepared")
 
 # The main table
@@ -34,7 +35,7 @@ SENDERS_64 = Workload(
     "senders-64",
     "64 senders",
     sides(replace(FLOOD, senders=64), FAST, CORE, CEILING),
-    [Figure("fastnotify", "core", 3.2, before_19=2.5), Figure("fastnotify", "ceiling", 0.8)],
+    [Figure("fastnotify", "core", 3.2, before_19=2.5), Figure("fastnotify", "ceiling", 0.85)],
 )
 INSERT_64 = Workload(
     "insert",
@@ -62,11 +63,9 @@ PACED_LATENCY = Workload(
 def fanning(name: str, title: str, load: Load, floor: float | None) -> Workload:
     """Compare a fan-out's rate and processor time; on a Unix socket, with Redis too."""
     others = [CORE, REDIS] if load.transport == "unix" else [CORE]
-    figures = [
-        Figure("fastnotify", other.name, floor if other is CORE and m == "rate" else None, metric=m)
-        for m in ("rate", "cpu_per_delivery_us")
-        for other in others
-    ]
+    figures = [Figure("fastnotify", "core", floor), Figure("fastnotify", "core", metric=CPU)]
+    if REDIS in others:
+        figures += [Figure("fastnotify", "redis"), Figure("fastnotify", "redis", None, 1, CPU)]
     return Workload(name, title, sides(load, FAST, *others), figures)
 
 
@@ -77,6 +76,12 @@ FAN_OUTS = [
     fanning("fanout-1000", "fan-out to 1,000 listeners", fan_out(1000), 8),
     fanning("fanout-100-tcp", "fan-out to 100 over TCP", replace(HUNDRED, transport="tcp"), 2.3),
     fanning("fanout-100-tls", "fan-out to 100 over TLS", replace(HUNDRED, transport="tls"), 1.28),
+    fanning(
+        "fanout-100-pooled",
+        "fan-out to 100 over TLS that PgBouncer ends",
+        replace(HUNDRED, transport="pooled"),
+        2,
+    ),
     fanning("fanout-eager", "fan-out to 100, sender does not wait", EAGER, None),
     fanning(
         "fanout-eager-tls",
@@ -89,7 +94,7 @@ SENDERS = [
     bounded("senders-1", "1 sender, one listener", FLOOD, 1.3),
     bounded("senders-8", "8 senders", EIGHT, 2.4),
     SENDERS_64,
-    bounded("senders-128", "128 senders", replace(FLOOD, senders=128), 3.3, 0.8),
+    bounded("senders-128", "128 senders", replace(FLOOD, senders=128), 3.3, 0.85),
     versus(
         "senders-64-tls", "64 senders over TLS", replace(FLOOD, senders=64, transport="tls"), 2.1
     ),
@@ -124,7 +129,7 @@ TABLE = [
         "batch",
         "100,000 notifications in one transaction",
         replace(batches(100_000), mode="lockstep"),
-        1.6,
+        2,
     ),
 ]
 
