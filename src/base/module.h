@@ -1,11 +1,17 @@
 /*
  * module.h
  *	  How a module is wired to the server and to the end of a transaction.
+ *
+ * A session that uses nothing of ours must not pay for it.  So the callbacks that could run for each
+ * statement are narrow, and a participant is called only in a transaction that has enlisted it.
+ * enlist.h has the rule for that.
  */
 #ifndef FASTNOTIFY_MODULE_H
 #define FASTNOTIFY_MODULE_H
 
 #include "catalog/objectaccess.h"
+
+#include "base/enlist.h"
 
 struct PlannedStmt;
 struct UtilityCall;
@@ -33,15 +39,27 @@ typedef struct Module
 	/* Runs a utility statement, usually by passing it on; see utility_call.h. */
 	void (*run_utility)(struct UtilityCall *call);
 
+	/*
+	 * Does run_utility also get the routine statements?  Those are NOTIFY, LISTEN, UNLISTEN, and the
+	 * transaction commands other than COMMIT PREPARED.  They enlist nobody.
+	 */
+	bool runs_routine_statements;
+
 	/* Tells whether the planner must not inline this SQL function. */
 	bool (*forbids_inlining)(Oid function);
 
-	/* These may change a plan that has just been made, and one that is about to run. */
+	/*
+	 * These may change a plan that has just been made, and one that is about to run.  The second is
+	 * called only in a connection that listens, or for a plan that has invalItems.
+	 */
 	void (*after_planning)(struct PlannedStmt *statement);
 	void (*before_execution)(struct PlannedStmt *statement);
 
-	/* Hears that an object is being created, altered, dropped, truncated or used. */
+	/* Hears that an object is being created, altered, dropped or truncated. */
 	void (*object_accessed)(ObjectAccessType access, Oid classid, Oid objectid, int subid);
+
+	/* Hears that an expression is about to use a function.  This enlists nobody. */
+	void (*function_used)(Oid function);
 
 	/* May refuse a statement that needs these privileges of this role on a table. */
 	void (*table_accessed)(Oid relid, uint64 privileges, Oid role);
@@ -61,7 +79,8 @@ typedef struct Module
 
 /*
  * A module that has work to do at the end of a transaction.  hooks/transaction.c lists them,
- * and calls each callback in the order of that list.  Any callback may be NULL.
+ * and calls each callback in the order of that list, if the transaction has enlisted the module.
+ * One that is enlisted late misses the earlier callbacks.  Any callback may be NULL.
  */
 typedef struct Participant
 {
@@ -79,6 +98,9 @@ typedef struct Participant
 
 	/* Acts on the outcome, once the transaction has released its locks.  Cannot fail. */
 	void (*after_locks)(bool committed);
+
+	/* Tells whether it has anything to do or forget.  Asserted to be false unless it is enlisted. */
+	bool (*has_work)(void);
 } Participant;
 
 #endif

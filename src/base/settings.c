@@ -7,6 +7,7 @@
 #include <limits.h>
 
 #include "base/channel_list.h"
+#include "base/enlist.h"
 #include "base/settings.h"
 
 #define MB 1024 /* in the settings' unit */
@@ -33,12 +34,20 @@ library_is_preloaded(void)
 
 /* Raises an error unless the library was loaded at the start of the server. */
 void
-require_preload(void)
+require_preload_only(void)
 {
 	if (unlikely(!preloaded))
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("fastnotify must be loaded via \"shared_preload_libraries\""),
 						errhint("Add fastnotify to that setting and restart the server.")));
+}
+
+/* Likewise, and enlists all participants.  An SQL function begins with this; see enlist.h. */
+void
+require_preload(void)
+{
+	require_preload_only();
+	enlist(CONCERN_ALL);
 }
 
 #define DEFINE_INT(name, description, initial, min, max, context, unit)                            \

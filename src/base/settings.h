@@ -66,6 +66,7 @@ max_channels(void)
 extern void settings_define(GucStringAssignHook on_replicate_channels,
 							GucIntAssignHook on_couriers);
 extern bool library_is_preloaded(void);
+extern void require_preload_only(void);
 extern void require_preload(void);
 
 #endif

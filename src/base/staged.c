@@ -9,16 +9,18 @@
 
 #include "base/staged.h"
 
-static bool is_closed;
+uint32 transaction_concerns = CONCERN_ALL;
+bool staging_is_closed;
 
 /* Returns a new, zeroed item that lasts until the end of the transaction. */
 void *
-staged_add(List **list, Size size)
+staged_add_for(Concern concern, List **list, Size size)
 {
 	MemoryContext caller;
 	SubTransactionId *item;
 
 	staged_check_open();
+	enlist(concern);
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	item = palloc0(size);
 	*item = GetCurrentSubTransactionId();
@@ -48,23 +50,15 @@ staged_discard(List **list, SubTransactionId subid)
 		pfree(item);
 }
 
-/* Nothing can be staged from our pre-commit work to the end of the transaction. */
 void
-staged_set_closed(bool closed)
+staged_refuse_late(void)
 {
-	is_closed = closed;
-}
-
-void
-staged_check_open(void)
-{
-	if (unlikely(is_closed))
-		ereport(ERROR,
-				(errcode(ERRCODE_INVALID_TRANSACTION_STATE),
-				 errmsg("cannot listen or notify this late in a commit"),
-				 errhint("If another library does so from a transaction callback, put fastnotify "
-						 "first in \"%s\".",
-						 "shared_preload_libraries")));
+	ereport(ERROR,
+			(errcode(ERRCODE_INVALID_TRANSACTION_STATE),
+			 errmsg("cannot listen or notify this late in a commit"),
+			 errhint("If another library does so from a transaction callback, put fastnotify "
+					 "first in \"%s\".",
+					 "shared_preload_libraries")));
 }
 
 /* Raises core's error if a transaction that has staged something is about to be prepared. */

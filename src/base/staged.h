@@ -11,12 +11,29 @@
 
 #include "nodes/pg_list.h"
 
-extern void *staged_add(List **list, Size size);
+#include "base/enlist.h"
+
+/* Nothing can be staged from our pre-commit work to the end of the transaction. */
+extern bool staging_is_closed;
+
+extern void *staged_add_for(Concern concern, List **list, Size size);
 extern void *staged_pop(List **list, SubTransactionId subid);
 extern void staged_discard(List **list, SubTransactionId subid);
 
-extern void staged_set_closed(bool closed);
-extern void staged_check_open(void);
+extern void staged_refuse_late(void);
 extern void staged_refuse_two_phase(bool has_staged);
+
+static inline void *
+staged_add(List **list, Size size)
+{
+	return staged_add_for(CONCERN_ALL, list, size);
+}
+
+static inline void
+staged_check_open(void)
+{
+	if (unlikely(staging_is_closed))
+		staged_refuse_late();
+}
 
 #endif

@@ -31,6 +31,7 @@ typedef struct UtilityCall
 	DestReceiver *dest;
 	QueryCompletion *completion;
 
+	bool is_routine;
 	const Module *const *modules;		/* those that have yet to see it, up to a NULL */
 	ProcessUtility_hook_type next_hook; /* another library's, or NULL */
 } UtilityCall;
@@ -56,6 +57,10 @@ utility_pass_on(UtilityCall *call)
 	(call->next_hook != NULL ? call->next_hook : standard_ProcessUtility)(
 		statement, call->query, call->read_only_tree, call->context, call->params,
 		call->environment, call->dest, call->completion);
+
+	/* The statement may have ended in another transaction than it began in. */
+	if (!call->is_routine)
+		enlist(CONCERN_ALL);
 }
 
 #endif

@@ -168,7 +168,7 @@ vouch(void)
  * Vouches if that is still to do for this run or this checkpoint.  Every process commits a
  * transaction as it starts, so this precedes any subscription.
  *
- * It runs at each commit, so it reads only this process's copy of the redo pointer, which is as
+ * It runs at most commits, so it reads only this process's copy of the redo pointer, which is as
  * recent as its last WAL record.  A checkpoint is thus noticed by the next writer or connection.
  */
 static void
@@ -353,4 +353,13 @@ const Module continuity_module = {.set_up_shmem = set_up_shmem,
 								  .before_redo = check_commit,
 								  .after_redo = follow_runs};
 
-const Participant continuity_participant = {.pre_commit = vouch_if_due};
+/* A process that began during recovery may commit first after the promotion. */
+static void
+stay_until_vouched(bool committed)
+{
+	if (unlikely(known_vouched_for == PG_UINT64_MAX))
+		enlist(CONCERN_SENDING);
+}
+
+const Participant continuity_participant = {.pre_commit = vouch_if_due,
+											.after_locks = stay_until_vouched};

@@ -99,5 +99,11 @@ after_locks(bool committed)
 	startup_request_worker();
 }
 
-const Participant durable_participant = {pre_commit, check_two_phase, rollback_to, at_end,
-										 after_locks};
+static bool
+has_work(void)
+{
+	return restore_is_under_way();
+}
+
+const Participant durable_participant = {pre_commit, check_two_phase, rollback_to,
+										 at_end,	 after_locks,	  has_work};

@@ -15,6 +15,7 @@
 #include "utils/resowner.h"
 
 #include "base/compat.h"
+#include "base/enlist.h"
 #include "base/settings.h"
 #include "durable/log.h"
 #include "durable/owners.h"
@@ -82,6 +83,8 @@ note_restore(void)
 	CurrentResourceOwner = caller;
 	if (has_native_log())
 		refuse_to_mix();
+
+	enlist(CONCERN_ALL);
 
 	/* Without preloading, nothing would forget this at the end of the transaction. */
 	if (library_is_preloaded())

@@ -237,4 +237,6 @@ run_utility(UtilityCall *call)
 	utility_pass_on(call);
 }
 
-const Module membership_module = {.run_utility = run_utility, .before_execution = before_execution};
+const Module membership_module = {.run_utility = run_utility,
+								  .runs_routine_statements = true,
+								  .before_execution = before_execution};

@@ -21,10 +21,12 @@ static struct
 {
 	ModuleList set_up_shmem;
 	ModuleList run_utility;
+	ModuleList runs_routine_statements;
 	ModuleList forbids_inlining;
 	ModuleList after_planning;
 	ModuleList before_execution;
 	ModuleList object_accessed;
+	ModuleList function_used;
 	ModuleList table_accessed;
 	ModuleList before_logging;
 } wanting;
@@ -69,14 +71,26 @@ on_shmem_startup(void)
 	MemoryContextSwitchTo(caller);
 }
 
+static bool
+is_routine(const Node *statement)
+{
+	if (IsA(statement, TransactionStmt))
+		return ((const TransactionStmt *) statement)->kind != TRANS_STMT_COMMIT_PREPARED;
+	return IsA(statement, NotifyStmt) || IsA(statement, ListenStmt) || IsA(statement, UnlistenStmt);
+}
+
 static void
 on_utility(PlannedStmt *statement, const char *query, bool read_only_tree,
 		   ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
 		   DestReceiver *dest, QueryCompletion *completion)
 {
-	utility_pass_on(&(UtilityCall){statement, query, read_only_tree, context, params, environment,
-								   dest, completion, wanting.run_utility,
-								   next.ProcessUtility_hook});
+	bool routine = is_routine(statement->utilityStmt);
+
+	if (!routine)
+		enlist(CONCERN_ALL);
+	utility_pass_on(&(UtilityCall){
+		statement, query, read_only_tree, context, params, environment, dest, completion, routine,
+		routine ? wanting.runs_routine_statements : wanting.run_utility, next.ProcessUtility_hook});
 }
 
 /* The planner does not inline a function that needs the function manager's hook. */
@@ -104,7 +118,8 @@ on_planning(PLANNER_PARAMETERS)
 static void
 on_executor_start(QueryDesc *query, int flags)
 {
-	CALL_MODULES(before_execution, query->plannedstmt);
+	if ((transaction_concerns & CONCERN_LISTENING) || query->plannedstmt->invalItems != NIL)
+		CALL_MODULES(before_execution, query->plannedstmt);
 	(next.ExecutorStart_hook != NULL ? next.ExecutorStart_hook : standard_ExecutorStart)(query,
 																						 flags);
 }
@@ -114,7 +129,13 @@ on_object_access(ObjectAccessType access, Oid classid, Oid objectid, int subid, 
 {
 	if (next.object_access_hook != NULL)
 		next.object_access_hook(access, classid, objectid, subid, arg);
-	CALL_MODULES(object_accessed, access, classid, objectid, subid);
+	if (access == OAT_FUNCTION_EXECUTE)
+		CALL_MODULES(function_used, objectid);
+	else if (access != OAT_NAMESPACE_SEARCH)
+	{
+		enlist(CONCERN_ALL);
+		CALL_MODULES(object_accessed, access, classid, objectid, subid);
+	}
 }
 
 static bool
@@ -142,16 +163,22 @@ on_log_message(ErrorData *error)
 		next.emit_log_hook(error);
 }
 
-#define INSTALL_HOOK(hook, function, callback)                                                     \
+#define LIST_MODULES(field)                                                                        \
 	do                                                                                             \
 	{                                                                                              \
 		const Module **list = MemoryContextAllocZero(TopMemoryContext, size);                      \
                                                                                                    \
-		wanting.callback = list;                                                                   \
+		wanting.field = list;                                                                      \
 		foreach_module(module, modules)                                                            \
-			if ((*module)->callback != NULL)                                                       \
+			if ((*module)->field)                                                                  \
 				*list++ = *module;                                                                 \
-		if (list == wanting.callback)                                                              \
+	} while (0)
+
+#define INSTALL_HOOK(hook, function, callback)                                                     \
+	do                                                                                             \
+	{                                                                                              \
+		LIST_MODULES(callback);                                                                    \
+		if (*wanting.callback == NULL)                                                             \
 			break;                                                                                 \
 		next.hook = hook;                                                                          \
 		hook = function;                                                                           \
@@ -165,6 +192,8 @@ install_server_hooks(ModuleList modules)
 
 	foreach_module(module, modules)
 		size += sizeof(Module *);
+	LIST_MODULES(runs_routine_statements);
+	LIST_MODULES(function_used);
 	INSTALL_HOOK(shmem_request_hook, on_shmem_request, set_up_shmem);
 	INSTALL_HOOK(shmem_startup_hook, on_shmem_startup, set_up_shmem);
 	INSTALL_HOOK(ProcessUtility_hook, on_utility, run_utility);

@@ -1,10 +1,13 @@
 /*
  * transaction.c
  *	  Calls the participants, in order, at the end of a transaction.
+ *
+ * Only those are called that the transaction has enlisted; base/enlist.h has the rule.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "miscadmin.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
 
@@ -30,65 +33,76 @@
 #include "subscription/claims.h"
 #include "tables/guard.h"
 
-static const Participant *const participants[] = {
+/* A process enlists all participants again after so many microseconds. */
+#define CHORES_INTERVAL USECS_PER_SEC
+
+/* A participant, and the concerns that call for it.  CONCERN_OTHER is right for a new one. */
+static const struct
+{
+	const Participant *participant;
+	Concern concerns;
+} participants[] = {
 	/* Its WAL record need only precede the commit's, so it is done while nobody waits for us. */
-	&continuity_participant,
+	{&continuity_participant, CONCERN_SENDING},
 
 	/*
 	 * Listens are settled before anything is sent, so that the transaction hears itself.  They may
 	 * still wait for a lock, which they must not do once listeners can be waiting for us.
 	 */
-	&listens_participant,
+	{&listens_participant, CONCERN_LISTENING},
 
 	/* Claims are settled first, while the subscription that they are on has not been dropped. */
-	&claims_participant,
-	&subscription_changes_participant,
+	{&claims_participant, CONCERN_OTHER},
+	{&subscription_changes_participant, CONCERN_OTHER},
 
 	/* It ends the consumers of dropped objects, so those of this transaction must be settled. */
-	&evict_participant,
+	{&evict_participant, CONCERN_OTHER},
 
 	/* These two may still change the rules' mark, or refuse, before anyone is told of a change. */
-	&table_guard_participant,
-	&rule_mark_participant,
+	{&table_guard_participant, CONCERN_OTHER},
+	{&rule_mark_participant, CONCERN_OTHER},
 
 	/* Its bracket closes, and listeners check their rights, before our own sends wake them. */
-	&privilege_participant,
+	{&privilege_participant, CONCERN_OTHER},
 
 	/* These two can wait, or warn.  No listener is held up yet. */
-	&bypass_participant,
-	&handover_participant,
+	{&bypass_participant, CONCERN_OTHER},
+	{&handover_participant, CONCERN_SENDING},
 
 	/* The announcement precedes the three that look up what is wanted; see store/inflight.h. */
-	&announce_participant,
+	{&announce_participant, CONCERN_SENDING},
 
 	/* It writes to tables and can be slow, so it precedes the runs at which readers must stop. */
-	&durable_participant,
-	&publish_participant,
+	{&durable_participant, CONCERN_SENDING},
+	{&publish_participant, CONCERN_SENDING},
 
 	/* Only what the queue has admitted is written to the WAL. */
-	&replicate_participant,
+	{&replicate_participant, CONCERN_SENDING},
 
 	/* These only ask for a worker, or for a worker slot, and could stand anywhere. */
-	&replication_worker_participant,
-	&courier_participant,
+	{&replication_worker_participant, CONCERN_OTHER},
+	{&courier_participant, CONCERN_OTHER},
 
 	/* It cleans up after all that have freed backlog. */
-	&tidy_participant,
+	{&tidy_participant, CONCERN_ALL},
 
 	/* These forget their contents, after all that read them. */
-	&outbox_participant,
-	&dropped_objects_participant,
+	{&outbox_participant, CONCERN_SENDING},
+	{&dropped_objects_participant, CONCERN_OTHER},
 
 	/* It arranges the next wakeup, so it must see those that this transaction has sent itself. */
-	&client_participant,
+	{&client_participant, CONCERN_LISTENING},
 };
 
-#define CALL_PARTICIPANTS(callback, ...)                                                           \
+/* The loop is unrolled, so that the compiler tests the word against constants. */
+#define CALL_PARTICIPANTS(word, callback, ...)                                                     \
 	do                                                                                             \
 	{                                                                                              \
-		for (int i = 0; i < lengthof(participants); i++)                                           \
-			if (participants[i]->callback != NULL)                                                 \
-				participants[i]->callback(__VA_ARGS__);                                            \
+		_Pragma("GCC unroll 32") for (int i = 0; i < lengthof(participants);                       \
+									  i++) if (((word) &participants[i].concerns) &&               \
+											   participants[i].participant->callback != NULL)      \
+			participants[i]                                                                        \
+				.participant->callback(__VA_ARGS__);                                               \
 	} while (0)
 
 /* Known from the end of a transaction until it has released its locks. */
@@ -101,13 +115,58 @@ typedef enum Outcome
 
 static Outcome outcome = OUTCOME_NONE;
 
-static void
-pre_commit(void)
+/* When the transaction began that last enlisted all participants for their chores. */
+static TimestampTz last_chores;
+
+/* Tells whether any participant is enlisted.  A transaction that has written concerns them all. */
+static inline bool
+is_concerned(void)
+{
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		enlist(CONCERN_ALL);
+#ifdef USE_ASSERT_CHECKING
+	for (int i = 0; i < lengthof(participants); i++)
+		Assert((transaction_concerns & participants[i].concerns) ||
+			   participants[i].participant->has_work == NULL ||
+			   !participants[i].participant->has_work());
+#endif
+	return transaction_concerns != 0;
+}
+
+/* The difference is unsigned, so that a clock that is set back postpones nothing. */
+static inline void
+enlist_for_chores(void)
+{
+	TimestampTz start = GetCurrentTransactionStartTimestamp();
+
+	if (likely((uint64) (start - last_chores) < CHORES_INTERVAL))
+		return;
+	last_chores = start;
+	enlist(CONCERN_ALL);
+}
+
+static pg_noinline void
+call_pre_commit(void)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 
-	CALL_PARTICIPANTS(pre_commit, );
+	CALL_PARTICIPANTS(transaction_concerns, pre_commit, );
 	MemoryContextSwitchTo(caller);
+}
+
+static pg_noinline void
+call_at_end(bool committed)
+{
+	CALL_PARTICIPANTS(transaction_concerns, at_end, committed);
+}
+
+static pg_noinline void
+call_after_locks(bool committed)
+{
+	uint32 concerns = transaction_concerns;
+
+	transaction_concerns = MyBackendType == B_BACKEND ? 0 : CONCERN_ALL;
+	CALL_PARTICIPANTS(concerns, after_locks, committed);
 }
 
 /*
@@ -120,7 +179,8 @@ end_transaction(bool committed)
 	if (outcome != OUTCOME_NONE)
 		return;
 	outcome = committed ? OUTCOME_COMMITTED : OUTCOME_NOT_COMMITTED;
-	CALL_PARTICIPANTS(at_end, committed);
+	if (is_concerned())
+		call_at_end(committed);
 }
 
 static void
@@ -129,12 +189,15 @@ on_transaction_event(XactEvent event, void *arg)
 	switch (event)
 	{
 		case XACT_EVENT_PRE_COMMIT:
-			staged_set_closed(true);
-			pre_commit();
+			staging_is_closed = true;
+			enlist_for_chores();
+			if (is_concerned())
+				call_pre_commit();
 			break;
 		case XACT_EVENT_PRE_PREPARE:
-			staged_set_closed(true);
-			CALL_PARTICIPANTS(check_two_phase, );
+			staging_is_closed = true;
+			if (is_concerned())
+				CALL_PARTICIPANTS(transaction_concerns, check_two_phase, );
 			break;
 		case XACT_EVENT_COMMIT:
 			end_transaction(true);
@@ -154,8 +217,8 @@ static void
 on_subtransaction_event(SubXactEvent event, SubTransactionId subid, SubTransactionId parent,
 						void *arg)
 {
-	if (event == SUBXACT_EVENT_ABORT_SUB)
-		CALL_PARTICIPANTS(rollback_to, subid);
+	if (event == SUBXACT_EVENT_ABORT_SUB && is_concerned())
+		CALL_PARTICIPANTS(transaction_concerns, rollback_to, subid);
 }
 
 static void
@@ -167,8 +230,9 @@ on_resource_release(ResourceReleasePhase phase, bool is_commit, bool is_top_leve
 		CurrentResourceOwner != TopTransactionResourceOwner)
 		return;
 	outcome = OUTCOME_NONE;
-	staged_set_closed(false);
-	CALL_PARTICIPANTS(after_locks, committed);
+	staging_is_closed = false;
+	if (transaction_concerns != 0)
+		call_after_locks(committed);
 }
 
 void

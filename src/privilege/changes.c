@@ -236,4 +236,11 @@ const Module privilege_module = {.install = install,
 								 .before_redo = before_redo,
 								 .after_redo = after_redo};
 
-const Participant privilege_participant = {.pre_commit = pre_commit, .after_locks = after_locks};
+static bool
+has_work(void)
+{
+	return in_bracket;
+}
+
+const Participant privilege_participant = {
+	.pre_commit = pre_commit, .after_locks = after_locks, .has_work = has_work};

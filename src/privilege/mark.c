@@ -150,6 +150,7 @@ set_mark(bool on)
 static void
 note_change(SubTransactionId *subid)
 {
+	enlist(CONCERN_ALL);
 	if (*subid == InvalidSubTransactionId)
 		*subid = GetCurrentSubTransactionId();
 	announce_rules_change();
@@ -251,10 +252,17 @@ at_end(bool committed)
 	inserted_in = deleted_in = InvalidSubTransactionId;
 }
 
+static bool
+has_work(void)
+{
+	return inserted_in != InvalidSubTransactionId || deleted_in != InvalidSubTransactionId;
+}
+
 const Participant rule_mark_participant = {.pre_commit = update_mark,
 										   .check_two_phase = update_mark,
 										   .rollback_to = rollback_to,
-										   .at_end = at_end};
+										   .at_end = at_end,
+										   .has_work = has_work};
 
 /* Tells whether a statement grants or revokes the mark, perhaps among other things. */
 static bool

@@ -163,7 +163,7 @@ mark_subtransaction(void)
 	SubTransactionId subid = GetCurrentSubTransactionId();
 
 	if (subid > (outbox.marks == NIL ? TopSubTransactionId : ((Mark *) llast(outbox.marks))->subid))
-		((Mark *) staged_add(&outbox.marks, sizeof(Mark)))->used = outbox.used;
+		((Mark *) staged_add_for(CONCERN_SENDING, &outbox.marks, sizeof(Mark)))->used = outbox.used;
 }
 
 /* Adds a notification, unless it is a repeat.  The caller has checked the lengths. */
@@ -174,6 +174,7 @@ outbox_add(Span channel, Span payload, int flags)
 	bool repeated;
 
 	staged_check_open();
+	enlist(CONCERN_SENDING);
 	mark_subtransaction();
 	if (outbox.repeats == NULL && outbox.added >= MAX_UNINDEXED)
 		build_index();
@@ -244,5 +245,13 @@ forget_outbox(bool committed)
 	memset(&outbox, 0, sizeof(outbox));
 }
 
-const Participant outbox_participant = {
-	.check_two_phase = check_two_phase, .rollback_to = rollback_to, .after_locks = forget_outbox};
+static bool
+has_work(void)
+{
+	return outbox.buffer != NULL;
+}
+
+const Participant outbox_participant = {.check_two_phase = check_two_phase,
+										.rollback_to = rollback_to,
+										.after_locks = forget_outbox,
+										.has_work = has_work};

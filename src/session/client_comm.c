@@ -134,9 +134,15 @@ is_quitting(void)
 }
 
 static bool
+is_attached(void)
+{
+	return state != CLIENT_DETACHED;
+}
+
+static bool
 is_watching(void)
 {
-	return state != CLIENT_DETACHED && state != CLIENT_SERVING && whereToSendOutput == DestRemote &&
+	return is_attached() && state != CLIENT_SERVING && whereToSendOutput == DestRemote &&
 		   !proc_exit_inprogress && !is_quitting();
 }
 
@@ -462,6 +468,8 @@ after_signalled_round(void)
 static void
 after_transaction(bool committed)
 {
+	if (is_attached())
+		enlist(CONCERN_LISTENING);
 	if (!pq_is_reading_msg())
 		vain_yields = 0;
 	if (!is_watching())
@@ -479,5 +487,5 @@ before_commit(void)
 	deliver_if_signalled();
 }
 
-const Participant client_participant = {.pre_commit = before_commit,
-										.after_locks = after_transaction};
+const Participant client_participant = {
+	.pre_commit = before_commit, .after_locks = after_transaction, .has_work = is_attached};

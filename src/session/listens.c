@@ -179,7 +179,7 @@ listens_stage_listen(const ChannelKey *key, int kind, const char *group)
 	if (!key->is_prefix)
 		privilege_require(GetUserId(), (Span){key->name, key->length}, PRIVILEGE_LISTEN);
 	handshake_check(key);
-	action = staged_add(&actions, sizeof(ListenAction));
+	action = staged_add_for(CONCERN_LISTENING, &actions, sizeof(ListenAction));
 	action->add = true;
 	action->kinds = kind;
 	action->role = GetUserId();
@@ -231,7 +231,7 @@ listens_stage_unlisten(const ChannelKey *key, int kinds)
 
 	if (!inbox_is_open && actions == NIL)
 		return;
-	action = staged_add(&actions, sizeof(ListenAction));
+	action = staged_add_for(CONCERN_LISTENING, &actions, sizeof(ListenAction));
 	has_changes = true;
 	action->kinds = kinds;
 	action->all = key == NULL;
@@ -463,7 +463,14 @@ settle_listens(bool committed)
 	beside_core_reset();
 }
 
+static bool
+has_work(void)
+{
+	return has_changes;
+}
+
 const Participant listens_participant = {.pre_commit = plan_listens,
 										 .check_two_phase = check_two_phase,
 										 .rollback_to = rollback_to,
-										 .at_end = settle_listens};
+										 .at_end = settle_listens,
+										 .has_work = has_work};

@@ -59,6 +59,7 @@ SQL_FUNCTION(fastnotify_stat_bypasses);
 void
 bypass_count(Bypass reason)
 {
+	enlist(CONCERN_ALL);
 	current.has_counts = true;
 	current.counts[reason]++;
 }
@@ -256,5 +257,13 @@ set_up_shmem(bool is_new)
 
 const Module bypass_module = {.set_up_shmem = set_up_shmem};
 
-const Participant bypass_participant = {
-	.pre_commit = pre_commit, .rollback_to = rollback_to, .after_locks = after_locks};
+static bool
+has_work(void)
+{
+	return current.has_counts;
+}
+
+const Participant bypass_participant = {.pre_commit = pre_commit,
+										.rollback_to = rollback_to,
+										.after_locks = after_locks,
+										.has_work = has_work};

@@ -108,7 +108,7 @@ fastnotify_notify(PG_FUNCTION_ARGS)
 	Span channel;
 	Span payload;
 
-	require_preload();
+	require_preload_only();
 	PreventCommandDuringRecovery("fastnotify_notify()");
 	if (IsParallelWorker())
 		ereport(ERROR, (errcode(ERRCODE_INVALID_TRANSACTION_STATE),

@@ -177,4 +177,4 @@ run_utility(UtilityCall *call)
 		utility_pass_on(call);
 }
 
-const Module intercept_module = {.run_utility = run_utility};
+const Module intercept_module = {.run_utility = run_utility, .runs_routine_statements = true};

@@ -85,10 +85,8 @@ check_builtin(Oid builtin)
  * built-in.  One that was created in single-user mode has an OID below the normal ones.
  */
 static void
-object_accessed(ObjectAccessType access, Oid classid, Oid funcid, int subid)
+function_used(Oid funcid)
 {
-	if (access != OAT_FUNCTION_EXECUTE)
-		return;
 	if (funcid == F_PG_NOTIFY && !announcing)
 		bypass_note_builtin();
 	if (funcid < FirstGenbkiObjectId)
@@ -98,7 +96,7 @@ object_accessed(ObjectAccessType access, Oid classid, Oid funcid, int subid)
 			check_builtin(builtins[i]);
 }
 
-const Module stand_ins_module = {.object_accessed = object_accessed};
+const Module stand_ins_module = {.function_used = function_used};
 
 /*
  * Checks a NOTIFY or pg_notify(), and tells whether it skips core.  What core would refuse
@@ -136,7 +134,7 @@ fastnotify_pg_notify(PG_FUNCTION_ARGS)
 	Span payload = datum_span(fcinfo->args[1]);
 	bool skip_core;
 
-	require_preload();
+	require_preload_only();
 	skip_core = check_plain_send(channel, payload);
 	if (!skip_core)
 		pg_notify(fcinfo);

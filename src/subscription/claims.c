@@ -240,7 +240,14 @@ at_end(bool committed)
 	readers = NIL;
 }
 
+static bool
+has_work(void)
+{
+	return readers != NIL;
+}
+
 const Participant claims_participant = {.pre_commit = record_claims,
 										.check_two_phase = check_two_phase,
 										.rollback_to = rollback_to,
-										.at_end = at_end};
+										.at_end = at_end,
+										.has_work = has_work};

@@ -233,5 +233,13 @@ at_end(bool committed)
 	has_run_ddl = has_altered_home = false;
 }
 
-const Participant table_guard_participant = {
-	.pre_commit = check_result, .check_two_phase = check_result, .at_end = at_end};
+static bool
+has_work(void)
+{
+	return has_run_ddl || has_altered_home;
+}
+
+const Participant table_guard_participant = {.pre_commit = check_result,
+											 .check_two_phase = check_result,
+											 .at_end = at_end,
+											 .has_work = has_work};
