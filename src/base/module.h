@@ -80,7 +80,7 @@ typedef struct Module
 /*
  * A module that has work to do at the end of a transaction.  hooks/transaction.c lists them,
  * and calls each callback in the order of that list, if the transaction has enlisted the module.
- * One that is enlisted late misses the earlier callbacks.  Any callback may be NULL.
+ * One that is enlisted late misses the callbacks that have begun.  Any callback may be NULL.
  */
 typedef struct Participant
 {

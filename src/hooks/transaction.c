@@ -94,16 +94,27 @@ static const struct
 	{&client_participant, CONCERN_LISTENING},
 };
 
-/* The loop is unrolled, so that the compiler tests the word against constants. */
-#define CALL_PARTICIPANTS(word, callback, ...)                                                     \
-	do                                                                                             \
-	{                                                                                              \
-		_Pragma("GCC unroll 32") for (int i = 0; i < lengthof(participants);                       \
-									  i++) if (((word) &participants[i].concerns) &&               \
-											   participants[i].participant->callback != NULL)      \
-			participants[i]                                                                        \
-				.participant->callback(__VA_ARGS__);                                               \
-	} while (0)
+/* For each callback and each value of transaction_concerns, whom to call, up to a NULL. */
+typedef const Participant *CallLists[CONCERN_ALL + 1][lengthof(participants) + 1];
+
+static struct
+{
+	CallLists pre_commit;
+	CallLists check_two_phase;
+	CallLists rollback_to;
+	CallLists at_end;
+	CallLists after_locks;
+} wanting;
+
+#define LIST_PARTICIPANTS(callback) \
+	for (int concerns = 0; concerns <= CONCERN_ALL; concerns++) \
+		for (int i = 0, count = 0; i < lengthof(participants); i++) \
+			if ((concerns & participants[i].concerns) && participants[i].participant->callback != NULL) \
+	wanting.callback[concerns][count++] = participants[i].participant
+
+#define CALL_PARTICIPANTS(concerns, callback, ...) \
+	for (const Participant **next = wanting.callback[concerns]; *next != NULL; next++) \
+	(*next)->callback(__VA_ARGS__)
 
 /* Known from the end of a transaction until it has released its locks. */
 typedef enum Outcome
@@ -155,17 +166,11 @@ call_pre_commit(void)
 }
 
 static pg_noinline void
-call_at_end(bool committed)
-{
-	CALL_PARTICIPANTS(transaction_concerns, at_end, committed);
-}
-
-static pg_noinline void
 call_after_locks(bool committed)
 {
 	uint32 concerns = transaction_concerns;
 
-	transaction_concerns = MyBackendType == B_BACKEND ? 0 : CONCERN_ALL;
+	transaction_concerns = MyBackendType == B_BACKEND || !IsUnderPostmaster ? 0 : CONCERN_ALL;
 	CALL_PARTICIPANTS(concerns, after_locks, committed);
 }
 
@@ -180,7 +185,7 @@ end_transaction(bool committed)
 		return;
 	outcome = committed ? OUTCOME_COMMITTED : OUTCOME_NOT_COMMITTED;
 	if (is_concerned())
-		call_at_end(committed);
+		CALL_PARTICIPANTS(transaction_concerns, at_end, committed);
 }
 
 static void
@@ -238,6 +243,11 @@ on_resource_release(ResourceReleasePhase phase, bool is_commit, bool is_top_leve
 void
 install_transaction_callbacks(void)
 {
+	LIST_PARTICIPANTS(pre_commit);
+	LIST_PARTICIPANTS(check_two_phase);
+	LIST_PARTICIPANTS(rollback_to);
+	LIST_PARTICIPANTS(at_end);
+	LIST_PARTICIPANTS(after_locks);
 	RegisterXactCallback(on_transaction_event, NULL);
 	RegisterSubXactCallback(on_subtransaction_event, NULL);
 	RegisterResourceReleaseCallback(on_resource_release, NULL);

@@ -49,10 +49,11 @@ rewrite_expression(Node *expression)
 	rewrite_node(expression, NULL);
 }
 
-static void
+static inline void
 rewrite(void *expression)
 {
-	rewrite_expression(expression);
+	if (expression != NULL)
+		rewrite_expression(expression);
 }
 
 static void rewrite_plan(Plan *plan);
@@ -80,11 +81,15 @@ rewrite_modify_table(ModifyTable *plan)
 static void
 rewrite_plan(Plan *plan)
 {
+	ListCell *cell;
+
 	if (plan == NULL)
 		return;
 	check_stack_depth();
 
-	rewrite(plan->targetlist);
+	foreach(cell, plan->targetlist)
+		if (!IsA(lfirst_node(TargetEntry, cell)->expr, Var))
+			rewrite(lfirst_node(TargetEntry, cell)->expr);
 	rewrite(plan->qual);
 	rewrite_plan(plan->lefttree);
 	rewrite_plan(plan->righttree);

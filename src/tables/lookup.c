@@ -46,6 +46,9 @@ static uint64 invalidations = 1;
 static uint64 looked_up_at; /* the value of "invalidations" for which "installation" holds */
 static bool is_looking_up;
 
+/* Tables whose names show that they are not ours, each in the place that its OID gives. */
+static Oid others[64];
+
 /* A change of an index is announced for its table too. */
 static void
 on_relation_change(Datum arg, Oid relid)
@@ -55,6 +58,20 @@ on_relation_change(Datum arg, Oid relid)
 	for (int i = 0; i < NUM_TABLES; i++)
 		matters |= relid == installation.tables[i];
 	invalidations += matters;
+	if (OidIsValid(relid))
+		others[relid % lengthof(others)] = InvalidOid;
+	else
+		memset(others, 0, sizeof(others));
+}
+
+static void
+follow_changes(void)
+{
+	static bool callback_set;
+
+	if (!callback_set)
+		CacheRegisterRelcacheCallback(on_relation_change, 0);
+	callback_set = true;
 }
 
 /* Returns a copy of the one row of a catalog that has this key, or NULL. */
@@ -150,14 +167,12 @@ read_members(Installation *found, Snapshot snapshot)
 static void
 look_up(void)
 {
-	static bool callback_set;
 	uint64 started_at = invalidations;
 	Installation found = {0};
 	Snapshot snapshot;
 
-	if (!callback_set)
-		CacheRegisterRelcacheCallback(on_relation_change, 0);
-	callback_set = is_looking_up = true;
+	follow_changes();
+	is_looking_up = true;
 
 	InvalidateCatalogSnapshot();
 	snapshot = RegisterSnapshot(GetCatalogSnapshot(RelationRelationId));
@@ -220,13 +235,19 @@ stored_table_find(StoredTable which)
 StoredTable
 stored_table_of(Oid relid)
 {
-	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+	HeapTuple tuple;
 	StoredTable which;
 
-	if (!HeapTupleIsValid(tuple))
+	/* This runs for each table of each statement. */
+	if (likely(others[relid % lengthof(others)] == relid))
+		return NO_TABLE;
+	follow_changes();
+	if (!HeapTupleIsValid(tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid))))
 		return NO_TABLE;
 	which = stored_table_named(NameStr(((Form_pg_class) GETSTRUCT(tuple))->relname));
 	ReleaseSysCache(tuple);
+	if (which == NO_TABLE)
+		others[relid % lengthof(others)] = relid;
 	if (which == NO_TABLE || !current_installation()->has_tables)
 		return NO_TABLE;
 	return installation.tables[which] == relid || !OidIsValid(installation.tables[which])
