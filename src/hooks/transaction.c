@@ -106,14 +106,15 @@ static struct
 	CallLists after_locks;
 } wanting;
 
-#define LIST_PARTICIPANTS(callback) \
-	for (int concerns = 0; concerns <= CONCERN_ALL; concerns++) \
-		for (int i = 0, count = 0; i < lengthof(participants); i++) \
-			if ((concerns & participants[i].concerns) && participants[i].participant->callback != NULL) \
+#define LIST_PARTICIPANTS(callback)                                                                \
+	for (int concerns = 0; concerns <= CONCERN_ALL; concerns++)                                    \
+		for (int i = 0, count = 0; i < lengthof(participants); i++)                                \
+			if ((concerns & participants[i].concerns) &&                                           \
+				participants[i].participant->callback != NULL)                                     \
 	wanting.callback[concerns][count++] = participants[i].participant
 
-#define CALL_PARTICIPANTS(concerns, callback, ...) \
-	for (const Participant **next = wanting.callback[concerns]; *next != NULL; next++) \
+#define CALL_PARTICIPANTS(concerns, callback, ...)                                                 \
+	for (const Participant **next = wanting.callback[concerns]; *next != NULL; next++)             \
 	(*next)->callback(__VA_ARGS__)
 
 /* Known from the end of a transaction until it has released its locks. */

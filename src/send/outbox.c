@@ -5,6 +5,10 @@
  * They lie back to back in one buffer, so that rolling back to a savepoint cuts
  * off its end.  An equal message that came earlier is rolled back no sooner than
  * a later one would be, so one table finds repeats across subtransactions.
+ *
+ * In a large transaction that table is not in the processor's cache.  So a new message is taken
+ * on trust, and its place in the table is prefetched.  It is looked up when the next one comes, or
+ * when anything else needs the outbox, and is cut off again if it was a repeat.
  */
 #include "postgres.h"
 
@@ -13,14 +17,23 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "base/prefetch.h"
 #include "base/staged.h"
 #include "send/outbox.h"
 
 /* Up to this many messages, comparing with each is faster than hashing. */
 #define MAX_UNINDEXED 8
 
-/* The table starts with room for as many as the last transaction has sent, up to this. */
-#define MAX_PRESIZED 2048
+/*
+ * Growing in steps copies everything and touches twice the memory.  So once a transaction has sent
+ * this fraction of what the last one did, it gets room for as much, up to so many messages and bytes.
+ */
+#define PRESIZE_DIVISOR 256
+#define MAX_PRESIZED (256 * 1024)
+#define MAX_PRESIZED_SIZE (16 * 1024 * 1024)
+
+/* The entries of the table are small, and long probes cost more than the space. */
+#define REPEATS_FILLFACTOR 0.6
 
 /* Messages are numbered by their offset in units of four bytes. */
 #define MAX_OUTBOX_SIZE Min((uint64) PG_UINT32_MAX * 4, MaxAllocHugeSize / 2)
@@ -49,9 +62,17 @@ static struct
 	bool has_fast; /* likewise */
 	List *marks;
 	struct repeats_hash *repeats; /* the first of each set of equal messages */
+
+	/* The last message, if it is not in "repeats" yet and may be a repeat. */
+	bool has_unchecked;
+	bool keeps_unchecked; /* even then */
+	uint32 unchecked_number;
+	uint32 unchecked_hash;
 } outbox;
 
-static uint64 last_added;
+/* Of the last transaction that has sent, within the limits of presizing. */
+static uint32 last_slots; /* that its table needed */
+static size_t last_used;
 
 static inline Message *
 message_at(size_t offset)
@@ -85,7 +106,7 @@ hash_message(const Message *message)
 #define SH_EQUAL(tb, a, b) messages_equal(message_at((size_t) (a) *4), message_at((size_t) (b) *4))
 #define SH_GET_HASH(tb, entry) (entry)->hash
 #define SH_STORE_HASH
-#define SH_FILLFACTOR 0.6 /* entries are small, and long probes cost more than the space */
+#define SH_FILLFACTOR REPEATS_FILLFACTOR
 #define SH_SCOPE static inline
 #define SH_DECLARE
 #define SH_DEFINE
@@ -99,6 +120,8 @@ make_room(size_t size)
 	if (outbox.used + size > MAX_OUTBOX_SIZE)
 		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 						errmsg("too many notifications in one transaction")));
+	if (outbox.used > last_used / PRESIZE_DIVISOR)
+		capacity = Max(capacity, last_used);
 	while (capacity < outbox.used + size)
 		capacity *= 2;
 	outbox.buffer = outbox.buffer == NULL ? MemoryContextAllocHuge(TopTransactionContext, capacity)
@@ -129,6 +152,36 @@ draft(Span channel, Span payload, bool is_copy)
 	return message;
 }
 
+/* Looks up the message that was taken on trust, if any.  If this fails, it has changed nothing. */
+static inline void
+check_last(void)
+{
+	bool repeated;
+
+	if (!outbox.has_unchecked)
+		return;
+	repeats_insert_hash(outbox.repeats, outbox.unchecked_number, outbox.unchecked_hash, &repeated);
+	outbox.has_unchecked = false;
+	if (repeated && !outbox.keeps_unchecked)
+	{
+		outbox.used = (size_t) outbox.unchecked_number * 4;
+		outbox.added--;
+	}
+}
+
+/* Takes the drafted message on trust. */
+static void
+check_later(const Message *drafted, bool keeps_repeat)
+{
+	if (unlikely(outbox.repeats->size < last_slots && outbox.added > last_slots / PRESIZE_DIVISOR))
+		repeats_grow(outbox.repeats, last_slots);
+	outbox.has_unchecked = true;
+	outbox.keeps_unchecked = keeps_repeat;
+	outbox.unchecked_number = outbox.used / 4;
+	outbox.unchecked_hash = hash_message(drafted);
+	prefetch(&outbox.repeats->data[outbox.unchecked_hash & outbox.repeats->sizemask], 1);
+}
+
 static const Message *
 find_equal(const Message *drafted)
 {
@@ -148,8 +201,7 @@ find_equal(const Message *drafted)
 static void
 build_index(void)
 {
-	repeats_hash *repeats = repeats_create(
-		TopTransactionContext, Max(8 * MAX_UNINDEXED, Min(last_added, MAX_PRESIZED)), NULL);
+	repeats_hash *repeats = repeats_create(TopTransactionContext, 8 * MAX_UNINDEXED, NULL);
 	bool found;
 
 	for (size_t offset = 0; offset < outbox.used; offset += message_size(message_at(offset)))
@@ -171,19 +223,20 @@ void
 outbox_add(Span channel, Span payload, int flags)
 {
 	const Message *message;
-	bool repeated;
+	bool repeated = false;
 
 	staged_check_open();
 	enlist(CONCERN_SENDING);
+	check_last();
 	mark_subtransaction();
 	if (outbox.repeats == NULL && outbox.added >= MAX_UNINDEXED)
 		build_index();
 
 	message = draft(channel, payload, flags & SEND_COPY);
-	if (outbox.repeats != NULL)
-		repeats_insert(outbox.repeats, outbox.used / 4, &repeated);
-	else
+	if (outbox.repeats == NULL)
 		repeated = find_equal(message) != NULL;
+	else
+		check_later(message, flags & SEND_KEEP_REPEAT);
 
 	if (!repeated || (flags & SEND_KEEP_REPEAT))
 	{
@@ -197,17 +250,22 @@ outbox_add(Span channel, Span payload, int flags)
 bool
 outbox_has_fast(Span channel, Span payload)
 {
-	const Message *earlier = outbox.has_fast ? find_equal(draft(channel, payload, false)) : NULL;
+	const Message *earlier;
 
+	if (!outbox.has_fast)
+		return false;
+	check_last();
+	earlier = find_equal(draft(channel, payload, false));
 	return earlier != NULL && !earlier->is_copy;
 }
 
-/* Returns false if there is nothing to send. */
+/* Returns false if there is nothing to send.  It can fail, so it is for the time before the commit. */
 bool
 outbox_get(Mailing *mailing)
 {
 	if (outbox.used == 0)
 		return false;
+	check_last();
 	*mailing = (Mailing){MyDatabaseId, MyProcPid, message_at(0), message_at(outbox.used)};
 	return true;
 }
@@ -220,6 +278,8 @@ rollback_to(SubTransactionId subid)
 
 	while ((mark = staged_pop(&outbox.marks, subid)) != NULL)
 		keep = mark->used;
+	if (keep < outbox.used)
+		outbox.has_unchecked = false;
 
 	for (size_t offset = keep; offset < outbox.used && outbox.repeats != NULL;
 		 offset += message_size(message_at(offset)))
@@ -241,7 +301,11 @@ check_two_phase(void)
 static void
 forget_outbox(bool committed)
 {
-	last_added = outbox.added;
+	if (outbox.added > 0)
+	{
+		last_slots = Min(outbox.added, MAX_PRESIZED) / REPEATS_FILLFACTOR + 1;
+		last_used = Min(outbox.used, MAX_PRESIZED_SIZE);
+	}
 	memset(&outbox, 0, sizeof(outbox));
 }
 

@@ -70,6 +70,42 @@ subtest 'duplicates' => sub {
 		'among thousands');
 };
 
+# Beyond a few messages, a repeat is found only when the next step of the transaction comes.
+subtest 'duplicates, savepoints and kept repeats at random' => sub {
+	srand 1;
+	my (@got, @expected);
+	for (1 .. 60)
+	{
+		my (@statements, @sent, @savepoints);
+		for (1 .. 5 + rand 150)
+		{
+			my ($choice, $payload) = (rand, int rand 40);
+			if ($choice < 0.1)
+			{
+				push @statements, 'SAVEPOINT s';
+				push @savepoints, scalar @sent;
+			}
+			elsif ($choice < 0.2 && @savepoints)
+			{
+				push @statements, 'ROLLBACK TO s' if $choice < 0.15;
+				splice @sent, $savepoints[-1] if $choice < 0.15;
+				push @statements, 'RELEASE s';
+				pop @savepoints;
+			}
+			else
+			{
+				my $deduplicates = $choice < 0.9 ? 'true' : 'false';
+				push @statements, "SELECT fastnotify_notify('a', '$payload', $deduplicates)";
+				push @sent, "a:$payload"
+				  if $deduplicates eq 'false' || !grep { $_ eq "a:$payload" } @sent;
+			}
+		}
+		push @got, delivered_by(join ';', 'BEGIN', @statements, 'COMMIT');
+		push @expected, "@sent";
+	}
+	is_deeply(\@got, \@expected, 'each transaction delivers what a simple list would');
+};
+
 # The channels that reach a new listener on "a" after it has run these statements.
 sub heard_after (@statements)
 {
