@@ -9,6 +9,7 @@
 
 #define MAX_CHANNEL_LENGTH (NAMEDATALEN - 1)
 #define MAX_PAYLOAD_LENGTH (1024 * 1024)
+#define MAX_AUDIENCE_LENGTH PG_UINT16_MAX
 
 StaticAssertDecl(MAX_CHANNEL_LENGTH < 256, "a channel's length must fit in a byte");
 
@@ -33,13 +34,35 @@ spans_equal(Span a, Span b)
 	return a.length == b.length && memcmp(a.data, b.data, a.length) == 0;
 }
 
+/* All but the first come from a watched table, and have an audience; see privilege/audience.h. */
+typedef enum MessageKind
+{
+	MESSAGE_PLAIN,
+	MESSAGE_EVENT,
+	MESSAGE_GAP,			/* an event was withheld; see watch/post.c */
+	MESSAGE_EVENT_AFTER_GAP /* only in a batch that a worker group has handed out */
+} MessageKind;
+
+/* The payload of a gap for a row that gave no valid channel.  Other gaps have none. */
+#define GAP_WITHOUT_CHANNEL "?"
+
 /*
- * Messages lie back to back, each padded to four bytes.  In a batch, the part
- * from "pid" on is the body of a NotificationResponse in the server's encoding.
+ * Messages lie back to back, each padded to four bytes.  In a batch, the part from "pid" to the
+ * payload's zero is the body of a NotificationResponse in the server's encoding.
+ *
+ * An audience follows that zero, and is followed by its length in two bytes and another zero.
+ * "payload_length" includes all of that, so that the store need not know.  This layout is in the
+ * WAL, where the kind has taken the place of two high bits of the length.
  */
 typedef struct Message
 {
-	uint32 payload_length : 23;
+#ifdef WORDS_BIGENDIAN
+	uint32 kind : 2;
+	uint32 payload_length : 21;
+#else
+	uint32 payload_length : 21;
+	uint32 kind : 2;
+#endif
 	uint32 channel_length : 8;
 	uint32 is_copy : 1; /* of one that core delivers; see session/beside_core.c */
 	union
@@ -76,10 +99,71 @@ message_channel(const Message *message)
 	return (Span){message->text, message->channel_length};
 }
 
+/* What an audience adds to "payload_length", besides itself. */
+#define AUDIENCE_OVERHEAD (1 + sizeof(uint16))
+
+static inline Span
+message_audience(const Message *message)
+{
+	const char *end = message->text + 1 + message_bytes(message) - sizeof(uint16);
+	uint16 length;
+
+	Assert(message->kind != MESSAGE_PLAIN);
+	memcpy(&length, end, sizeof(length));
+	return (Span){end - length, length};
+}
+
 static inline Span
 message_payload(const Message *message)
 {
-	return (Span){message->text + message->channel_length + 1, message->payload_length};
+	Span payload = {message->text + message->channel_length + 1, message->payload_length};
+
+	if (unlikely(message->kind != MESSAGE_PLAIN))
+		payload.length -= message_audience(message).length + AUDIENCE_OVERHEAD;
+	return payload;
+}
+
+static inline bool
+gap_has_no_channel(const Message *gap)
+{
+	return message_payload(gap).length > 0;
+}
+
+/* Writes a plain message, except for the union and the padding. */
+static inline void
+message_init(Message *message, Span channel, Span payload)
+{
+	message->payload_length = payload.length;
+	message->kind = MESSAGE_PLAIN;
+	message->channel_length = channel.length;
+	message->is_copy = false;
+	memcpy(message->text, channel.data, channel.length);
+	message->text[channel.length] = '\0';
+	memcpy(message->text + channel.length + 1, payload.data, payload.length);
+	message->text[channel.length + 1 + payload.length] = '\0';
+}
+
+/* Gives a plain message an audience, for which there is room after it. */
+static inline void
+message_add_audience(Message *message, MessageKind kind, Span audience)
+{
+	char *end = message->text + message_bytes(message) + 2;
+	uint16 length = audience.length;
+
+	Assert(message->kind == MESSAGE_PLAIN && audience.length <= MAX_AUDIENCE_LENGTH);
+	memcpy(end, audience.data, length);
+	memcpy(end + length, &length, sizeof(length));
+	end[length + sizeof(length)] = '\0';
+	message->payload_length += length + AUDIENCE_OVERHEAD;
+	message->kind = kind;
+}
+
+/* Do two messages have the same kind and audience? */
+static inline bool
+same_audience(const Message *a, const Message *b)
+{
+	return a->kind == b->kind &&
+		   (a->kind == MESSAGE_PLAIN || spans_equal(message_audience(a), message_audience(b)));
 }
 
 /* Do two messages go to the same listeners? */

@@ -28,6 +28,7 @@ typedef struct SourceItem
 	Span payload;
 	int32 sender_pid;
 	TimestampTz commit_time;
+	bool is_refused; /* an event that the subscription's owner may not have */
 } SourceItem;
 
 typedef struct SourceScan

@@ -27,9 +27,17 @@
 static Batch batch;
 static StringInfoData output;
 
+static inline bool
+is_cleared(const Loan *loan, const Message *message)
+{
+	return likely(message->kind == MESSAGE_PLAIN) ||
+		   (message->kind == MESSAGE_EVENT &&
+			(loan->terms.hears_all_events || clearance_covers(&loan->clearance, message)));
+}
+
 /* Makes the messages for the start of the batch, as far as a courier may send them. */
 static void
-encode_batch(const LoanTerms *terms)
+encode_batch(const Loan *loan)
 {
 	if (output.data == NULL)
 		initStringInfo(&output);
@@ -40,7 +48,8 @@ encode_batch(const LoanTerms *terms)
 		const Message *message = notification_message(notification);
 		Span body = response_body(message);
 
-		if (notification->stamp < terms->last_change || !courier_takes(message))
+		if (notification->stamp < loan->terms.last_change || !courier_takes(message) ||
+			!is_cleared(loan, message))
 			break;
 		enlargeStringInfo(&output, HEADER_LENGTH + body.length);
 		pq_writeint8(&output, MSG_NOTIFICATION);
@@ -100,7 +109,7 @@ carry(Loan *loan, pgsocket client, Round *round)
 		return CARRIED_ENOUGH;
 	if (batch.count == 0)
 		return CARRIED_ALL;
-	encode_batch(&loan->terms);
+	encode_batch(loan);
 	if (output.len == 0)
 		return CARRIED_ENOUGH;
 	test_step("courier-peeked");

@@ -191,7 +191,7 @@ offer_socket(uint64 shift)
  * a system call for each listener, so it can commit more before each of them runs.
  */
 bool
-loan_begin(const LoanTerms *terms, bool with_socket)
+loan_begin(const LoanTerms *terms, const Clearance *clearance, bool with_socket)
 {
 	int offices = office_count();
 	uint64 shift;
@@ -219,6 +219,7 @@ loan_begin(const LoanTerms *terms, bool with_socket)
 
 	lent_at = GetCurrentTimestamp();
 	loan->terms = *terms;
+	clearance_copy(&loan->clearance, clearance);
 	loan->rest_length = 0;
 	test_step("loan-prepared");
 	socket_state = SOCKET_LENT;

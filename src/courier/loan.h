@@ -4,7 +4,7 @@
  *
  * A listener with nothing left to send follows this pattern:
  *
- *	  lent = loan_begin(&terms, with_socket);
+ *	  lent = loan_begin(&terms, &clearance, with_socket);
  *	  wait for the latch or the client;
  *	  if (lent)
  *		  loan_end(&position);
@@ -17,7 +17,7 @@
 
 #include "courier/office.h"
 
-extern bool loan_begin(const LoanTerms *terms, bool with_socket);
+extern bool loan_begin(const LoanTerms *terms, const Clearance *clearance, bool with_socket);
 extern void loan_end(uint64 *position);
 extern bool loan_permits_output(void);
 extern void loan_not_wanted(void);

@@ -10,6 +10,7 @@
 
 #include "port/atomics.h"
 
+#include "courier/clearance.h"
 #include "store/reading.h"
 
 /* The largest message on the wire that a courier sends.  All that NOTIFY can send fits. */
@@ -40,9 +41,10 @@ typedef struct Office
 typedef struct LoanTerms
 {
 	InboxRef inbox;
-	uint64 position;	 /* of the next notification; the courier advances it */
-	uint64 last_change;	 /* only the listener can judge a notification with an earlier stamp */
-	uint64 rights_epoch; /* in which its rights were checked */
+	uint64 position;	   /* of the next notification; the courier advances it */
+	uint64 last_change;	   /* only the listener can judge a notification with an earlier stamp */
+	uint64 rights_epoch;   /* in which its rights were checked */
+	bool hears_all_events; /* of watched tables; otherwise only those that the clearance covers */
 } LoanTerms;
 
 /*
@@ -61,6 +63,7 @@ typedef struct Loan
 	volatile int office;
 
 	LoanTerms terms;
+	Clearance clearance;
 
 	/* The end of a message that the socket took only in part.  It counts as consumed. */
 	size_t rest_length;

@@ -43,7 +43,8 @@ extern bool pause_timer_is_running(void);
 static inline Span
 response_body(const Message *message)
 {
-	return (Span){(const char *) &message->pid, sizeof(message->pid) + message_bytes(message) + 2};
+	return (Span){(const char *) &message->pid, sizeof(message->pid) + message->channel_length +
+													message_payload(message).length + 2};
 }
 
 #endif

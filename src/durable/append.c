@@ -22,6 +22,7 @@
 #include "base/test_step.h"
 #include "durable/append.h"
 #include "durable/count.h"
+#include "durable/events.h"
 #include "durable/load.h"
 #include "durable/log.h"
 #include "durable/reserve.h"
@@ -96,9 +97,14 @@ route_messages(const Mailing *mailing)
 		return false;
 	foreach_message(message, mailing)
 	{
-		if (previous == NULL || !spans_equal(message_channel(previous), message_channel(message)))
+		if (previous == NULL || !spans_equal(message_channel(previous), message_channel(message)) ||
+			!same_audience(previous, message))
+		{
 			matches = withhold_from_matches(routes_find(message_channel(message)),
 											message_channel(message));
+			if (message->kind != MESSAGE_PLAIN)
+				matches = events_judge(matches, message);
+		}
 		previous = message;
 		if (matches->count == 0)
 			continue;
@@ -108,7 +114,8 @@ route_messages(const Mailing *mailing)
 			*sequence = (Sequence){matches, list_length(sending.messages)};
 			sending.sequences = lappend(sending.sequences, sequence);
 		}
-		amount_add(&sequence->amount, (Amount){1, message_bytes(message)});
+		amount_add(&sequence->amount,
+				   (Amount){1, message->channel_length + message_payload(message).length});
 		sending.messages = lappend(sending.messages, message);
 	}
 	return sequence != NULL;

@@ -36,6 +36,20 @@ typedef struct Matches
 	Match *items;
 } Matches;
 
+/* Keeps or leaves out each match in turn.  "kept" stays NULL for as long as all are kept. */
+static inline void
+matches_keep(const Matches *matches, int index, bool stays, Matches **kept)
+{
+	if (!stays && *kept == NULL)
+	{
+		*kept = palloc(sizeof(Matches));
+		**kept = (Matches){index, .items = palloc(matches->count * sizeof(Match))};
+		memcpy((*kept)->items, matches->items, index * sizeof(Match));
+	}
+	else if (stays && *kept != NULL)
+		(*kept)->items[(*kept)->count++] = matches->items[index];
+}
+
 extern void definition_from_tuple(Relation table, HeapTuple tuple, Definition *definition);
 extern bool definition_find(const char *name, Definition *definition);
 extern List *definitions_list(void);

@@ -44,6 +44,7 @@ typedef struct DurableChange
 	uint64 number;					   /* of one that adds channels */
 	uint64 token;					   /* of one that redefines */
 	Oid owner;						   /* likewise */
+	uint64 gaps_sent;				   /* likewise, as its statement found it */
 } DurableChange;
 
 static List *changes;
@@ -133,6 +134,9 @@ durable_redefine(Definition *definition, uint64 token, Oid owner)
 
 	change->token = token;
 	change->owner = owner;
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_SHARED);
+	change->gaps_sent = change->subscription->gaps_sent;
+	LWLockRelease(durable_lock(MyDatabaseId));
 
 	/* The age of the row that we replace may be the only record of a gap. */
 	durable_repair_headers(durable_database());
@@ -290,6 +294,14 @@ settle_change(const DurableChange *change, bool committed)
 	{
 		subscription->token = change->token;
 		subscription->owner = change->owner;
+
+		/* A gap that has come since the statement is the new token's too; see events.c. */
+		if (subscription->gaps_sent != change->gaps_sent)
+		{
+			subscription->gap_token = change->token;
+			subscription->database->needs_repair = true;
+			maintenance_consider();
+		}
 	}
 	if (change->kind == CHANGE_ADD_CHANNELS && change->number == subscription->first_change)
 	{

@@ -14,6 +14,7 @@
 #include "durable/append.h"
 #include "durable/changes.h"
 #include "durable/durable.h"
+#include "durable/events.h"
 #include "durable/maintenance.h"
 #include "durable/reclaim.h"
 #include "durable/reserve.h"
@@ -44,6 +45,7 @@ pre_commit(void)
 		publish_set_heard_elsewhere(is_wanted);
 		maintenance_consider();
 	}
+	events_record_gaps();
 	maintenance_before_commit();
 }
 
@@ -79,6 +81,7 @@ at_end(bool committed)
 	routes_changed = durable_changes_exist() || restore_is_under_way();
 	reclaim_at_end(committed);
 	durable_changes_settle(InvalidSubTransactionId, committed);
+	events_finish(committed);
 	if (restore_is_under_way())
 		durable_database_forget(MyDatabaseId);
 	restore_forget();

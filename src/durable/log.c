@@ -244,7 +244,7 @@ Size
 log_message_size(const Message *message)
 {
 	return INTALIGN(VARHDRSZ + message->channel_length) +
-		   INTALIGN(VARHDRSZ + message->payload_length);
+		   INTALIGN(VARHDRSZ + message_payload(message).length);
 }
 
 /* Makes the array of channels and payloads, whose elements take "size" bytes. */

@@ -13,6 +13,7 @@
 
 #include "base/compat.h"
 #include "base/counters.h"
+#include "durable/events.h"
 #include "durable/load.h"
 #include "durable/log.h"
 #include "durable/maintenance.h"
@@ -148,6 +149,9 @@ scan_log(const Source *source, const SourceScan *scan)
 	PG_END_TRY();
 	if (source->ledger->closed)
 		report_closed(source);
+	if (durable_source_has_gap(source))
+		durable_report_gap(NameStr(source->name));
+	events_report_refusals(subscription_of(source));
 	return reached;
 }
 
@@ -322,8 +326,8 @@ void
 durable_report_gap(const char *name)
 {
 	report_gap(name, "The server has run without the fastnotify library, the subscription was "
-					 "restored from a dump that is not whole, or its owner lost the right to some "
-					 "that were waiting.");
+					 "restored from a dump that is not whole, its owner lost the right to some "
+					 "that were waiting, or a change of a watched table could not be announced.");
 }
 
 /* Fills in a source, whose reference is the caller's. */

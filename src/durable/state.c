@@ -233,6 +233,20 @@ reserve_subscription(DurableDatabase *database)
 	database->capacity = capacity;
 }
 
+/* Returns a subscription's owner, or InvalidOid if it has been dropped. */
+Oid
+durable_owner_of(const DurableDatabase *database, uint64 id)
+{
+	const DurableSubscription *subscription;
+	Oid owner;
+
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_SHARED);
+	subscription = durable_subscription_find(database, id);
+	owner = subscription != NULL ? subscription->owner : InvalidOid;
+	LWLockRelease(durable_lock(MyDatabaseId));
+	return owner;
+}
+
 /* Adds an empty subscription.  Its one reference is the database's. */
 DurableSubscription *
 durable_subscription_add(DurableDatabase *database, const Definition *definition)

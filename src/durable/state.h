@@ -35,6 +35,7 @@ typedef struct DurableSubscription
 	bool committed;
 	uint64 token;
 	uint64 gap_token; /* a token whose readers may have missed something, or zero */
+	uint64 gaps_sent; /* how many senders have committed one; see events.c */
 	uint64 loaded_at; /* notifications before this position are from before the state was loaded */
 	uint64 last_end;  /* it has no notification from this position on */
 	uint64 unread_from; /* it has no unacknowledged notification before this position */
@@ -57,6 +58,10 @@ typedef struct DurableSubscription
 	TimestampTz last_delivery;
 	TimestampTz last_warning;
 	pg_atomic_uint64 last_used;
+
+	/* Some watched tables whose events it was refused, until a reader is warned. */
+	int refused_count;
+	Oid refused[32];
 } DurableSubscription;
 
 /* The positions that a sender has drawn, until it has committed or rolled back. */
@@ -147,6 +152,7 @@ extern void durable_visit_all(void (*visit)(const DurableSubscription *, void *)
 extern Oid durable_database_search(bool (*test)(const DurableDatabase *));
 extern int durable_subscription_count(void);
 extern bool durable_has_open_requests(void);
+extern Oid durable_owner_of(const DurableDatabase *database, uint64 id);
 
 /* The caller of these holds the lock, in exclusive mode to change something. */
 extern DurableDatabase *durable_database_find(Oid dbid);

@@ -25,19 +25,6 @@
 #include "durable/withheld.h"
 #include "privilege/privilege.h"
 
-static Oid
-owner_of(const DurableDatabase *database, uint64 id)
-{
-	const DurableSubscription *subscription;
-	Oid owner;
-
-	LWLockAcquire(durable_lock(MyDatabaseId), LW_SHARED);
-	subscription = durable_subscription_find(database, id);
-	owner = subscription != NULL ? subscription->owner : InvalidOid;
-	LWLockRelease(durable_lock(MyDatabaseId));
-	return owner;
-}
-
 static bool
 names_channel(uint64 id, Span channel)
 {
@@ -68,18 +55,11 @@ withhold_from_matches(const Matches *matches, Span channel)
 	for (int i = 0; i < matches->count; i++)
 	{
 		Match match = matches->items[i];
-		Oid owner = match.change == 0 ? owner_of(database, match.id) : InvalidOid;
+		Oid owner = match.change == 0 ? durable_owner_of(database, match.id) : InvalidOid;
 		bool stays = !OidIsValid(owner) || privilege_has(owner, channel, PRIVILEGE_LISTEN) ||
 					 names_channel(match.id, channel);
 
-		if (!stays && kept == NULL)
-		{
-			kept = palloc(sizeof(Matches));
-			*kept = (Matches){i, .items = palloc(matches->count * sizeof(Match))};
-			memcpy(kept->items, matches->items, i * sizeof(Match));
-		}
-		else if (stays && kept != NULL)
-			kept->items[kept->count++] = match;
+		matches_keep(matches, i, stays, &kept);
 	}
 	return kept != NULL ? kept : matches;
 }

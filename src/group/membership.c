@@ -210,9 +210,9 @@ groups_have_credit(void)
 	return find_credit() != NULL;
 }
 
-/* Fills the batch from the groups in turn.  Returns false if there was nothing. */
+/* Fills the batch from the groups in turn, and tells whose it is.  Returns false if it is empty. */
 bool
-groups_claim(Batch *batch)
+groups_claim(Batch *batch, Oid *role)
 {
 	Membership *membership = find_credit();
 
@@ -220,6 +220,7 @@ groups_claim(Batch *batch)
 		return false;
 	dlist_move_tail(&memberships, &membership->link);
 	member_claim(membership->member, batch);
+	*role = membership->role;
 	return batch->count > 0;
 }
 

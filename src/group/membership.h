@@ -32,6 +32,6 @@ extern void groups_visit(void (*visit)(Oid role, Span channel));
 extern void groups_set_idle(bool idle);
 extern bool groups_are_busy(void);
 extern bool groups_have_credit(void);
-extern bool groups_claim(Batch *batch);
+extern bool groups_claim(Batch *batch, Oid *role);
 
 #endif

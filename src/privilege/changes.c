@@ -9,6 +9,10 @@
  * An idle listener reads none, and a courier cannot.  So such a commit is bracketed in
  * shared memory, from before it is visible until its invalidations are out, and then wakes
  * all listeners.  On a standby, the startup process does the same around the commit's redo.
+ *
+ * Who may have a watched table's events also depends on that table and its schema.  Commits that
+ * change any table are frequent, and end no listen.  So they have a bracket of their own, which
+ * wakes nobody, and which a courier looks at only when it comes to such an event.
  */
 #include "postgres.h"
 
@@ -28,27 +32,31 @@
 #include "privilege/changes.h"
 #include "privilege/rule_table.h"
 
-/* The shared word has the epoch above the number of open brackets, at most one a process. */
+/* A shared word has the epoch above the number of open brackets, at most one a process. */
 #define EPOCH_SHIFT 24
 
-static const SysCacheId caches_of_rights[] = {AUTHOID, AUTHMEMROLEMEM, DATABASEOID};
+/* Something that rights depend on. */
+typedef struct Subject
+{
+	SysCacheId caches[3];
+	pg_atomic_uint64 *state;
+	uint64 version;
+	bool in_bracket; /* of the current transaction */
+} Subject;
 
-static pg_atomic_uint64 *state;
+static Subject rights = {{AUTHOID, AUTHMEMROLEMEM, DATABASEOID}, .version = 1};
+static Subject tables = {{RELOID, ATTNUM, NAMESPACEOID}, .version = 1};
 
-static uint64 version = 1;
+static uint64 version_before_prepared; /* zero unless the transaction runs COMMIT PREPARED */
 
-/* The current transaction's. */
-static bool in_bracket;
-static uint64 version_before_prepared; /* zero unless it runs COMMIT PREPARED */
-
-static uint64
-read_state(void)
+static inline uint64
+read_state(const Subject *subject)
 {
 	uint64 value;
 
 	/* Comes after the courier's peek, and before the listener's look at its invalidations. */
 	pg_read_barrier();
-	value = pg_atomic_read_u64(state);
+	value = pg_atomic_read_u64(subject->state);
 	pg_read_barrier();
 	return value;
 }
@@ -56,64 +64,94 @@ read_state(void)
 uint64
 rights_epoch(void)
 {
-	return read_state() >> EPOCH_SHIFT;
+	return read_state(&rights) >> EPOCH_SHIFT;
 }
 
 bool
 rights_epoch_holds(uint64 epoch)
 {
-	return read_state() == epoch << EPOCH_SHIFT;
+	return read_state(&rights) == epoch << EPOCH_SHIFT;
+}
+
+uint64
+tables_epoch(void)
+{
+	return read_state(&tables) >> EPOCH_SHIFT;
+}
+
+bool
+tables_epoch_holds(uint64 epoch)
+{
+	return read_state(&tables) == epoch << EPOCH_SHIFT;
 }
 
 /* Returns a number that grows when this backend learns that some role may have changed. */
 uint64
 roles_version(void)
 {
-	return version;
+	return rights.version;
+}
+
+/* Likewise for some table, column or schema. */
+uint64
+tables_version(void)
+{
+	return tables.version;
 }
 
 static void
-open_bracket(void)
+open_bracket(Subject *subject)
 {
-	Assert(!in_bracket);
-	in_bracket = true;
-	pg_atomic_fetch_add_u64(state, 1);
+	if (!subject->in_bracket)
+		pg_atomic_fetch_add_u64(subject->state, 1);
+	subject->in_bracket = true;
 }
 
 /* Cannot fail. */
 static void
-close_bracket(bool changed)
+close_bracket(Subject *subject, bool changed)
 {
-	Assert(in_bracket);
-	in_bracket = false;
-	pg_atomic_fetch_add_u64(state, ((int64) changed << EPOCH_SHIFT) - 1);
-	if (changed)
+	if (subject->in_bracket)
+		pg_atomic_fetch_add_u64(subject->state, ((int64) changed << EPOCH_SHIFT) - 1);
+	subject->in_bracket = false;
+}
+
+/* Cannot fail. */
+static void
+close_brackets(bool rights_changed)
+{
+	bool wakes = rights.in_bracket && rights_changed;
+
+	close_bracket(&tables, true);
+	close_bracket(&rights, rights_changed);
+	if (wakes)
 		wakeup_all();
 }
 
 static bool
-affect_rights(const SharedInvalidationMessage *messages, int count)
+affect(const Subject *subject, const SharedInvalidationMessage *messages, int count)
 {
 	for (int i = 0; i < count; i++)
-		for (int j = 0; j < lengthof(caches_of_rights); j++)
-			if (messages[i].id == caches_of_rights[j])
+		for (int j = 0; j < lengthof(subject->caches); j++)
+			if (messages[i].id == subject->caches[j])
 				return true;
 	return false;
 }
 
 /*
- * Opens the bracket for COMMIT PREPARED.  What that changes is not known beforehand, but
+ * Opens the brackets for COMMIT PREPARED.  What that changes is not known beforehand, but
  * this backend receives its invalidations like any other.
  */
 static void
 before_commit_prepared(void)
 {
 	/* Inside a block the statement fails, and the bracket could stay open for long. */
-	if (in_bracket || IsTransactionBlock() || IsSubTransaction())
+	if (rights.in_bracket || IsTransactionBlock() || IsSubTransaction())
 		return;
 	AcceptInvalidationMessages();
-	version_before_prepared = version;
-	open_bracket();
+	version_before_prepared = rights.version;
+	open_bracket(&rights);
+	open_bracket(&tables);
 }
 
 static void
@@ -141,8 +179,8 @@ may_have_applied_prepared(void)
 	if (likely(max_prepared_xacts == 0 || !IsLogicalWorker()))
 		return false;
 	AcceptInvalidationMessages();
-	last_version = version;
-	return version != before;
+	last_version = rights.version;
+	return rights.version != before;
 }
 
 static void
@@ -152,38 +190,40 @@ pre_commit(void)
 	bool init_file;
 	int count = xactGetCommittedInvalidationMessages(&messages, &init_file);
 
-	if (in_bracket)
+	if (rights.in_bracket)
 		AcceptInvalidationMessages();
-	if (may_have_applied_prepared() || affect_rights(messages, count))
+	if (may_have_applied_prepared() || affect(&rights, messages, count))
 	{
 		version_before_prepared = 0;
-		if (!in_bracket)
-			open_bracket();
+		open_bracket(&rights);
 	}
+	if (affect(&tables, messages, count))
+		open_bracket(&tables);
 }
 
 static void
 after_locks(bool committed)
 {
-	if (in_bracket)
-	{
+	if (rights.in_bracket)
 		test_step("rights-changed");
-		close_bracket(!committed || version_before_prepared != version);
-	}
+	close_brackets(!committed || version_before_prepared != rights.version);
 	version_before_prepared = 0;
 }
 
-static bool
-record_affects_rights(XLogReaderState *wal)
+static void
+before_redo(XLogReaderState *wal)
 {
 	uint8 info = XLogRecGetInfo(wal);
 	uint8 operation = info & XLOG_XACT_OPMASK;
 	xl_xact_parsed_commit commit;
 
 	if (operation != XLOG_XACT_COMMIT && operation != XLOG_XACT_COMMIT_PREPARED)
-		return false;
+		return;
 	ParseCommitRecord(info, (xl_xact_commit *) XLogRecGetData(wal), &commit);
-	return affect_rights(commit.msgs, commit.nmsgs);
+	if (affect(&rights, commit.msgs, commit.nmsgs))
+		open_bracket(&rights);
+	if (affect(&tables, commit.msgs, commit.nmsgs))
+		open_bracket(&tables);
 }
 
 /* Only a hot standby has listeners during recovery. */
@@ -194,39 +234,47 @@ redo_begins(void)
 }
 
 static void
-before_redo(XLogReaderState *wal)
-{
-	if (record_affects_rights(wal))
-		open_bracket();
-}
-
-static void
 after_redo(XLogReaderState *wal)
 {
-	if (in_bracket)
-		close_bracket(true);
+	close_brackets(true);
 }
 
 static void
-on_role_change(Datum arg, SysCacheId cache, uint32 hash)
+on_change(Datum subject, SysCacheId cache, uint32 hash)
 {
-	version++;
+	((Subject *) DatumGetPointer(subject))->version++;
+}
+
+static void
+follow(Subject *subject)
+{
+	for (int i = 0; i < lengthof(subject->caches); i++)
+		CacheRegisterSyscacheCallback(subject->caches[i], on_change, PointerGetDatum(subject));
 }
 
 static void
 install(void)
 {
 	rule_table_install();
-	for (int i = 0; i < lengthof(caches_of_rights); i++)
-		CacheRegisterSyscacheCallback(caches_of_rights[i], on_role_change, 0);
+	follow(&rights);
+	follow(&tables);
 }
 
 static void
 set_up_shmem(bool is_new)
 {
-	state = shared_struct("fastnotify rights epoch", sizeof(*state));
-	if (is_new)
-		pg_atomic_init_u64(state, 0);
+	/* Every send reads the first word, so the second has a cache line of its own. */
+	char *words = shared_struct("fastnotify rights epoch", 2 * PG_CACHE_LINE_SIZE);
+
+	/* While sizes are being added up, there is no memory yet. */
+	if (words == NULL)
+		return;
+	rights.state = (pg_atomic_uint64 *) words;
+	tables.state = (pg_atomic_uint64 *) (words + PG_CACHE_LINE_SIZE);
+	if (!is_new)
+		return;
+	pg_atomic_init_u64(rights.state, 0);
+	pg_atomic_init_u64(tables.state, 0);
 }
 
 const Module privilege_module = {.install = install,
@@ -239,7 +287,7 @@ const Module privilege_module = {.install = install,
 static bool
 has_work(void)
 {
-	return in_bracket;
+	return rights.in_bracket || tables.in_bracket;
 }
 
 const Participant privilege_participant = {

@@ -15,10 +15,13 @@
 extern const Module privilege_module;
 extern const Participant privilege_participant;
 
-/* Both only read shared memory, and cannot fail. */
+/* These only read shared memory, and cannot fail.  The last two are for privileges on tables. */
 extern uint64 rights_epoch(void);
 extern bool rights_epoch_holds(uint64 epoch);
+extern uint64 tables_epoch(void);
+extern bool tables_epoch_holds(uint64 epoch);
 
 extern uint64 roles_version(void);
+extern uint64 tables_version(void);
 
 #endif

@@ -109,7 +109,7 @@ is_grantee(Oid role, Oid grantee)
 	return grantee == ACL_ID_PUBLIC || has_privs_of_role(role, grantee);
 }
 
-static bool
+bool
 is_among_grantees(Oid role, const List *grantees)
 {
 	ListCell *cell;
@@ -196,9 +196,9 @@ consult_table(Question *question)
 		rule_table_close(table);
 }
 
-/* Answers with the help of the catalogs, in a transaction of its own if none is open. */
-static void
-answer_from_catalogs(Question *question)
+/* Runs a function in scratch memory, and in a transaction of its own if none is open. */
+void
+with_catalogs(void (*work)(void *arg), void *arg)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
@@ -208,15 +208,10 @@ answer_from_catalogs(Question *question)
 	if (own_transaction)
 		StartTransactionCommand();
 	Assert(IsTransactionState());
-	scratch = AllocSetContextCreate(CurTransactionContext, "fastnotify rule lookup",
+	scratch = AllocSetContextCreate(CurTransactionContext, "fastnotify rights lookup",
 									ALLOCSET_DEFAULT_SIZES);
 	MemoryContextSwitchTo(scratch);
-
-	if (knowledge != RULES_CACHED)
-		consult_table(question);
-	if (knowledge == RULES_CACHED)
-		(void) answer_from_cache(question);
-
+	work(arg);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
 	if (own_transaction)
@@ -227,6 +222,15 @@ answer_from_catalogs(Question *question)
 	}
 }
 
+static void
+answer_from_catalogs(void *question)
+{
+	if (knowledge != RULES_CACHED)
+		consult_table(question);
+	if (knowledge == RULES_CACHED)
+		(void) answer_from_cache(question);
+}
+
 /* The caller has called privilege_version(). */
 static void
 answer(Question *question)
@@ -234,7 +238,7 @@ answer(Question *question)
 	if (knowledge == RULES_NONE)
 		return;
 	if (knowledge != RULES_CACHED || !answer_from_cache(question))
-		answer_from_catalogs(question);
+		with_catalogs(answer_from_catalogs, question);
 }
 
 bool
@@ -242,7 +246,7 @@ privilege_rules_exist(void)
 {
 	(void) privilege_version();
 	if (knowledge == RULES_UNKNOWN)
-		answer_from_catalogs(&(Question){InvalidOid, cstring_span(""), true});
+		with_catalogs(answer_from_catalogs, &(Question){InvalidOid, cstring_span(""), true});
 	return knowledge != RULES_NONE;
 }
 
@@ -254,6 +258,17 @@ privilege_protects(Span name, bool is_prefix)
 	(void) privilege_version();
 	answer(&question);
 	return question.is_protected;
+}
+
+bool
+privilege_may_listen(Oid role, Span channel, bool *is_protected)
+{
+	Question question = {role, channel, false};
+
+	(void) privilege_version();
+	answer(&question);
+	*is_protected = question.is_protected;
+	return !question.is_protected || (question.granted & PRIVILEGE_LISTEN) != 0;
 }
 
 static void

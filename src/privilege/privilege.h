@@ -25,6 +25,8 @@
 #ifndef FASTNOTIFY_PRIVILEGE_H
 #define FASTNOTIFY_PRIVILEGE_H
 
+#include "nodes/pg_list.h"
+
 #include "base/message.h"
 #include "privilege/changes.h"
 #include "privilege/rule_table.h"
@@ -35,6 +37,9 @@ extern uint64 privilege_version(void);
 extern bool privilege_rules_exist(void);
 extern bool privilege_has(Oid role, Span channel, Privilege privilege);
 
+/* Also tells whether the channel is protected, as of the same moment. */
+extern bool privilege_may_listen(Oid role, Span channel, bool *is_protected);
+
 /* Is the channel protected?  For a prefix: is every channel that starts with it? */
 extern bool privilege_protects(Span name, bool is_prefix);
 
@@ -43,5 +48,9 @@ extern void privilege_require(Oid role, Span channel, Privilege privilege);
 
 /* Ends the connection with SQLSTATE 42501 unless the role may still listen. */
 extern void privilege_require_listener(Oid role, Span channel);
+
+/* For this folder.  The first needs a transaction, and the second provides one. */
+extern bool is_among_grantees(Oid role, const List *grantees);
+extern void with_catalogs(void (*work)(void *arg), void *arg);
 
 #endif

@@ -129,11 +129,11 @@ make_room(size_t size)
 	outbox.capacity = capacity;
 }
 
-/* Writes a message just past the end of the outbox. */
-static Message *
-draft(Span channel, Span payload, bool is_copy)
+/* Writes a plain message just past the end of the outbox, with room for some bytes more. */
+static inline Message *
+draft(Span channel, Span payload, bool is_copy, size_t room)
 {
-	size_t size = message_size_for(channel.length + payload.length);
+	size_t size = message_size_for(channel.length + payload.length + room);
 	Message *message;
 
 	Assert(channel.length <= MAX_CHANNEL_LENGTH && payload.length <= MAX_PAYLOAD_LENGTH);
@@ -142,13 +142,8 @@ draft(Span channel, Span payload, bool is_copy)
 
 	message = message_at(outbox.used);
 	memset((char *) message + size - 4, 0, 4);
-	message->payload_length = payload.length;
-	message->channel_length = channel.length;
+	message_init(message, channel, payload);
 	message->is_copy = is_copy;
-	memcpy(message->text, channel.data, channel.length);
-	message->text[channel.length] = '\0';
-	memcpy(message->text + channel.length + 1, payload.data, payload.length);
-	message->text[channel.length + 1 + payload.length] = '\0';
 	return message;
 }
 
@@ -218,11 +213,10 @@ mark_subtransaction(void)
 		((Mark *) staged_add_for(CONCERN_SENDING, &outbox.marks, sizeof(Mark)))->used = outbox.used;
 }
 
-/* Adds a notification, unless it is a repeat.  The caller has checked the lengths. */
-void
-outbox_add(Span channel, Span payload, int flags)
+static pg_attribute_always_inline void
+add_message(MessageKind kind, Span channel, Span payload, Span audience, int flags)
 {
-	const Message *message;
+	Message *message;
 	bool repeated = false;
 
 	staged_check_open();
@@ -232,7 +226,10 @@ outbox_add(Span channel, Span payload, int flags)
 	if (outbox.repeats == NULL && outbox.added >= MAX_UNINDEXED)
 		build_index();
 
-	message = draft(channel, payload, flags & SEND_COPY);
+	message = draft(channel, payload, flags & SEND_COPY,
+					kind == MESSAGE_PLAIN ? 0 : audience.length + AUDIENCE_OVERHEAD);
+	if (kind != MESSAGE_PLAIN)
+		message_add_audience(message, kind, audience);
 	if (outbox.repeats == NULL)
 		repeated = find_equal(message) != NULL;
 	else
@@ -246,6 +243,21 @@ outbox_add(Span channel, Span payload, int flags)
 	}
 }
 
+/* Adds a notification, unless it is a repeat.  The caller has checked the lengths. */
+void
+outbox_add(Span channel, Span payload, int flags)
+{
+	add_message(MESSAGE_PLAIN, channel, payload, (Span){0}, flags);
+}
+
+/* Likewise for what a watched table sends.  That never goes through core, which judges nobody. */
+void
+outbox_add_event(MessageKind kind, Span channel, Span payload, Span audience, int flags)
+{
+	Assert(kind != MESSAGE_PLAIN && !(flags & SEND_COPY));
+	add_message(kind, channel, payload, audience, flags);
+}
+
 /* Has this been sent past core?  Then giving it to core as well would double it. */
 bool
 outbox_has_fast(Span channel, Span payload)
@@ -255,7 +267,7 @@ outbox_has_fast(Span channel, Span payload)
 	if (!outbox.has_fast)
 		return false;
 	check_last();
-	earlier = find_equal(draft(channel, payload, false));
+	earlier = find_equal(draft(channel, payload, false, 0));
 	return earlier != NULL && !earlier->is_copy;
 }
 

@@ -12,6 +12,8 @@
 #define SEND_KEEP_REPEAT 0x2 /* even if an equal one was sent before */
 
 extern void outbox_add(Span channel, Span payload, int flags);
+extern void outbox_add_event(MessageKind kind, Span channel, Span payload, Span audience,
+							 int flags);
 extern bool outbox_has_fast(Span channel, Span payload);
 extern bool outbox_get(Mailing *mailing);
 

@@ -23,11 +23,14 @@
 #include "courier/round.h"
 #include "group/membership.h"
 #include "latch_wakeup.h"
+#include "privilege/audience.h"
+#include "privilege/refusals.h"
 #include "session/beside_core.h"
 #include "session/client_socket.h"
 #include "session/delivery.h"
 #include "session/listen_rights.h"
 #include "session/listen_state.h"
+#include "session/reloads.h"
 #include "store/inbox.h"
 #include "store/reading.h"
 #include "store/tidy.h"
@@ -125,10 +128,36 @@ needs_conversion(void)
 	return pg_get_client_encoding() != GetDatabaseEncoding();
 }
 
-/* Puts the batch into the send buffer and adds it to the round.  Returns how many it left out. */
-static uint64
-put_batch(bool own_inbox, Round *round)
+/* Tells whether the client gets a watched table's message, and puts out any reload due before it. */
+static bool
+admit_event(const Message *message, Oid group_role, bool convert)
 {
+	Message *reload;
+
+	if (message->kind == MESSAGE_GAP)
+	{
+		listens_note_gap(message);
+		return false;
+	}
+	if (OidIsValid(group_role) ? !audience_admits(group_role, message)
+							   : !listens_may_have_event(message))
+		return false;
+	if ((reload = reload_before(message)) != NULL)
+	{
+		put_message(reload, 0, convert, false);
+		pfree(reload);
+	}
+	return true;
+}
+
+/*
+ * Puts the batch into the send buffer and adds it to the round.  Returns how many it left out.
+ * The role is that of the worker group which the batch is from, or invalid for our own inbox.
+ */
+static uint64
+put_batch(Oid group_role, Round *round)
+{
+	bool own_inbox = !OidIsValid(group_role);
 	bool convert = needs_conversion();
 	uint64 discarded = 0;
 
@@ -139,10 +168,12 @@ put_batch(bool own_inbox, Round *round)
 	{
 		const Message *message = notification_message(notification);
 		uint64 stamp = notification->stamp;
-		bool put =
-			(!own_inbox || listens_accept(message, stamp)) &&
-			(!own_inbox || !filters_by_rights || listens_may_hear(message_channel(message))) &&
-			put_message(message, stamp, convert, own_inbox);
+		bool put = (!own_inbox || listens_accept(message, stamp)) &&
+				   (unlikely(message->kind != MESSAGE_PLAIN)
+						? admit_event(message, group_role, convert)
+						: !own_inbox || !filters_by_rights ||
+							  listens_may_hear(message_channel(message))) &&
+				   put_message(message, stamp, convert, own_inbox);
 
 		round_add(round, notification, put);
 		discarded += !put;
@@ -174,13 +205,14 @@ deliver_batch(Round *round)
 	/* The client may be slow to take this; let other members have the jobs. */
 	groups_set_idle(false);
 
-	done.discarded = put_batch(true, round);
+	done.discarded = put_batch(InvalidOid, round);
 	done.position = inbox_position + batch.count;
 	done.last_commit = round->last_commit;
 	test_step("deliver-written");
 	inbox_consume(inbox, &done);
 	tidy_after_freeing();
 	inbox_position = done.position;
+	refusals_report();
 }
 
 /*
@@ -271,6 +303,8 @@ flush_as_member(void)
 static void
 serve_groups(void)
 {
+	Oid role;
+
 	flush_as_member();
 	if (!client_is_writable())
 	{
@@ -278,10 +312,11 @@ serve_groups(void)
 		client_await_writable();
 	}
 	check_rights();
-	if (groups_claim(&batch))
+	if (groups_claim(&batch, &role))
 	{
-		put_batch(false, &(Round){0});
+		put_batch(role, &(Round){0});
 		flush_as_member();
+		refusals_report();
 	}
 }
 
@@ -379,15 +414,17 @@ delivery_lend(void)
 	LoanTerms terms = {.inbox = inbox,
 					   .position = inbox_position,
 					   .last_change = listen_state.last_change,
-					   .rights_epoch = listens_checked_epoch()};
+					   .rights_epoch = listens_checked_epoch(),
+					   .hears_all_events = listens_hear_all_events()};
 
 	if (groups_count() > 0)
 	{
 		loan_not_wanted();
 		return false;
 	}
-	return loan_begin(&terms, suits_courier && !client_is_encrypted() && !needs_conversion() &&
-								  !filters_by_rights && !twins_are_remembered());
+	return loan_begin(&terms, listens_clearance(),
+					  suits_courier && !client_is_encrypted() && !needs_conversion() &&
+						  !filters_by_rights && !twins_are_remembered());
 }
 
 void

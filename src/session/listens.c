@@ -22,6 +22,7 @@
 #include "session/beside_core.h"
 #include "session/client_comm.h"
 #include "session/delivery.h"
+#include "session/listen_rights.h"
 #include "session/listen_state.h"
 #include "session/listen_table.h"
 #include "session/listener_info.h"
@@ -185,6 +186,7 @@ listens_stage_listen(const ChannelKey *key, int kind, const char *group)
 	action->role = GetUserId();
 	action->key = *key;
 	has_changes = true;
+	listens_note_new(key, action->role);
 
 	if (kind != LISTEN_CORE || group != NULL)
 		rely_on_extension();
@@ -438,6 +440,8 @@ settle_listen(Listen *listen, bool committed)
 static void
 settle_listens(bool committed)
 {
+	bool any_left;
+
 	actions = NIL;
 	if (!has_changes)
 		return;
@@ -452,7 +456,9 @@ settle_listens(bool committed)
 	}
 	groups_finish(committed);
 	report_listens();
-	if (listens_exist(LISTEN_ANY) || groups_count() > 0)
+	any_left = listens_exist(LISTEN_ANY) || groups_count() > 0;
+	listens_note_change(any_left);
+	if (any_left)
 		return;
 
 	client_detach();

@@ -109,7 +109,7 @@ pending_load(Pending *pending, XLogRecPtr commit)
 		if (XLogRecGetXid(wal) != pending->xid || !record_is_ours(wal))
 			continue;
 		record = record_read(wal);
-		if (record.header.kind != RECORD_MESSAGES || record.body.length > pending->size - offset)
+		if (!record_has_messages(record.header.kind) || record.body.length > pending->size - offset)
 			continue;
 		memcpy(pending->messages + offset, record.body.data, record.body.length);
 		offset += record.body.length;
@@ -144,7 +144,7 @@ pending_add_record(XLogReaderState *wal, const Record *record)
 	pending->is_complete &= in_sequence;
 	if (!pending->is_complete || record->body.length == 0)
 		return;
-	if (header->kind == RECORD_MESSAGES)
+	if (record_has_messages(header->kind))
 		add_messages(pending, record->body);
 	else
 		add_drop(pending, record->body);

@@ -303,11 +303,12 @@ write_part(RecordKind kind, Span body)
 }
 
 static void
-write_chunk(StringInfo chunk)
+write_chunk(StringInfo chunk, RecordKind *kind)
 {
 	if (chunk->len > 0)
-		write_part(RECORD_MESSAGES, (Span){chunk->data, chunk->len});
+		write_part(*kind, (Span){chunk->data, chunk->len});
 	resetStringInfo(chunk);
+	*kind = RECORD_MESSAGES;
 }
 
 static bool
@@ -352,6 +353,7 @@ static void
 write_messages(const Mailing *mailing)
 {
 	Coverage last = {{"", 0}};
+	RecordKind kind = RECORD_MESSAGES;
 	StringInfoData chunk;
 
 	update_entries();
@@ -370,10 +372,12 @@ write_messages(const Mailing *mailing)
 		copy = (Message *) (chunk.data + chunk.len - message_size(message));
 		copy->is_copy = false;
 		copy->route = 0;
+		if (message->kind != MESSAGE_PLAIN)
+			kind = RECORD_EVENTS;
 		if (chunk.len >= CHUNK_SIZE)
-			write_chunk(&chunk);
+			write_chunk(&chunk, &kind);
 	}
-	write_chunk(&chunk);
+	write_chunk(&chunk, &kind);
 }
 
 static void

@@ -14,6 +14,7 @@
 
 #include "base/channel_list.h"
 #include "base/dropped_objects.h"
+#include "privilege/audience.h"
 #include "standby/wal_record.h"
 
 #define PREFIX "fastnotify"
@@ -65,8 +66,30 @@ is_string(const char *text, size_t length)
 	return strnlen(text, length + 1) == length;
 }
 
+/* Checks what follows a message's channel.  All of the message lies within the record. */
 static bool
-messages_are_valid(Span rest)
+payload_is_valid(const Message *message, const char *payload, bool may_have_audience)
+{
+	size_t length = message->payload_length;
+	uint16 audience_length;
+
+	if (message->kind != MESSAGE_PLAIN)
+	{
+		if (!may_have_audience || message->kind == MESSAGE_EVENT_AFTER_GAP ||
+			length < AUDIENCE_OVERHEAD)
+			return false;
+		memcpy(&audience_length, payload + length - sizeof(uint16), sizeof(uint16));
+		if (audience_length > length - AUDIENCE_OVERHEAD)
+			return false;
+		length -= audience_length + AUDIENCE_OVERHEAD;
+		if (!audience_is_valid((Span){payload + length + 1, audience_length}))
+			return false;
+	}
+	return length <= MAX_PAYLOAD_LENGTH && is_string(payload, length);
+}
+
+static bool
+messages_are_valid(Span rest, bool may_have_audience)
 {
 	while (rest.length >= sizeof(Message))
 	{
@@ -75,10 +98,9 @@ messages_are_valid(Span rest)
 
 		memcpy(&message, rest.data, sizeof(Message));
 		if (message.is_copy || message.channel_length == 0 ||
-			message.channel_length > MAX_CHANNEL_LENGTH ||
-			message.payload_length > MAX_PAYLOAD_LENGTH || message_size(&message) > rest.length ||
+			message.channel_length > MAX_CHANNEL_LENGTH || message_size(&message) > rest.length ||
 			!is_string(text, message.channel_length) ||
-			!is_string(text + message.channel_length + 1, message.payload_length))
+			!payload_is_valid(&message, text + message.channel_length + 1, may_have_audience))
 			return false;
 		rest.data += message_size(&message);
 		rest.length -= message_size(&message);
@@ -94,7 +116,8 @@ body_is_valid(const Record *record)
 	switch (record->header.kind)
 	{
 		case RECORD_MESSAGES:
-			return messages_are_valid(body);
+		case RECORD_EVENTS:
+			return messages_are_valid(body, record->header.kind == RECORD_EVENTS);
 		case RECORD_DROP:
 			return body.length == sizeof(DroppedObject);
 		case RECORD_LIST:

@@ -10,14 +10,24 @@
 
 #include "base/message.h"
 
-/* These numbers are in the WAL.  A change of format takes new ones. */
+/*
+ * These numbers are in the WAL.  A change of format takes new ones.  A reader that meets a kind
+ * which it does not know ends its listeners.
+ */
 typedef enum RecordKind
 {
 	RECORD_MALFORMED = 0, /* never written */
 	RECORD_MESSAGES = 1,  /* Messages, back to back */
 	RECORD_DROP = 2,	  /* a DroppedObject */
-	RECORD_LIST = 3		  /* "number" SenderIds, then the list's text and a zero */
+	RECORD_LIST = 3,	  /* "number" SenderIds, then the list's text and a zero */
+	RECORD_EVENTS = 4	  /* Messages, of which some have an audience */
 } RecordKind;
+
+static inline bool
+record_has_messages(uint32 kind)
+{
+	return kind == RECORD_MESSAGES || kind == RECORD_EVENTS;
+}
 
 /* A list belongs to no transaction, and has zeroes for xid, dbid and pid. */
 typedef struct RecordHeader

@@ -32,6 +32,7 @@ static const char *const causes[] = {
 	[ENDING_UNSUBSCRIBED] = "The subscription was dropped.",
 	[ENDING_OBJECT_DROPPED] =
 		"The subscription's owner, its database or the extension was dropped.",
+	[ENDING_WITHHELD] = "A change of a watched table could not be announced on its channel.",
 	[ENDING_IDLE] =
 		"The subscription was not used for longer than \"fastnotify.subscription_idle_timeout\".",
 	[ENDING_BACKLOG] =

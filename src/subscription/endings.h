@@ -11,6 +11,7 @@ typedef enum Ending
 {
 	ENDING_UNSUBSCRIBED,
 	ENDING_OBJECT_DROPPED,
+	ENDING_WITHHELD,
 
 	/* These are expiries. */
 	ENDING_IDLE,

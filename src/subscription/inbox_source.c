@@ -12,6 +12,8 @@
 #include "port/pg_bswap.h"
 
 #include "base/counters.h"
+#include "privilege/audience.h"
+#include "privilege/refusals.h"
 #include "store/inbox.h"
 #include "store/reading.h"
 #include "subscription/inbox_source.h"
@@ -40,9 +42,23 @@ report_unknown(const Source *source, uint64 position)
 			 errhint("Pass an id that fastnotify_subscribe() or fastnotify_fetch() returned.")));
 }
 
+/* Tells whether a watched table's message is to be left out.  A gap ends the subscription. */
+static bool
+is_refused(const Source *source, const Message *message)
+{
+	if (!audience_admits(source->owner, message))
+		return true;
+	if (message->kind == MESSAGE_GAP)
+	{
+		subscription_end_by_inbox(inbox_of(source), ENDING_WITHHELD);
+		report_closed(source);
+	}
+	return false;
+}
+
 /* Visits a batch that starts at a position, and advances that.  Returns whether to go on. */
 static bool
-visit_batch(const Batch *batch, const SourceScan *scan, uint64 *position)
+visit_batch(const Source *source, const Batch *batch, const SourceScan *scan, uint64 *position)
 {
 	FullTransactionId next_xid =
 		scan->snapshot != NULL ? ReadNextFullTransactionId() : InvalidFullTransactionId;
@@ -56,6 +72,7 @@ visit_batch(const Batch *batch, const SourceScan *scan, uint64 *position)
 		if (scan->snapshot != NULL &&
 			!snapshot_sees(scan->snapshot, notification->commit.xid, next_xid))
 			return false;
+		item.is_refused = message->kind != MESSAGE_PLAIN && is_refused(source, message);
 		++*position;
 		if (!scan->visit(&item, scan->arg))
 			return false;
@@ -84,10 +101,11 @@ scan_inbox(const Source *source, const SourceScan *scan)
 				report_closed(source);
 			peek.position = Min(status.position, scan->to);
 		}
-		else if (result == PEEK_BEYOND || !visit_batch(&batch, scan, &peek.position))
+		else if (result == PEEK_BEYOND || !visit_batch(source, &batch, scan, &peek.position))
 			break;
 		peek.continues = result == PEEK_OK;
 	}
+	refusals_report();
 	return peek.position;
 }
 

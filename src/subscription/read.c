@@ -90,7 +90,7 @@ add_to_portion(const SourceItem *item, void *arg)
 	uint64 bytes = item->channel.length + item->payload.length;
 
 	amount_add(&portion->visited, (Amount){1, bytes});
-	if (!privilege_has(source->owner, item->channel, PRIVILEGE_LISTEN))
+	if (item->is_refused || !privilege_has(source->owner, item->channel, PRIVILEGE_LISTEN))
 	{
 		if (source->methods->may_leave_out != NULL && !source->methods->may_leave_out(source, item))
 			portion->lost = copy_item(item);

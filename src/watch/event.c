@@ -11,9 +11,9 @@
 #include "base/counters.h"
 #include "base/settings.h"
 #include "privilege/privilege.h"
-#include "send/outbox.h"
 #include "watch/event.h"
 #include "watch/notes.h"
+#include "watch/post.h"
 
 typedef enum Obstacle
 {
@@ -79,7 +79,10 @@ may_send(const EventSource *source, Span channel)
 	if (likely(obstacle == OBSTACLE_NONE))
 		return true;
 	if (obstacle != OBSTACLE_NO_LIBRARY)
+	{
 		counter_add(COUNTER_UNDELIVERABLE, 1);
+		post_gap(source, channel);
+	}
 	if (note_warning(source->definition->root, obstacle))
 		ereport(WARNING, (errcode(obstacles[obstacle].sqlstate),
 						  errmsg("change of watched table %s was not announced", source->name),
@@ -96,8 +99,8 @@ event_send_reset(const EventSource *source, const StringInfoData *channel, Reset
 		return;
 	payload = psprintf("{\"op\": \"TRUNCATE\", \"table\": %s%s}", source->json_name,
 					   reset == RESET_EMPTY ? "" : ", \"reload\": true");
-	outbox_add(span_of(channel), cstring_span(payload),
-			   reset == RESET_RELOAD_ONCE ? 0 : SEND_KEEP_REPEAT);
+	post_event(source, span_of(channel), cstring_span(payload),
+			   POST_ENDS_ROWS | (reset == RESET_RELOAD_ONCE ? POST_ONCE : 0));
 	pfree(payload);
 }
 
@@ -143,7 +146,7 @@ event_send_row(const EventSource *source, RowEvent event, const Place *place, He
 	appendStringInfoCharMacro(&payload, '}');
 
 	if (payload.len <= MAX_PAYLOAD_LENGTH)
-		outbox_add(span_of(&place->channel), span_of(&payload), SEND_KEEP_REPEAT);
+		post_event(source, span_of(&place->channel), span_of(&payload), 0);
 	else
 		event_send_reset(source, &place->channel, RESET_RELOAD);
 }

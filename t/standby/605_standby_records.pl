@@ -6,7 +6,7 @@ use Test::More;
 use Fastnotify::Standby;
 use Fastnotify::Test;
 
-my ($MESSAGES, $DROP, $LIST) = (1, 2, 3);
+my ($MESSAGES, $DROP, $LIST, $EVENTS) = (1, 2, 3, 4);
 
 my $primary = new_primary('primary', 'a');
 my $admin = connect_to($primary);
@@ -27,6 +27,14 @@ sub message ($channel, $payload, %claims)
 	my $lengths =
 	  ($claims{payload} // length $payload) | ($claims{channel} // length $channel) << 23;
 	return pack 'L L Z* Z* x!4', $lengths, 0, $channel, $payload;
+}
+
+# An event of a table that does not exist, with an audience of no roles and no columns.
+sub event (%claims)
+{
+	my $audience = pack 'S4 L', $claims{version} // 1, $claims{readers} // 0, 0, 0, 1;
+	my $payload = pack 'Z* a* S', 'x', $audience, $claims{audience} // length $audience;
+	return message('a', $payload, payload => length($payload) | ($claims{kind} // 1) << 21);
 }
 
 sub emit ($client, $function, $bytes, $transactional = 'true')
@@ -54,6 +62,8 @@ subtest 'forgery' => sub {
 	is(until_fence($primary, $listener), '', 'a record from SQL is ignored');
 	emit($admin, 'emit', $record);
 	is(until_fence($primary, $listener), 'a:forged', 'though the same bytes from C are not');
+	emit($admin, 'emit', header($EVENTS) . event());
+	is(until_fence($primary, $listener), 'a:x', 'nor is an event');
 };
 
 my %malformed = (
@@ -68,6 +78,11 @@ my %malformed = (
 	'a zero byte' => header($MESSAGES) . message('a', "x\0y"),
 	'an empty channel' => header($MESSAGES) . message('', 'x'),
 	'a long channel' => header($MESSAGES) . message('a' x 200, 'x'),
+	'an event in a record of plain messages' => header($MESSAGES) . event(),
+	'a later version of audiences' => header($EVENTS) . event(version => 2),
+	'an audience past the start' => header($EVENTS) . event(audience => 60_000),
+	'too many readers' => header($EVENTS) . event(readers => 9),
+	'an unknown kind of message' => header($EVENTS) . event(kind => 3),
 	'a short drop' => header($DROP) . 'x',
 	'too many senders' => header($LIST, 0xFFFF_FFFF) . "a\0",
 	'an unterminated list' => header($LIST) . 'a',

@@ -69,7 +69,10 @@ is(brief(events_of($observer, $admin, 'UPDATE orders SET state = state')),
 $admin->query("SELECT fastnotify_unprotect('t.', prefix => true)");
 is_withheld('not protected');
 $admin->query('ALTER TABLE orders DISABLE ROW LEVEL SECURITY');
-is(hears('DELETE FROM orders'), 't.b DELETE id=1', 'without row-level security, open is fine');
+is(
+	hears('DELETE FROM orders'),
+	't.b TRUNCATE reload; t.b DELETE id=1',
+	'without row-level security, open is fine');
 
 $keeper->query(<<~'SQL');
 	CREATE TYPE span AS RANGE (subtype = int);

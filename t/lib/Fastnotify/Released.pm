@@ -181,6 +181,7 @@ sub _create_depot ($node)
 		GRANT EXECUTE ON FUNCTION fastnotify_subscribe_durable TO app;
 		CREATE TABLE parcels (id integer PRIMARY KEY);
 		GRANT INSERT ON parcels TO app;
+		GRANT SELECT ON parcels TO guest;
 		SELECT fastnotify_watch('parcels', 'parcels');
 		SELECT fastnotify_protect('jobs'),
 		       fastnotify_grant('listen', 'jobs', 'app'), fastnotify_grant('notify', 'jobs', 'app');
@@ -203,9 +204,13 @@ sub _depot_works ($node)
 	$app->query("NOTIFY jobs, '$_'") for qw(first second);
 
 	state $id = 0;
-	$guest->query('LISTEN parcels');
+	$_->query('LISTEN parcels') for $guest, $app;
 	$app->query('INSERT INTO parcels VALUES (' . ++$id . ')');
 	like(texts($guest->wait_notifications), qr/^parcels:.*"id": ?$id\b/, 'the watch announces');
+
+	# Only the libraries from 1.2 on have this setting.
+	is(texts($app->drain), '', 'but not to a role without SELECT')
+	  if $app->sqlstate('SHOW fastnotify.heartbeat') eq '00000';
 	$_->disconnect for $app, $guest;
 	wait_for_exit($_) for $app, $guest;
 	return;

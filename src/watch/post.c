@@ -1,0 +1,84 @@
+/*
+ * post.c
+ *	  Hands the events of a watched table to the outbox, or the news that one was withheld.
+ *
+ * All events of a watch have one audience, made of every column that any of them can carry.  A
+ * role thus gets all of them or none, and never a copy with rows missing.
+ *
+ * A gap stands in for an event that was withheld.  It travels like one, but no client sees it.  It
+ * gives a subscription FN001, and a connection a reload ahead of the table's next event.
+ */
+#include "postgres.h"
+
+#include "mb/pg_wchar.h"
+#include "utils/rel.h"
+
+#include "privilege/audience.h"
+#include "send/outbox.h"
+#include "watch/post.h"
+
+static void
+add_columns(Contents *contents, const Column *columns, int count)
+{
+	for (int i = 0; i < count; i++)
+	{
+		int place = 0;
+
+		while (place < contents->count && contents->columns[place] != columns[i].number)
+			place++;
+		if (place == contents->count)
+			contents->columns[contents->count++] = columns[i].number;
+	}
+}
+
+static Span
+audience_of(const EventSource *source, bool ends_rows)
+{
+	Contents contents;
+
+	contents.table = source->definition->root;
+	contents.holder = RelationGetRelid(source->table);
+	contents.ends_rows = ends_rows;
+	contents.count = 0;
+	if (source->placeholders != NULL)
+		add_columns(&contents, source->placeholders, placeholder_count(source->definition));
+	add_columns(&contents, source->key, source->key_count);
+	add_columns(&contents, source->row, source->row_count);
+	return audience_for(&contents);
+}
+
+void
+post_event(const EventSource *source, Span channel, Span payload, int flags)
+{
+	outbox_add_event(MESSAGE_EVENT, channel, payload, audience_of(source, flags & POST_ENDS_ROWS),
+					 flags & POST_ONCE ? 0 : SEND_KEEP_REPEAT);
+}
+
+/*
+ * Tells a channel's consumers that an event was withheld.  The channel is empty if the row gave no
+ * valid name.  Then the gap is for subscriptions whose prefix covers all of the template's channels.
+ *
+ * A gap needs no right to notify, since the lack of that is what it reports.  Any role can make a
+ * temporary table, and could end other roles' subscriptions with it, so those send none.
+ */
+void
+post_gap(const EventSource *source, Span channel)
+{
+	char name[MAX_CHANNEL_LENGTH];
+	Span payload = {"", 0};
+
+	if (RelationUsesLocalBuffers(source->table))
+		return;
+	if (channel.length == 0)
+	{
+		const char *start = linitial(source->definition->literals);
+		int length = pg_mbcliplen(start, strlen(start), sizeof(name) - 1);
+
+		/* A control character keeps the name from being empty, or that of a real channel. */
+		memcpy(name, start, length);
+		name[length] = '\001';
+		channel = (Span){name, length + 1};
+		payload = cstring_span(GAP_WITHOUT_CHANNEL);
+	}
+	outbox_add_event(MESSAGE_GAP, channel, payload, audience_of(source, false), 0);
+}

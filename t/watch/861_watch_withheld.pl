@@ -1,0 +1,198 @@
+# Where an event is withheld, subscriptions get FN001, and listeners a reload with the next one.
+
+use v5.36;
+use Test::More;
+
+use Fastnotify::Consumer;
+use Fastnotify::Couriers;
+use Fastnotify::Subscriptions;
+use Fastnotify::Test;
+use Fastnotify::Watch;
+
+my $node = new_node();
+my $admin = connect_to($node);
+Fastnotify::Consumer::allow_all($admin);
+$admin->query(<<~'SQL');
+	CREATE ROLE keeper; CREATE ROLE heir; CREATE ROLE ann LOGIN; CREATE ROLE eve LOGIN;
+	CREATE TABLE "Pay ""x""" (id int PRIMARY KEY, team text);
+	CREATE VIEW pay AS TABLE "Pay ""x""";
+	ALTER TABLE "Pay ""x""" OWNER TO keeper;
+	GRANT SELECT ON "Pay ""x""" TO ann;
+	SELECT fastnotify_grant('notify', 't.', 'keeper', prefix => true);
+	SELECT fastnotify_grant('listen', 't.', 'ann', prefix => true);
+	SELECT fastnotify_watch('"Pay ""x"""', 't.{team}');
+	SQL
+my $id = 0;
+
+sub insert ($team = "'a'")
+{
+	return $admin->query('INSERT INTO pay VALUES (' . ++$id . ", $team)");
+}
+sub fence () { return $admin->query("SELECT fastnotify_notify('t.a', 'fence')"); }
+
+# Writes a row while the table's owner may not notify.
+sub withhold ($team = "'a'")
+{
+	$admin->query('REASSIGN OWNED BY keeper TO heir');
+	insert($team);
+	return $admin->query('REASSIGN OWNED BY heir TO keeper');
+}
+
+sub consumers (@kinds)
+{
+	return map { Fastnotify::Consumer->new($node, $_, 'ann', 't.a') } @kinds;
+}
+
+sub all_hear ($consumers, $expected, $name)
+{
+	fence();
+	return is_deeply({ map { $_->kind => $_->hears } @$consumers },
+		{ map { $_->kind => $expected } @$consumers }, $name);
+}
+
+subtest 'listeners' => sub {
+	my @listeners = consumers(Fastnotify::Consumer::listens());
+
+	withhold();
+	withhold();
+	all_hear(\@listeners, '', 'get nothing from an owner that may not notify');
+	wait_lent($admin, $listeners[0]->client);
+	insert();
+	all_hear(\@listeners, "t.a TRUNCATE reload; t.a INSERT id=$id", 'and then one reload');
+	insert();
+	all_hear(\@listeners, "t.a INSERT id=$id", 'which is not repeated');
+
+	withhold("'b'");
+	$admin->query(<<~'SQL');
+		BEGIN; REASSIGN OWNED BY keeper TO heir; INSERT INTO pay VALUES (0, 'a'); ROLLBACK;
+		BEGIN; SAVEPOINT s; REASSIGN OWNED BY keeper TO heir; INSERT INTO pay VALUES (0, 'a');
+		ROLLBACK TO s; COMMIT
+		SQL
+	insert();
+	all_hear(\@listeners, "t.a INSERT id=$id", 'other channels and rollbacks do not count');
+	$_->stop for @listeners;
+};
+
+subtest 'the reload is the one that a watch sends' => sub {
+	my $listener = listener_on($node, 't.a');
+	withhold();
+	insert();
+	is(
+		($listener->drain)[0]{payload},
+		'{"op": "TRUNCATE", "table": "public.\"Pay \"\"x\"\"\"", "reload": true}',
+		'also for an odd name');
+};
+
+subtest 'a worker group' => sub {
+	my ($first, $second) = map { connect_to($node) } 1, 2;
+	my $join = "SELECT fastnotify_listen('t.a', 'crew')";
+
+	$first->query($join);
+	withhold();
+	fence();
+	$first->wait_notifications(1);
+	$second->query($join);
+	$first->query("SELECT fastnotify_unlisten('t.a')");
+	insert();
+	is(
+		brief($second->wait_notifications(2)),
+		"t.a TRUNCATE reload; t.a INSERT id=$id",
+		'gets the reload, whichever member has the next event');
+};
+
+for my $kind (Fastnotify::Consumer::subscriptions())
+{
+	subtest "a $kind" => sub {
+		my ($consumer) = consumers($kind);
+		my ($client, $name) = ($consumer->client, $consumer->name);
+
+		withhold("'b'");
+		$admin->query(
+			"BEGIN; REASSIGN OWNED BY keeper TO heir; INSERT INTO pay VALUES (0, 'a'); ROLLBACK");
+		is($consumer->hears, '', 'other channels and rollbacks do not count');
+
+		withhold();
+		insert();
+		is($consumer->hears, 'FN001', 'has a gap');
+		is($consumer->hears, 'FN001', 'which stays');
+		$consumer->start;
+		$consumer->hears;
+		insert();
+		is($consumer->hears, "t.a INSERT id=$id", 'until it subscribes again');
+
+		$client->start(wait_sql($name, $consumer->start));
+		wait_for_query($admin,
+			"SELECT wait_event_type FROM pg_stat_activity WHERE pid = " . $client->pid,
+			'Extension');
+		withhold();
+		is($client->finish->{error}{sqlstate}, 'FN001', 'a reader that waits is told');
+
+		$consumer->start;
+		$consumer->stop;
+	};
+}
+
+subtest 'the gap of a durable subscription' => sub {
+	my ($consumer) = consumers('durable subscription');
+
+	withhold();
+	$consumer->client->query('BEGIN');
+	$consumer->start;
+	withhold();
+	$consumer->client->query('COMMIT');
+	is($consumer->hears, 'FN001', 'is not ended by subscribing before the write commits');
+
+	$consumer->start;
+	withhold();
+	$node->stop('immediate');
+	$node->start;
+	$admin = connect_to($node);
+	is($admin->sqlstate(take_sql($consumer->name)), 'FN001', 'outlasts a crash');
+	$admin->query("SELECT fastnotify_unsubscribe('${\ $consumer->name}')");
+};
+
+sub prefix_subscription ($user, $kind)
+{
+	my $consumer = Fastnotify::Consumer->new($node, $kind, $user, 'x');
+	$consumer->client->query("SELECT fastnotify_add_channel('${\ $consumer->name}', 't.', true)");
+	return $consumer;
+}
+
+for my $team ('NULL', "repeat('a', 70)")
+{
+	subtest "a row whose channel has $team in it" => sub {
+		my @by_prefix =
+		  map { prefix_subscription('ann', $_) } Fastnotify::Consumer::subscriptions();
+		my @others = consumers(Fastnotify::Consumer::kinds());
+
+		insert($team);
+		insert();
+		all_hear(\@others, "t.a INSERT id=$id", 'is missed by no channel');
+		is($_->hears, 'FN001', 'but by a ' . $_->kind . ' on the prefix') for @by_prefix;
+		$_->stop for @by_prefix, @others;
+	};
+}
+
+subtest 'who is not told' => sub {
+	my @eve = map { prefix_subscription('eve', $_) } Fastnotify::Consumer::subscriptions();
+	withhold();
+	is($_->hears, '', 'a ' . $_->kind . ' that may not listen on the channel') for @eve;
+
+	my @ann = consumers(Fastnotify::Consumer::subscriptions());
+	connect_to($node, user => 'eve')->query(<<~'SQL');
+		CREATE TEMPORARY TABLE mine (id text PRIMARY KEY);
+		SELECT fastnotify_watch('mine', '{id}');
+		INSERT INTO mine VALUES ('t.a');
+		SQL
+	is($_->hears, '', 'a ' . $_->kind . ", of another role's temporary table") for @ann;
+
+	$admin->query('ALTER TABLE "Pay ""x""" ENABLE ROW LEVEL SECURITY');
+	$admin->query("SELECT fastnotify_unprotect('t.', prefix => true)");
+	$_->hears for @ann, @eve;
+	insert();
+	like($_->hears, qr/^(\[42501 .*\])?$/, 'a ' . $_->kind . ' without SELECT, on an open channel')
+	  for @eve;
+	is($_->hears, 'FN001', 'but a ' . $_->kind . ' under row-level security is') for @ann;
+};
+
+done_testing();
