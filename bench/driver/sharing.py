@@ -69,6 +69,8 @@ class Names:
 
     def place(self, address: int) -> str:
         """Name a place in shared memory."""
+        if not self.segment.start <= address < self.segment.end:
+            return f"a mapping of fastnotify's, at {address:#x}"
         offset = address - self.segment.start
         for start, size, name in self.allocations:
             if 0 <= offset - int(start) < int(size):

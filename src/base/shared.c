@@ -2,13 +2,17 @@
  * shared.c
  *	  What the modules that keep state in shared memory have in common.
  *
- * Our allocators are DSA areas inside the reserved segment, which may not grow.  Allocating and
+ * Our allocators are DSA areas in mappings of the postmaster's, which may not grow.  Allocating and
  * freeing therefore make no system call, and an object has the same address in every process, so
  * shared structures link to each other with ordinary pointers.  Backends inherit the postmaster's
  * attachment.
  */
 #include "postgres.h"
 
+#include <sys/mman.h>
+
+#include "nodes/pg_list.h"
+#include "portability/mem.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 
@@ -17,6 +21,18 @@
 
 /* DSA keeps a partly used 64 kB block for each of about 40 size classes. */
 #define SIZE_CLASS_SLACK ((Size) 3 * 1024 * 1024)
+
+#ifdef EXEC_BACKEND
+#define BACKENDS_INHERIT_MEMORY false
+#else
+#define BACKENDS_INHERIT_MEMORY true
+#endif
+
+typedef struct Mapping
+{
+	const char *name;
+	void *address;
+} Mapping;
 
 /* Is the server only adding up what the libraries need? */
 static bool is_requesting;
@@ -36,6 +52,43 @@ shared_struct(const char *name, Size size)
 		return ShmemInitStruct(name, size, &found);
 	RequestAddinShmemSpace(CACHELINEALIGN(size));
 	return NULL;
+}
+
+/*
+ * Like shared_struct(), for memory that is sized for a limit which few servers come near.
+ *
+ * In the server's own segment it would take huge pages, used or not, and a pool of those that is too
+ * small is given up altogether.  So it gets a mapping of ordinary pages, which the operating system
+ * provides when they are first touched.  It does not start as zeroes: after a crash the postmaster
+ * uses the same mapping again, since the logger would keep an old one alive.
+ */
+void *
+shared_mapping(const char *name, Size size)
+{
+	static List *mappings;
+	Mapping *mapping;
+	ListCell *cell;
+
+	if (!BACKENDS_INHERIT_MEMORY)
+		return shared_struct(name, size);
+	if (is_requesting)
+		return NULL;
+	foreach(cell, mappings)
+		if (strcmp(((Mapping *) lfirst(cell))->name, name) == 0)
+			return ((Mapping *) lfirst(cell))->address;
+
+	mapping = palloc(sizeof(Mapping));
+	mapping->name = name;
+	mapping->address = mmap(NULL, size, PROT_READ | PROT_WRITE,
+							MAP_SHARED | MAP_ANONYMOUS | MAP_HASSEMAPHORE, -1, 0);
+	if (mapping->address == MAP_FAILED)
+		ereport(FATAL,
+				(errcode(ERRCODE_OUT_OF_MEMORY),
+				 errmsg("could not map %zu bytes of shared memory for \"%s\": %m", size, name),
+				 errhint("Reduce \"%s\" or \"%s\".", "fastnotify.max_registry_memory",
+						 "fastnotify.max_subscriptions")));
+	mappings = lappend(mappings, mapping);
+	return mapping->address;
 }
 
 /* A hash table with room for exactly so many entries. */
@@ -84,7 +137,7 @@ dsa_area *
 shared_area(const char *name, Size usable, const LWLock *lock)
 {
 	Size size = area_size(usable);
-	void *place = shared_struct(name, size);
+	void *place = shared_mapping(name, size);
 	dsa_area *area;
 
 	if (is_requesting)

@@ -16,6 +16,7 @@
  * return it.  No two pieces may have one name: from 19 on, the postmaster refuses that.
  */
 extern void *shared_struct(const char *name, Size size);
+extern void *shared_mapping(const char *name, Size size);
 extern HTAB *shared_hash(const char *name, int entries, Size key_size, Size entry_size);
 extern LWLockPadded *shared_locks(const char *tranche, int count);
 extern dsa_area *shared_area(const char *name, Size usable, const LWLock *lock);

@@ -66,16 +66,17 @@ init_free_list(FreeList *list, uint64 count, int tranche)
 	pg_atomic_init_u64(&list->count, count);
 }
 
-/* Sets up a pool as shared_struct() does a struct.  Its locks are in the given one's tranche. */
-CellPool *
-pool_set_up(const char *name, uint64 cells, size_t cell_size, const LWLock *lock, bool is_new)
+Size
+pool_size(uint64 cells, size_t cell_size)
 {
-	CellPool *pool =
-		shared_struct(name, add_size(CACHELINEALIGN(sizeof(CellPool)), mul_size(cells, cell_size)));
+	return add_size(CACHELINEALIGN(sizeof(CellPool)), mul_size(cells, cell_size));
+}
 
+/* Makes a pool in shared memory of pool_size().  Its locks are in the given one's tranche. */
+void
+pool_init(CellPool *pool, uint64 cells, size_t cell_size, const LWLock *lock)
+{
 	Assert(cell_size > sizeof(Rack) && cell_size == MAXALIGN(cell_size));
-	if (!is_new)
-		return pool;
 	for (int i = 0; i < PARTITIONS; i++)
 		init_free_list(&pool->partitions[i].list, 0, lock->tranche);
 	init_free_list(&pool->central.list, cells, lock->tranche);
@@ -83,7 +84,6 @@ pool_set_up(const char *name, uint64 cells, size_t cell_size, const LWLock *lock
 	pool->cells = cells;
 	pool->cell_size = cell_size;
 	pool->batch = Min(cells / BATCHES_PER_POOL, MAX_BATCH);
-	return pool;
 }
 
 /* Keeps all free cells of a new pool in one list, so that the very last can be taken. */

@@ -27,8 +27,8 @@ typedef struct ChainPlace
 	size_t cell_space;
 } ChainPlace;
 
-extern CellPool *pool_set_up(const char *name, uint64 cells, size_t cell_size, const LWLock *lock,
-							 bool is_new);
+extern Size pool_size(uint64 cells, size_t cell_size);
+extern void pool_init(CellPool *pool, uint64 cells, size_t cell_size, const LWLock *lock);
 extern void pool_stop_partitioning(CellPool *pool);
 
 extern Cell *pool_take(CellPool *pool, int partition, uint32 count);

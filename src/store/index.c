@@ -38,10 +38,11 @@ index_cells(void)
 void
 index_set_up(size_t cell_size, const LWLock *lock, bool is_new)
 {
-	pool = pool_set_up("fastnotify index", index_cells(), cell_size, lock, is_new);
+	pool = shared_mapping("fastnotify index", pool_size(index_cells(), cell_size));
 	shared = shared_struct("fastnotify index usage", sizeof(IndexShared));
 	if (!is_new)
 		return;
+	pool_init(pool, index_cells(), cell_size, lock);
 	pool_stop_partitioning(pool);
 	pg_atomic_init_u64(&shared->used, 0);
 	pg_atomic_init_u64(&shared->unsettled, 0);

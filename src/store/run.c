@@ -72,12 +72,12 @@ static void
 set_up_shmem(bool is_new)
 {
 	files_lock = shared_lock("FastnotifyHeap");
-	memory_pool =
-		pool_set_up("fastnotify queue", memory_cells(), MEMORY_CELL_SIZE, files_lock, is_new);
+	memory_pool = shared_struct("fastnotify queue", pool_size(memory_cells(), MEMORY_CELL_SIZE));
 	index_set_up(sizeof(Run), files_lock, is_new);
 	files = shared_struct("fastnotify files", sizeof(FilesShared));
 	if (!is_new)
 		return;
+	pool_init(memory_pool, memory_cells(), MEMORY_CELL_SIZE, files_lock);
 	pg_atomic_init_u64(&files->size, 0);
 	pg_atomic_init_u64(&files->live, 0);
 	pg_atomic_init_u64(&files->empty_files, 0);

@@ -1,6 +1,7 @@
 # Each setting's definition, its refusal of wrong values, and its reload.
 
 use v5.36;
+use List::Util qw(pairkeys pairvalues sum0);
 use PostgreSQL::Test::Utils;
 use Test::More;
 
@@ -95,6 +96,19 @@ subtest 'the shared memory that the reference states' => sub {
 	my ($stated) = $reference =~ /reserves about (\d+) MB/;
 	cmp_ok(abs($sizes[0] - $sizes[1] - $stated), '<=', 10,
 		"@sizes MB with and without the library");
+	cmp_ok($sizes[0] - $sizes[1], '<=', 200, '... which differ by 200 MB at most');
+
+	# The mappings for the limits take memory only when they are used.
+	$plain_node->start;
+	my ($postmaster) = slurp_file($plain_node->data_dir . '/postmaster.pid') =~ /^(\d+)/;
+	my @mappings =
+	  slurp_file("/proc/$postmaster/smaps") =~
+	  m{ rw-s .* /dev/zero.*\nSize: +(\d+) kB(?s:.*?)\nRss: +(\d+)}g;
+	my ($mapped, $touched) = (sum0(pairkeys @mappings) / 1024, sum0(pairvalues @mappings) / 1024);
+	($stated) = $reference =~ /mappings of their own, about (\d+) MB/;
+	cmp_ok(abs($mapped - $sizes[0] - $stated), '<=', 15, "$mapped MB are mapped in all");
+	cmp_ok($touched, '<=', 50, '... and little is touched at the start');
+	$plain_node->stop;
 };
 
 subtest 'the reloaded limits act' => sub {
