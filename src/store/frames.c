@@ -17,6 +17,23 @@ frames_max_size(uint64 count, uint64 messages_size)
 	return messages_size + Min(count, frames) * sizeof(Frame);
 }
 
+/* Fills in the gaps between consecutive frames of one stream, which have their stamps. */
+void
+frames_note_gaps(char *data, uint32 length)
+{
+	for (char *end = data + length, *next; data < end; data = next)
+	{
+		Frame frame = frame_at(data);
+
+		next = data + frame.size;
+		if (next == end || frame.next_ordinal != 0)
+			continue;
+		frame.has_gap = true;
+		frame.gap = Min(frame_at(next).stamp - frame.stamp, PG_UINT32_MAX);
+		memcpy(data, &frame, sizeof(Frame));
+	}
+}
+
 /* Computes a frame's checksum.  Including its place shows up a frame from anywhere else. */
 static pg_crc32c
 checksum_of(uint64 file, uint64 offset, const char *frame, uint32 size)

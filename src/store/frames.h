@@ -21,11 +21,18 @@
 typedef struct Frame
 {
 	pg_crc32c checksum; /* on disk: of the frame's place, and of all that follows */
-	uint32 size;		/* with this header */
+	uint32 size : 31;	/* with this header */
+	uint32 has_gap : 1;
 	uint64 stamp;
 	CommitStamp commit;
 	int32 pid;
-	uint32 next_ordinal; /* of the transaction's next message in this stream, or zero */
+
+	/* What follows in the stream.  A reader that knows this need not load it before its turn. */
+	union
+	{
+		uint32 next_ordinal; /* of the transaction's next message, or zero */
+		uint32 gap;			 /* the next frame's stamp is at least so much higher */
+	};
 } Frame;
 
 /* Where the rest of a run lies on disk.  This is a copy, and can be used with no lock held. */
@@ -56,6 +63,7 @@ frame_at(const char *data)
 }
 
 extern uint64 frames_max_size(uint64 count, uint64 messages_size);
+extern void frames_note_gaps(char *data, uint32 length);
 extern void frames_seal(uint64 file, char *data, uint32 length);
 
 extern Extent run_extent(const Run *run, uint64 address);

@@ -230,6 +230,8 @@ key_after_frame(const Merge *merge, const Registration *top)
 	if (data != NULL)
 		return (OrderKey){frame.stamp, frame.pid,
 						  ((const Message *) (data + sizeof(Frame)))->ordinal};
+	if (frame.has_gap)
+		return (OrderKey){frame.stamp + frame.gap};
 	if (frame.next_ordinal != 0)
 		return (OrderKey){frame.stamp, frame.pid, frame.next_ordinal};
 	return (OrderKey){frame.stamp + 1};

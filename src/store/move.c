@@ -344,7 +344,12 @@ move_write(FileProblem *problem)
 		return false;
 
 	for (int i = 0; i < move.npieces; i++)
+	{
+		uint32 start = buffer.length;
+
 		copy_piece(&move.pieces[i], &buffer);
+		frames_note_gaps(buffer.data + start, buffer.length - start);
+	}
 	file_stop_reading();
 	frames_seal(number, buffer.data, buffer.length);
 	if (buffer.length > 0)

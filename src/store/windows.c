@@ -12,7 +12,8 @@
  * starts with larger windows on files, to save calls.)  Each stream that is being
  * read may have a window of one ordinary frame, however many there are.  Only larger windows
  * share a budget.  If another process has read from the inbox meanwhile, it is likely to read on
- * after this peek too.  Windows then do not grow, and each gets half its share of the peek.
+ * after this peek too.  Windows then do not grow, and each gets a quarter of its share of the peek, or
+ * just one frame.
  *
  * A process has a set of windows for each inbox that it is reading.  Whenever it turns to one, it
  * frees the sets that are of no more use, and those beyond a budget that it has read longest ago.
@@ -305,18 +306,26 @@ windows_share(const Inbox *inbox)
 	return READ_AHEAD / inbox->registration_count;
 }
 
-/* Chooses the size of a window, from its last frames if it goes on where those have ended. */
+/*
+ * Chooses the size of a window, from its last frames if it goes on where those have ended.  The size
+ * of the last frame that it has shown is zero if there was none.
+ */
 static uint32
-choose_room(const WindowSet *set, const FrameBuffer *last, uint32 guess)
+choose_room(const WindowSet *set, const FrameBuffer *last, uint32 last_size, uint32 guess)
 {
 	uint32 room = Max(guess, 2 * last->length);
 	uint32 read_ahead = Min(READ_AHEAD, MAX_KEPT_MEMORY / 2 / set_count);
 
 	if (set->shared_peek > 0)
-		room = Min(set->shared_peek / set->count / 2, MAX_WINDOW);
+		room = Min(set->shared_peek / set->count / 4, MAX_WINDOW);
 	room = Min(room, Min(read_ahead / set->count, MAX_WINDOW));
-	if (room < MIN_WINDOW || set->large_memory + room > MAX_LARGE_MEMORY)
-		room = MIN_WINDOW;
+	if (set->large_memory + room > MAX_LARGE_MEMORY)
+		room = Min(room, MIN_WINDOW);
+	if (set->shared_peek == 0)
+		room = Max(room, MIN_WINDOW);
+	else if (last->needed == 0 && room < MIN_WINDOW)
+		room = last_size == 0 ? Max(room, FRAME_SIZE / 4)
+							  : Min(Max(room / last_size, 1) * last_size, MIN_WINDOW);
 
 	/*
 	 * A frame that is cut off is read again.  Frames tend to be alike, so aim for the end of one,
@@ -347,8 +356,8 @@ window_renew(WindowSet *set, const Registration *registration, uint32 guess, uin
 	window->frame_address = NO_END;
 	window->frames.needed = 0;
 
-	room = choose_room(set, &last, guess);
-	if (available <= Max(room, SMALL_WINDOW))
+	room = choose_room(set, &last, window->frame.size, guess);
+	if (available <= room || (available <= SMALL_WINDOW && set->shared_peek == 0))
 		room = available;
 	if (room > SMALL_WINDOW && set->lent != NULL)
 		empty_window(set, set->lent);
