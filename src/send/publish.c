@@ -73,13 +73,14 @@ write_runs(const Mailing *mailing, uint64 size)
 	queue_unreserve(PG_UINT64_MAX);
 }
 
-static void
-store(const Mailing *mailing)
+/* Returns false if a bundle was wrong. */
+static bool
+try_to_store(const Mailing *mailing, bool may_bundle)
 {
 	Routing *routing = &current.routing;
 	uint64 size = 0;
 
-	route_find_streams(mailing, routing, current.is_heard_elsewhere);
+	route_find_streams(mailing, routing, current.is_heard_elsewhere, may_bundle);
 	for (int i = 0; i < routing->nappends; i++)
 	{
 		dlist_init(&routing->appends[i].runs);
@@ -88,15 +89,33 @@ store(const Mailing *mailing)
 	current.has_runs = true;
 	test_step("send-routed");
 	if (size == 0)
-		return;
+		return true;
 
 	current.size = size;
 	spill_before_send(routing->appends, routing->nappends, size);
 	admit(routing, size);
 	write_runs(mailing, size);
 	test_step("send-stored");
-	appends_link(routing->appends, routing->nappends, mailing->pid);
+	if (!appends_link(routing->appends, routing->nappends, mailing->pid))
+		return false;
 	test_step("send-appended");
+	return true;
+}
+
+static void
+store(const Mailing *mailing)
+{
+	if (likely(try_to_store(mailing, true)))
+		return;
+
+	/* Listens have changed meanwhile.  Give all back, as an abort would, but stay announced. */
+	(void) appends_resolve(current.routing.appends, current.routing.nappends, NULL);
+	current.has_runs = false;
+	route_release(&current.routing);
+	move_end();
+	admission_finish();
+	tidy_briefly(current.size);
+	(void) try_to_store(mailing, false);
 }
 
 /* Tells the transaction that is being announced which channels have listeners without an inbox. */

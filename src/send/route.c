@@ -10,6 +10,7 @@
 #include "base/compat.h"
 #include "send/route.h"
 #include "shmem_dir.h"
+#include "store/bundle.h"
 #include "store/frames.h"
 #include "store/run.h"
 #include "store/stream.h"
@@ -140,7 +141,7 @@ take_match(Routing *routing, Targets *targets)
 
 	routing->appends = grow(routing->appends, index, sizeof(StreamAppend));
 	routing->selections = grow(routing->selections, index, sizeof(Selection));
-	routing->appends[index] = (StreamAppend){.stream = stream};
+	routing->appends[index] = (StreamAppend){.stream = stream, .bundle = index};
 	routing->selections[index] =
 		(Selection){.takes_copies = pg_atomic_read_u32(&stream->copy_takers) > 0};
 	routing->nappends++;
@@ -148,18 +149,37 @@ take_match(Routing *routing, Targets *targets)
 	return index;
 }
 
+/* Lets the latest route's channel be bundled, if anybody listens on it by name. */
+static void
+allow_bundle(Routing *routing, const Targets *targets, int route)
+{
+	uint64 prefixes = NO_BUNDLE + 1;
+
+	/* The channel's own stream has been taken last. */
+	for (int i = targets->starts[route]; i < targets->count; i++)
+	{
+		StreamAppend *append = &routing->appends[targets->targets[i]];
+
+		if (registry_key(append->stream)->is_prefix)
+			prefixes += (uintptr_t) append->stream;
+		else
+			append->matches = prefixes;
+	}
+}
+
 static void
 select_message(Routing *routing, int index, const Message *message)
 {
 	StreamAppend *append = &routing->appends[index];
-	Selection *selection = &routing->selections[index];
+	StreamAppend *storing = &routing->appends[append->bundle];
+	Selection *selection = &routing->selections[append->bundle];
 
 	append->sent.count++;
 	append->sent.bytes += message_bytes(message);
-	if (message->is_copy && !selection->takes_copies)
+	if (message->is_copy && !routing->selections[index].takes_copies)
 		return;
-	append->stored.count++;
-	append->stored.bytes += message_bytes(message);
+	storing->stored.count++;
+	storing->stored.bytes += message_bytes(message);
 	selection->size += message_size(message);
 
 	if (selection->nranges == 0 || selection->ranges[selection->nranges - 1].end != message)
@@ -170,9 +190,10 @@ select_message(Routing *routing, int index, const Message *message)
 	selection->ranges[selection->nranges - 1].end = message_after(message);
 }
 
-/* Looks each channel up once, and fills in the rest of "routing". */
+/* Looks each channel up once, and fills in the rest of "routing".  It must have no appends. */
 void
-route_find_streams(const Mailing *mailing, Routing *routing, ChannelTest is_heard_elsewhere)
+route_find_streams(const Mailing *mailing, Routing *routing, ChannelTest is_heard_elsewhere,
+				   bool may_bundle)
 {
 	Targets targets = {palloc_extended((routing->nsamples + 1) * sizeof(int), MCXT_ALLOC_HUGE)};
 
@@ -188,9 +209,14 @@ route_find_streams(const Mailing *mailing, Routing *routing, ChannelTest is_hear
 			targets.targets = grow(targets.targets, targets.count, sizeof(int));
 			targets.targets[targets.count] = take_match(routing, &targets);
 		}
+		if (may_bundle && routing->nsamples > 1)
+			allow_bundle(routing, &targets, route);
 	}
 	targets.starts[routing->nsamples] = targets.count;
+	bundles_form(routing->appends, routing->nappends);
 
+	routing->sent = routing->sent_copies = routing->unheard = 0;
+	routing->last_unheard = NULL;
 	foreach_message(message, mailing)
 	{
 		int first = targets.starts[message->route];
@@ -207,6 +233,7 @@ route_find_streams(const Mailing *mailing, Routing *routing, ChannelTest is_hear
 		for (int i = first; i < end; i++)
 			select_message(routing, targets.targets[i], message);
 	}
+	bundles_choose_streams(routing->appends, routing->nappends);
 }
 
 /* Returns about what an append adds to the queue's size. */

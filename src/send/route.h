@@ -46,7 +46,7 @@ typedef struct Routing
 
 extern void route_find_channels(const Mailing *mailing, Routing *routing);
 extern void route_find_streams(const Mailing *mailing, Routing *routing,
-							   ChannelTest is_heard_elsewhere);
+							   ChannelTest is_heard_elsewhere, bool may_bundle);
 extern void route_release(Routing *routing);
 extern uint64 route_append_size(const Routing *routing, int append);
 

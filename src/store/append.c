@@ -24,6 +24,7 @@
 #include "utils/memutils.h"
 
 #include "store/append.h"
+#include "store/bundle.h"
 #include "store/cells.h"
 #include "store/consumer.h"
 #include "store/stamp.h"
@@ -90,24 +91,10 @@ stamp_runs(StreamAppend *append, uint64 stamp, int32 pid)
 		run->origin = (Origin){.stamp = stamp, .pid = pid, .ordinal = run->origin.ordinal};
 }
 
-/* Fixes a transaction's place in the order.  If this fails, it has changed nothing. */
-void
-appends_link(StreamAppend *appends, int count, int32 pid)
+static void
+link_and_stamp(StreamAppend *appends, int count, int32 pid)
 {
-	uint64 partitions = 0;
 	uint64 stamp;
-
-	if (to_wake == NULL)
-	{
-		is_to_wake = MemoryContextAllocZero(TopMemoryContext, inbox_count() * sizeof(bool));
-		to_wake = MemoryContextAlloc(TopMemoryContext, inbox_count() * sizeof(int));
-	}
-
-	for (int i = 0; i < count; i++)
-		if (appends[i].nruns > 0)
-			partitions |= UINT64CONST(1) << appends[i].stream->partition;
-	for (uint64 rest = partitions; rest != 0; rest &= rest - 1)
-		LWLockAcquire(partition_lock(pg_rightmost_one_pos64(rest)), LW_EXCLUSIVE);
 
 	for (int i = 0; i < count; i++)
 		if (appends[i].nruns > 0)
@@ -117,6 +104,35 @@ appends_link(StreamAppend *appends, int count, int32 pid)
 	for (int i = 0; i < count; i++)
 		if (appends[i].nruns > 0)
 			stamp_runs(&appends[i], stamp, pid);
+}
+
+/*
+ * Fixes a transaction's place in the order.  Returns false if the streams of a bundle turn out to
+ * have different listeners.  Then, and after an error, it has linked nothing.
+ */
+bool
+appends_link(StreamAppend *appends, int count, int32 pid)
+{
+	uint64 partitions = 0;
+	bool is_confirmed = true;
+
+	if (to_wake == NULL)
+	{
+		is_to_wake = MemoryContextAllocZero(TopMemoryContext, inbox_count() * sizeof(bool));
+		to_wake = MemoryContextAlloc(TopMemoryContext, inbox_count() * sizeof(int));
+	}
+
+	for (int i = 0; i < count; i++)
+		if (appends[appends[i].bundle].nruns > 0)
+			partitions |= UINT64CONST(1) << appends[i].stream->partition;
+	for (uint64 rest = partitions; rest != 0; rest &= rest - 1)
+		LWLockAcquire(partition_lock(pg_rightmost_one_pos64(rest)), LW_EXCLUSIVE);
+
+	for (int i = 0; i < count && is_confirmed; i++)
+		if (appends[i].nruns > 0 && appends[i].next_in_bundle != 0)
+			is_confirmed = bundle_confirm(appends, i);
+	if (is_confirmed)
+		link_and_stamp(appends, count, pid);
 
 	/* LWLockRelease() finds the latest lock first. */
 	while (partitions != 0)
@@ -126,6 +142,7 @@ appends_link(StreamAppend *appends, int count, int32 pid)
 		LWLockRelease(partition_lock(last));
 		partitions &= ~(UINT64CONST(1) << last);
 	}
+	return is_confirmed;
 }
 
 /* Closes the gap that an aborted transaction has left at an address, before this run. */
@@ -203,8 +220,6 @@ resolve_runs(StreamAppend *append, const CommitStamp *commit, dlist_head *garbag
 
 	if (was_first)
 		stream->first_committing = NULL;
-	if (commit != NULL)
-		stream->last_committed = Max(stream->last_committed, run->origin.stamp);
 	for (int i = 0; i < append->nruns; i++)
 	{
 		Run *next = stream_run_at(stream, run->link.next);
@@ -244,6 +259,7 @@ appends_resolve(StreamAppend *appends, int count, const CommitStamp *commit)
 	for (StreamAppend *append = appends + count; append-- != appends;)
 	{
 		Stream *stream = append->stream;
+		const Run *linked = appends[append->bundle].first; /* it is not resolved yet */
 
 		LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
 		if (commit != NULL)
@@ -251,6 +267,8 @@ appends_resolve(StreamAppend *appends, int count, const CommitStamp *commit)
 			stream->sent.count += append->sent.count;
 			stream->sent.bytes += append->sent.bytes;
 			stream->last_send = commit->time;
+			if (linked != NULL)
+				stream->last_committed = Max(stream->last_committed, linked->origin.stamp);
 		}
 		if (append->first != NULL)
 		{

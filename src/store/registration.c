@@ -22,6 +22,22 @@ inbox_of(const Registration *registration)
 	return inbox_at(registration->intake->inbox);
 }
 
+/*
+ * Returns what an open registration adds to its stream's listener_sum: a hash of its inbox, or while
+ * it is tentative, of something that no other has.  The caller has the inbox's lock.
+ */
+static uint64
+listener_term(const Registration *registration)
+{
+	uint64 term = registration->tentative_for != 0 ? (uintptr_t) registration
+												   : registration->intake->inbox + 1;
+
+	/* Each step spreads some bits over the others, and none makes two terms equal. */
+	term *= UINT64CONST(0x9E3779B97F4A7C15);
+	term = (term ^ term >> 32) * UINT64CONST(0x9E3779B97F4A7C15);
+	return term ^ term >> 32;
+}
+
 /* Counts an open registration in its stream, or with -1 takes it out of the counts. */
 static void
 count_listener(Registration *registration, int change)
@@ -30,6 +46,7 @@ count_listener(Registration *registration, int change)
 
 	Assert(LWLockHeldByMeInMode(stream_lock(stream), LW_EXCLUSIVE));
 	pg_atomic_fetch_add_u32(&stream->listeners, change);
+	pg_atomic_fetch_add_u64(&stream->listener_sum, change * listener_term(registration));
 	if (registration->takes_copies)
 		pg_atomic_fetch_add_u32(&stream->copy_takers, change);
 }
@@ -86,26 +103,36 @@ registration_key(const Registration *registration)
 	return registry_key(registration->stream);
 }
 
-/* Tells whether a registration holds nothing, committed or not. */
+/* Tells whether others may hold messages of a registration's.  The caller has the stream's lock. */
+static bool
+may_have_bundled(const Registration *registration)
+{
+	return registration->is_bundled && !inbox_is_empty(registration->intake->inbox);
+}
+
+/* Returns true only if the inbox holds nothing for a registration, committed or not. */
 bool
 registration_is_empty(Registration *registration)
 {
 	bool is_empty;
 
 	LWLockAcquire(stream_lock(registration->stream), LW_SHARED);
-	is_empty = registration->consumed.address == registration_limit(registration);
+	is_empty = registration->consumed.address == registration_limit(registration) &&
+			   !may_have_bundled(registration);
 	LWLockRelease(stream_lock(registration->stream));
 	return is_empty;
 }
 
-/* Returns the stamp of the last committed message that a registration holds, or zero. */
+/* Returns the stamp of the last committed message for a registration, or zero if none can be left. */
 uint64
 registration_last_committed(Registration *registration)
 {
 	uint64 stamp;
 
 	LWLockAcquire(stream_lock(registration->stream), LW_SHARED);
-	stamp = registration->pending.count > 0 ? registration->stream->last_committed : 0;
+	stamp = registration->pending.count > 0 || may_have_bundled(registration)
+				? registration->stream->last_committed
+				: 0;
 	LWLockRelease(stream_lock(registration->stream));
 	return stamp;
 }
@@ -124,10 +151,15 @@ registration_confirm(Registration *registration)
 {
 	Inbox *inbox = inbox_of(registration);
 	bool was_tentative;
+	uint64 old_term;
 
 	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);
 	was_tentative = registration->tentative_for != 0;
+	old_term = listener_term(registration);
 	registration->tentative_for = 0;
+	if (registration->is_attached)
+		pg_atomic_fetch_add_u64(&registration->stream->listener_sum,
+								listener_term(registration) - old_term);
 	LWLockRelease(&inbox->lock);
 	wake_if_held_up(inbox->intake.inbox, was_tentative);
 }
@@ -225,23 +257,29 @@ close_registration(Registration *registration)
 }
 
 /*
- * Ends a listen, and returns whether some of its backlog stays in the inbox.  The caller has no
+ * Ends a listen, and returns whether some of its backlog may stay in the inbox.  The caller has no
  * lock of ours.
  *
  * Discarding backlog changes the positions of the other pending messages, unless the registration
- * was tentative.  It is kept regardless if the inbox's position has to be found again by counting.
+ * was tentative.  It is kept regardless if the inbox's position has to be found again by counting,
+ * or if it may be mixed with other channels' in a bundle.
  */
 bool
 registration_end(Registration *registration, bool keep_backlog)
 {
 	Inbox *inbox = inbox_of(registration);
 	bool was_tentative;
+	bool holds_some;
+	bool is_bundled;
 
 	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);
 	was_tentative = registration->tentative_for != 0;
-	keep_backlog = registration->is_attached && !was_tentative &&
-				   (keep_backlog || inbox->consumed_at < inbox->status.position) &&
-				   close_registration(registration);
+	holds_some = registration->is_attached && !was_tentative && close_registration(registration);
+
+	/* No sender changes this once the registration is closed. */
+	is_bundled = registration->is_bundled;
+	keep_backlog =
+		holds_some && (keep_backlog || is_bundled || inbox->consumed_at < inbox->status.position);
 	if (!keep_backlog)
 	{
 		if (registration->is_ahead)
@@ -251,7 +289,7 @@ registration_end(Registration *registration, bool keep_backlog)
 	LWLockRelease(&inbox->lock);
 
 	wake_if_held_up(inbox->intake.inbox, was_tentative);
-	return keep_backlog;
+	return keep_backlog || (is_bundled && !inbox_is_empty(inbox->intake.inbox));
 }
 
 /*

@@ -57,6 +57,7 @@ stream_init(Stream *stream, uint32 hash)
 	pg_atomic_init_u64(&stream->loose_size, 0);
 	pg_atomic_init_u32(&stream->listeners, 0);
 	pg_atomic_init_u32(&stream->copy_takers, 0);
+	pg_atomic_init_u64(&stream->listener_sum, 0);
 }
 
 /*

@@ -59,7 +59,9 @@ typedef struct Stream
 	pg_atomic_uint64 loose_size;  /* may be read without the lock */
 	pg_atomic_uint32 listeners;	  /* the open registrations */
 	pg_atomic_uint32 copy_takers; /* those of them with "takes_copies" */
-	uint32 closed;				  /* the closed registrations */
+	pg_atomic_uint64
+		listener_sum; /* equal for streams that can share a bundle; changed atomically */
+	uint32 closed;	  /* the closed registrations */
 	uint8 partition;
 	bool is_moving; /* move.c is copying runs, from move_address on */
 	uint64 move_address;
@@ -97,6 +99,7 @@ typedef struct Registration
 	Tally pending; /* its committed messages */
 	Oid role;
 	bool is_parked;	   /* it was read to its end, and is neither in the heap nor an arrival */
+	bool is_bundled;   /* has its stream been in a bundle since it began?  See bundle.c. */
 	bool takes_copies; /* a copy is stored only if some registration does; see Message */
 
 	bool is_attached : 1; /* false once its inbox has been closed, or it has been discarded */
@@ -120,6 +123,24 @@ typedef struct Registration
 		struct Registration *next_arrival;
 	};
 } Registration;
+
+#define NO_BUNDLE 0
+
+/* What one transaction sends to one stream. */
+typedef struct StreamAppend
+{
+	Stream *stream;	 /* pinned by the sender */
+	dlist_head runs; /* until they are linked */
+	Run *first;		 /* from then on */
+	int nruns;
+	Tally stored;
+	Tally sent; /* also what only core carries */
+
+	/* Only the first append of a bundle stores anything; see bundle.c. */
+	uint64 matches;		/* NO_BUNDLE, or equal for channels that the same prefixes match */
+	int bundle;			/* the index of that, which is this one's own if it is alone */
+	int next_in_bundle; /* or zero */
+} StreamAppend;
 
 extern const Module stream_module;
 

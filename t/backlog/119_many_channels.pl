@@ -32,18 +32,23 @@ sub listen_every ($client, $step, $channels)
 }
 
 # Each case: the channels, the notifications, how many of them one read must bring, and the series.
-for my $case (
+my @cases = (
 	[ 'many transactions', 300, 60_000, 10, width => 100, batch => 1000 ],
 	[ 'one transaction', 300, 36_000, 10, width => 100, batch => 36_000 ],
 	[ 'more channels than read ahead', 5000, 60_000, 4, width => 100, batch => 60_000 ],
 	[ 'one for each channel', 20_000, 40_000, 20, width => 100, batch => 20_000 ],
-	[ 'large payloads', 1500, 3000, 0.25, width => 7900, batch => 750 ])
+	[ 'large payloads', 1500, 3000, 0.25, width => 7900, batch => 750 ]);
+
+# Listens that are not committed keep their channels out of bundles.
+for my $case ((map { [ 1, @$_ ] } @cases[ 0, 2 ]), map { [ 0, @$_ ] } @cases)
 {
-	my ($name, $channels, $count, $per_read, %series) = @$case;
+	my ($in_bundles, $name, $channels, $count, $per_read, %series) = @$case;
 	my ($all, $some) = map { connect_to($node) } 1, 2;
+	$name .= ', in bundles' if $in_bundles;
+	$_->query('BEGIN') for $all, $some;
 	listen_every($all, 1, $channels);
 	listen_every($some, 10, $channels);
-	$_->query('BEGIN') for $all, $some;
+	$_->query('COMMIT; BEGIN') for $in_bundles ? ($all, $some) : ();
 	send_series($sender, "'c' || n % $channels", $count, %series);
 
 	for my $reader ([ $some, 10 ], [ $all, 1 ])
@@ -67,13 +72,13 @@ for my $case (
 	baseline_ok($node, $name, $all, $some);
 }
 
-# Gives subscriptions a backlog of 100 bytes a row, on so many channels.
-sub subscriptions_with_backlog ($channels, @names)
+# Gives subscriptions a backlog of 100 bytes a row, on so many channels, in transactions of a size.
+sub subscriptions_with_backlog ($channels, $batch, @names)
 {
 	$sender->query(
 		"SELECT fastnotify_subscribe('$_', array(SELECT 'c' || generate_series(0, $channels - 1)))")
 	  for @names;
-	send_series($sender, "'c' || n % $channels", 60_000, width => 100, batch => 60_000);
+	send_series($sender, "'c' || n % $channels", 60_000, width => 100, batch => $batch);
 	return @names;
 }
 
@@ -94,7 +99,7 @@ sub take_in_turn ($clients, $names, $rows, $rounds)
 }
 
 {
-	my @names = subscriptions_with_backlog(300, map { "s$_" } 1 .. 12);
+	my @names = subscriptions_with_backlog(300, 1, map { "s$_" } 1 .. 12);
 	my $reader = connect_to($node);
 	cmp_ok(take_in_turn([$reader], \@names, 300, 150),
 		'<=', 2, 'twelve subscriptions in turn are read at most twice');
@@ -106,11 +111,16 @@ sub take_in_turn ($clients, $names, $rows, $rounds)
 	$sender->query("SELECT fastnotify_unsubscribe('$_')") for qw(s1 s2);
 }
 
+for my $case ([ 300, 60_000, 30 ], [ 300, 1, 300 ], [ 30, 1, 600 ])
 {
-	my @names = subscriptions_with_backlog(30, 'shared');
+	my ($channels, $batch, $rows) = @$case;
+	my @names = subscriptions_with_backlog($channels, $batch, 'shared');
 	my @takers = map { connect_to($node) } 1 .. 8;
 	$_->query("SELECT count(*) FROM fastnotify_take('shared', 1)") for @takers;
-	cmp_ok(take_in_turn(\@takers, \@names, 600, 12), '<=', 3, 'eight takers read little in vain');
+	cmp_ok(take_in_turn(\@takers, \@names, $rows, 12), '<=', 2,
+		"eight takers of $rows rows on $channels channels, sent $batch at a time, read at most twice"
+	);
+	$sender->query("SELECT fastnotify_unsubscribe('shared')");
 }
 
 done_testing;

@@ -19,12 +19,13 @@ my $node = faulty_node('main', conf => <<~'CONF');
 	CONF
 my $admin = connect_to($node);
 
+# Its listens are not committed, which keeps the channels out of bundles.
 sub listener ()
 {
 	my $client = connect_to($node);
+	$client->query('BEGIN');
 	$client->query(
 		"SELECT count(fastnotify_listen('c' || g)) FROM generate_series(0, $CHANNELS - 1) g");
-	$client->query('BEGIN');
 	return $client;
 }
 

@@ -1,0 +1,18 @@
+/*
+ * bundle.h
+ *	  Stores together what a transaction sends to channels that have the same listeners.
+ */
+#ifndef FASTNOTIFY_BUNDLE_H
+#define FASTNOTIFY_BUNDLE_H
+
+#include "store/stream.h"
+
+/*
+ * A sender calls bundles_form(), gives each bundle's messages to its first append, and calls
+ * bundles_choose_streams().  appends_link() calls the last.
+ */
+extern void bundles_form(StreamAppend *appends, int count);
+extern void bundles_choose_streams(StreamAppend *appends, int count);
+extern bool bundle_confirm(const StreamAppend *appends, int first);
+
+#endif
