@@ -14,6 +14,7 @@ from .like_core import (
     TABLE,
     WIDE,
 )
+from .many_channels import MANY_CHANNELS
 from .special import BACKLOG, FEATURES, PER_SEND, SCALING, SPACE, STANDBY
 from .tenants import TENANTS
 
@@ -28,7 +29,7 @@ SUITES = {
     "costs": COSTS,
     "sweeps": SWEEPS,
     "wide": WIDE,
-    "backlog": BACKLOG,
+    "backlog": [*BACKLOG, *MANY_CHANNELS],
     "space": SPACE,
     "features": FEATURES,
     "durable": DURABLE,

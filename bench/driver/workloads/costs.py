@@ -11,7 +11,13 @@ TURNS = 2000
 """Of a loop inside the server, so that a statement's round trip does not count."""
 
 UNHEARD = replace(FLOOD, listeners=0, audience=0, payload=ANY_PAYLOAD)
-UUIDS = ",".join(str(uuid.uuid5(uuid.NAMESPACE_OID, str(n))) for n in range(120))
+
+# The generator expects a channel's name to start with a "c", as these do.
+UUIDS = [f"c{str(uuid.uuid5(uuid.NAMESPACE_OID, str(n)))[1:]}" for n in range(120)]
+TO_UUIDS = replace(
+    UNHEARD, send=f"SELECT count({{notify}}(c, $2)) FROM unnest(ARRAY{UUIDS}::text[]) c"
+)
+LISTEN_TO_UUIDS = ";".join(f'LISTEN "{name}"' for name in UUIDS)
 
 
 def costing(name: str, title: str, load: Load, limit: float, setup: str = "") -> Workload:
@@ -68,13 +74,11 @@ COSTS = [
         replace(CHURN, senders=0, chores=1, protocol="simple", fresh_channels=True),
         1.05,
     ),
+    costing("uuid-channels", "one commit on 120 channels with UUIDs for names", TO_UUIDS, 1),
     costing(
-        "uuid-channels",
-        "one commit on 120 channels with UUIDs for names",
-        replace(
-            UNHEARD,
-            send=f"SELECT count({{notify}}(c, $2)) FROM unnest('{{{{{UUIDS}}}}}'::text[]) c",
-        ),
+        "uuid-channels-heard",
+        "the same with a listener on all of them",
+        replace(TO_UUIDS, listen=LISTEN_TO_UUIDS, listeners=1, audience=1, batch=len(UUIDS)),
         1,
     ),
 ]

@@ -1,0 +1,82 @@
+"""Backlog that is spread over many channels: the cost of sending and reading it."""
+
+from dataclasses import replace
+
+from ..model import ANY_PAYLOAD, COST, Figure, Load, Method, Workload
+from ..sides import ACCELERATED, CORE, FLOOD, padded, sides
+
+IN_TURN = "n"
+AT_RANDOM = "(hashint4(n) & 2147483647)"
+
+
+def spread(channels: int, order: str, batch: int, listeners: int = 1) -> Load:
+    """Return a load of 100 bytes a notification, whose listeners each have all the channels."""
+    notify = f"{{notify}}('c' || {order} % {channels}, {padded('n', 100)})"
+    return replace(
+        FLOOD,
+        send=f"SELECT count({notify})"
+        f" FROM (SELECT generate_series($2::int, $2::int + {batch - 1})) AS numbers (n)",
+        listen=f"DO 'BEGIN FOR n IN 0..{channels - 1}"
+        " LOOP EXECUTE ''LISTEN c'' || n; END LOOP; END'",
+        listeners=listeners,
+        audience=listeners,
+        batch=batch,
+        payload=ANY_PAYLOAD,
+    )
+
+
+def costing(
+    name: str, title: str, load: Load, method: Method, statements: int, setup: str = ""
+) -> Workload:
+    """Compare the processor time of so many statements, and of delivering what they send."""
+    both = [
+        replace(side, method=method, count=statements, setup=setup)
+        for side in sides(load, ACCELERATED, CORE)
+    ]
+    figure = Figure("accelerated", "core", at_most=1, metric=COST)
+    return Workload(name, title, both, [figure], max_rounds=3)
+
+
+def singly(channels: int) -> Workload:
+    """Send a million in transactions of one, from a loop inside the server."""
+    procedure = (
+        "CREATE PROCEDURE singly(first int) LANGUAGE plpgsql AS $$ BEGIN"
+        " FOR n IN first..first + 999 LOOP"
+        f" PERFORM pg_notify('c' || {AT_RANDOM} % {channels}, {padded('n', 100)}); COMMIT;"
+        " END LOOP; END $$"
+    )
+    return costing(
+        f"spread-{channels}-singly",
+        f"a backlog of a million on {channels:,} channels at random, sent singly",
+        replace(spread(channels, AT_RANDOM, 1000), send="CALL singly($2::int)"),
+        "drain",
+        1000,
+        procedure,
+    )
+
+
+ORDERS = [("", "in turn", IN_TURN), ("-random", "at random", AT_RANDOM)]
+MANY_CHANNELS = [
+    *(
+        costing(
+            f"spread-{channels}{suffix}",
+            f"a backlog of a million on {channels:,} channels {words}, sent 1,000 at a time",
+            spread(channels, order, 1000),
+            "drain",
+            1000,
+        )
+        for channels in (300, 50_000)
+        for suffix, words, order in ORDERS
+    ),
+    *(singly(channels) for channels in (300, 50_000)),
+    *(
+        costing(
+            f"spread-fanout{suffix}",
+            f"one transaction of 4 MB to 80 idle listeners, on 300 channels {words}",
+            spread(300, order, 36_000, listeners=80),
+            "counted",
+            1,
+        )
+        for suffix, words, order in ORDERS
+    ),
+]
