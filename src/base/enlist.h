@@ -28,8 +28,9 @@ typedef enum Concern
 {
 	CONCERN_SENDING = 0x1,	 /* it may commit notifications */
 	CONCERN_LISTENING = 0x2, /* the connection listens, or is about to */
-	CONCERN_OTHER = 0x4,
-	CONCERN_ALL = 0x7
+	CONCERN_BYPASS = 0x4, /* it has sent through core */
+	CONCERN_OTHER = 0x8,
+	CONCERN_ALL = 0xf
 } Concern;
 
 /* It is cleared just before the after_locks callbacks, which can thus enlist for the next. */

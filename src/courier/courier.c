@@ -356,6 +356,27 @@ locate_worker_slots(void)
 	PG_END_TRY();
 }
 
+/*
+ * Waits for the latch.  Returns false if nobody has listened for a while.  The last listener to go
+ * rings only if was_deserted is clear, so we must not sleep for good while it is set.
+ */
+static bool
+sleep_until_rung(uint32 wait_event)
+{
+	int events = WL_LATCH_SET | WL_EXIT_ON_PM_DEATH;
+	bool was_deserted = pg_atomic_read_u32(&office->was_deserted);
+
+	if (was_deserted || pg_atomic_read_u32(&office->listeners) == 0)
+		events |= WL_TIMEOUT;
+	if (WaitLatch(MyLatch, events, LINGER / 2, wait_event) == WL_TIMEOUT)
+		return pg_atomic_exchange_u32(&office->was_deserted, false) || pg_atomic_read_u32(&office->listeners) > 0;
+
+	/* A timer for each sleep would slow deliveries down. */
+	if (was_deserted && pg_atomic_read_u32(&office->listeners) > 0)
+		pg_atomic_exchange_u32(&office->was_deserted, false);
+	return true;
+}
+
 void
 fastnotify_courier_main(Datum arg)
 {
@@ -377,7 +398,6 @@ fastnotify_courier_main(Datum arg)
 	for (;;)
 	{
 		const Pause *pause;
-		int timeout;
 
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
@@ -408,10 +428,7 @@ fastnotify_courier_main(Datum arg)
 		/* What was in memory at a peek may have gone to disk before it was consumed. */
 		tidy_by_janitor();
 
-		timeout = pg_atomic_read_u32(&office->listeners) == 0 ? WL_TIMEOUT : 0;
-		if (WaitLatch(MyLatch, WL_LATCH_SET | WL_EXIT_ON_PM_DEATH | timeout, LINGER, wait_event) ==
-				WL_TIMEOUT &&
-			pg_atomic_read_u32(&office->listeners) == 0)
+		if (!sleep_until_rung(wait_event))
 			proc_exit(0);
 	}
 }

@@ -88,14 +88,18 @@ withdraw_offer(void)
 		ring();
 }
 
-/* Says that this backend has stopped listening, so that the last one lets the courier go. */
+/*
+ * Says that this backend has stopped listening, so that the last one lets the courier go.  While the
+ * flag is set the courier sleeps with a timeout, so a client that listens for each request need not
+ * wake it each time.
+ */
 void
 loan_not_wanted(void)
 {
 	if (loan == NULL || loan->office == NO_OFFICE)
 		return;
 	loan->office = NO_OFFICE;
-	if (pg_atomic_sub_fetch_u32(&office->listeners, 1) == 0)
+	if (pg_atomic_sub_fetch_u32(&office->listeners, 1) == 0 && !pg_atomic_exchange_u32(&office->was_deserted, true))
 		ring();
 }
 

@@ -61,6 +61,7 @@ office_set_up_shmem(bool is_new)
 		pg_atomic_init_u32(&office->pid, 0);
 		pg_atomic_init_u32(&office->has_room, false);
 		pg_atomic_init_u32(&office->listeners, 0);
+		pg_atomic_init_u32(&office->was_deserted, false);
 		pg_atomic_init_u64(&office->shift, 0);
 		pg_atomic_init_u64(&office->next_start, 0);
 		pg_atomic_init_u64(&office->rounds, 0);

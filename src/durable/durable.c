@@ -39,6 +39,11 @@ pre_commit(void)
 {
 	Mailing mailing;
 
+	/* A transaction that has only sent concerns us only if there are durable subscriptions. */
+	if (!(transaction_concerns & CONCERN_OTHER) && (RecoveryInProgress() || !routes_refresh()))
+		return;
+	enlist(CONCERN_ALL);
+
 	durable_changes_record();
 	if (outbox_get(&mailing) && !RecoveryInProgress() && append_mailing(&mailing))
 	{
@@ -108,5 +113,7 @@ has_work(void)
 	return restore_is_under_way();
 }
 
-const Participant durable_participant = {pre_commit, check_two_phase, rollback_to,
+const Participant durable_writing_participant = {.pre_commit = pre_commit};
+
+const Participant durable_participant = {NULL, check_two_phase, rollback_to,
 										 at_end,	 after_locks,	  has_work};

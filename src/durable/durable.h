@@ -7,6 +7,7 @@
 
 #include "base/module.h"
 
+extern const Participant durable_writing_participant;
 extern const Participant durable_participant;
 
 #endif

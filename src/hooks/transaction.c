@@ -66,14 +66,15 @@ static const struct
 	{&privilege_participant, CONCERN_OTHER},
 
 	/* These two can wait, or warn.  No listener is held up yet. */
-	{&bypass_participant, CONCERN_OTHER},
+	{&bypass_participant, CONCERN_BYPASS},
 	{&handover_participant, CONCERN_SENDING},
 
 	/* The announcement precedes the three that look up what is wanted; see store/inflight.h. */
 	{&announce_participant, CONCERN_SENDING},
 
 	/* It writes to tables and can be slow, so it precedes the runs at which readers must stop. */
-	{&durable_participant, CONCERN_SENDING},
+	{&durable_writing_participant, CONCERN_SENDING},
+	{&durable_participant, CONCERN_OTHER},
 	{&publish_participant, CONCERN_SENDING},
 
 	/* Only what the queue has admitted is written to the WAL. */

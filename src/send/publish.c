@@ -139,10 +139,12 @@ count_sent(void)
 	const Routing *routing = &current.routing;
 
 	counter_add(COUNTER_SENT, routing->sent);
-	counter_add(COUNTER_SENT_THROUGH_CORE, routing->sent_copies);
+	if (routing->sent_copies > 0)
+		counter_add(COUNTER_SENT_THROUGH_CORE, routing->sent_copies);
+	if (routing->last_unheard == NULL)
+		return;
 	counter_add(COUNTER_UNHEARD, routing->unheard);
-	if (routing->last_unheard != NULL)
-		counters_note_unheard(current.dbid, message_channel(routing->last_unheard));
+	counters_note_unheard(current.dbid, message_channel(routing->last_unheard));
 }
 
 /* Wakes the inboxes, and then, while there is time, ends those that nobody reads any more. */
@@ -192,15 +194,20 @@ publish_finish(bool committed, FullTransactionId xid)
 	if (current.has_runs && routing->nappends > 0)
 		reached = appends_resolve(routing->appends, routing->nappends, committed ? &commit : NULL);
 	route_release(routing);
-	move_end();
-	squeeze_end();
-	admission_finish();
+	if (current.size > 0)
+	{
+		move_end();
+		squeeze_end();
+		admission_finish();
+	}
 	if (committed)
 	{
-		counter_add(COUNTER_WAKEUPS_SAVED, reached.not_woken);
+		if (reached.not_woken > 0)
+			counter_add(COUNTER_WAKEUPS_SAVED, reached.not_woken);
 		test_step("send-marked");
 	}
-	wake_inboxes(&reached);
+	if (current.size > 0)
+		wake_inboxes(&reached);
 
 	tidy_briefly(committed ? 0 : current.size);
 	memset(&current, 0, sizeof(current));

@@ -10,24 +10,6 @@
 
 ListenState listen_state;
 
-/* Counts the committed listens that have one of "with" and none of "without". */
-int
-listens_count(int with, int without)
-{
-	int count = 0;
-
-	for (int kinds = 1; kinds <= LISTEN_ANY; kinds++)
-		if ((kinds & with) && !(kinds & without))
-			count += listen_state.count_by_kinds[kinds];
-	return count;
-}
-
-bool
-listens_exist(int kinds)
-{
-	return listens_count(kinds, 0) > 0;
-}
-
 int
 listens_kinds(Span channel)
 {

@@ -21,8 +21,24 @@ typedef struct ListenState
 
 extern ListenState listen_state;
 
-extern int listens_count(int with, int without);
-extern bool listens_exist(int kinds);
+/* Counts the committed listens that have one of "with" and none of "without". */
+static inline int
+listens_count(int with, int without)
+{
+	int count = 0;
+
+	for (int kinds = 1; kinds <= LISTEN_ANY; kinds++)
+		if ((kinds & with) && !(kinds & without))
+			count += listen_state.count_by_kinds[kinds];
+	return count;
+}
+
+static inline bool
+listens_exist(int kinds)
+{
+	return listens_count(kinds, 0) > 0;
+}
+
 extern int listens_kinds(Span channel);
 extern List *listens_channels(int kinds);
 extern void listens_forget_ended(void);

@@ -59,7 +59,7 @@ SQL_FUNCTION(fastnotify_stat_bypasses);
 void
 bypass_count(Bypass reason)
 {
-	enlist(CONCERN_ALL);
+	enlist(CONCERN_SENDING | CONCERN_BYPASS);
 	current.has_counts = true;
 	current.counts[reason]++;
 }
