@@ -110,3 +110,27 @@ GRANT SELECT, INSERT, DELETE, TRUNCATE ON ALL TABLES IN SCHEMA fastnotify_data T
 -- A database that has rules gets the mark by which their loss is noticed.
 SELECT @extschema@.fastnotify_rule_written()
 WHERE EXISTS (SELECT FROM fastnotify_data.fastnotify_rule);
+
+-- Named watches
+
+CREATE FUNCTION @extschema@.fastnotify_add_watch(
+    name text, "table" regclass, channel text, columns text[] DEFAULT NULL,
+    changes_only boolean DEFAULT false, old_values boolean DEFAULT false)
+RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C;
+
+CREATE FUNCTION @extschema@.fastnotify_drop_watch(name text, "table" regclass)
+RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
+
+CREATE FUNCTION @extschema@.fastnotify_watches_of(oid)
+RETURNS TABLE (name text, channel text, columns text[], changes_only boolean, old_values boolean,
+               enabled boolean)
+AS 'MODULE_PATHNAME' LANGUAGE C STRICT STABLE ROWS 1;
+
+CREATE VIEW @extschema@.fastnotify_watches AS
+SELECT t.tgrelid::regclass AS relid, w.*
+FROM (SELECT DISTINCT tgrelid FROM pg_trigger
+      WHERE tgfoid = 'pg_catalog.fastnotify_watch_trigger()'::regprocedure AND tgparentid = 0) t,
+     @extschema@.fastnotify_watches_of(t.tgrelid) w;
+
+GRANT EXECUTE ON FUNCTION @extschema@.fastnotify_watches_of(oid) TO PUBLIC;
+GRANT SELECT ON @extschema@.fastnotify_watches TO PUBLIC;

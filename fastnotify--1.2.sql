@@ -81,10 +81,29 @@ RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C;
 CREATE FUNCTION @extschema@.fastnotify_unwatch("table" regclass)
 RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
 
+CREATE FUNCTION @extschema@.fastnotify_add_watch(
+    name text, "table" regclass, channel text, columns text[] DEFAULT NULL,
+    changes_only boolean DEFAULT false, old_values boolean DEFAULT false)
+RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C;
+
+CREATE FUNCTION @extschema@.fastnotify_drop_watch(name text, "table" regclass)
+RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
+
+CREATE FUNCTION @extschema@.fastnotify_watches_of(oid)
+RETURNS TABLE (name text, channel text, columns text[], changes_only boolean, old_values boolean,
+               enabled boolean)
+AS 'MODULE_PATHNAME' LANGUAGE C STRICT STABLE ROWS 1;
+
 -- Whoever restores a watched table or adds a partition to it must be able to name this
 -- function, so it lives in pg_catalog.  The library lets only a table's owner use it.
 CREATE FUNCTION pg_catalog.fastnotify_watch_trigger()
 RETURNS trigger AS 'MODULE_PATHNAME' LANGUAGE C;
+
+CREATE VIEW @extschema@.fastnotify_watches AS
+SELECT t.tgrelid::regclass AS relid, w.*
+FROM (SELECT DISTINCT tgrelid FROM pg_trigger
+      WHERE tgfoid = 'pg_catalog.fastnotify_watch_trigger()'::regprocedure AND tgparentid = 0) t,
+     @extschema@.fastnotify_watches_of(t.tgrelid) w;
 
 -- Stand-ins that plans call in place of three built-in functions.  Whoever may
 -- call the built-in must be able to call its stand-in, so they live in
@@ -418,6 +437,7 @@ GRANT EXECUTE ON FUNCTION
     pg_catalog.fastnotify_pg_listening_channels(),
     pg_catalog.fastnotify_pg_notification_queue_usage(),
     pg_catalog.fastnotify_watch_trigger(),
+    @extschema@.fastnotify_watches_of(oid),
     @extschema@.fastnotify_stat_server(),
     @extschema@.fastnotify_stat_server_extra(),
     @extschema@.fastnotify_stat_listeners(),
@@ -439,6 +459,7 @@ GRANT EXECUTE ON FUNCTION
 TO PUBLIC;
 
 GRANT SELECT ON
+    @extschema@.fastnotify_watches,
     @extschema@.pg_stat_fastnotify,
     @extschema@.pg_stat_fastnotify_listeners,
     @extschema@.pg_stat_fastnotify_channels,

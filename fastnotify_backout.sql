@@ -6,7 +6,8 @@
 -- you first run: SET fastnotify_backout.discard_backlog = on;
 -- It refuses to open protected channels, unless you first run:
 -- SET fastnotify_backout.discard_rules = on;
--- It also refuses while a table is watched: call fastnotify_unwatch() first.
+-- It refuses to end the events of watched tables, unless you first run:
+-- SET fastnotify_backout.discard_watches = on;
 
 BEGIN ISOLATION LEVEL READ COMMITTED;
 
@@ -20,6 +21,9 @@ DECLARE
     rules pg_catalog.regclass;
     has_rules pg_catalog.bool;
     behind pg_catalog.text;
+    watch_function pg_catalog.regprocedure;
+    watched pg_catalog.text;
+    command pg_catalog.text;
     signature pg_catalog.text;
     definition pg_catalog.text;
     owner pg_catalog.regrole;
@@ -96,6 +100,27 @@ BEGIN
                 HINT = 'Read or drop them, or first run: SET fastnotify_backout.discard_backlog = on;';
         END IF;
     END IF;
+
+    -- The view of the watches needs the library, so this goes by their triggers.
+    watch_function := to_regprocedure('pg_catalog.fastnotify_watch_trigger()');
+    SELECT string_agg(DISTINCT tgrelid::regclass::text, ', ') INTO watched
+    FROM pg_trigger WHERE tgfoid = watch_function AND tgparentid = 0 AND tgnargs > 0;
+
+    IF watched IS NOT NULL
+        AND coalesce(nullif(current_setting('fastnotify_backout.discard_watches', true), ''),
+                     'off')::boolean IS NOT TRUE
+    THEN
+        RAISE dependent_objects_still_exist USING
+            MESSAGE = 'backing out would end the events of watched tables',
+            DETAIL = format('These are watched: %s.', watched),
+            HINT = 'To remove the watches, first run: SET fastnotify_backout.discard_watches = on;';
+    END IF;
+    FOR command IN
+        SELECT format('DROP TRIGGER %I ON %s', tgname, tgrelid::regclass)
+        FROM pg_trigger WHERE tgfoid = watch_function AND tgparentid = 0 ORDER BY tgnargs DESC
+    LOOP
+        EXECUTE command;
+    END LOOP;
 
     -- The functions are taken out of the extension and then replaced in place, so
     -- their privileges and whatever depends on them stay.

@@ -19,10 +19,9 @@
 #include "base/installed.h"
 #include "base/utility_call.h"
 
-Enabling
-triggers_enabled_by(const AlterTableStmt *statement)
+static bool
+enables_all_triggers(const AlterTableStmt *statement)
 {
-	Enabling enabling = ENABLES_NONE;
 	ListCell *cell;
 
 	foreach(cell, statement->cmds)
@@ -30,11 +29,9 @@ triggers_enabled_by(const AlterTableStmt *statement)
 		AlterTableType type = lfirst_node(AlterTableCmd, cell)->subtype;
 
 		if (type == AT_EnableTrigAll || type == AT_EnableTrigUser)
-			return ENABLES_ALL;
-		if (type == AT_EnableTrig || type == AT_EnableAlwaysTrig)
-			enabling = ENABLES_NAMED;
+			return true;
 	}
-	return enabling;
+	return false;
 }
 
 /* Enables ALWAYS those of a table's triggers that are ours, and fire on the origin only. */
@@ -58,7 +55,7 @@ static void
 run_utility(UtilityCall *call)
 {
 	const AlterTableStmt *alter = (AlterTableStmt *) utility_statement(call);
-	bool enables_all = IsA(alter, AlterTableStmt) && triggers_enabled_by(alter) == ENABLES_ALL;
+	bool enables_all = IsA(alter, AlterTableStmt) && enables_all_triggers(alter);
 	Relation table;
 
 	/* A statement that succeeds has checked the user, and locked the table. */

@@ -228,19 +228,6 @@ command_recomputes_column(const AlterTableCmd *command)
 	return command->subtype == AT_AlterColumnType;
 }
 
-/* Returns the RangeVars of the partitions that a command of ALTER TABLE merges or splits. */
-static inline List *
-partitions_replaced_by(const AlterTableCmd *command)
-{
-#if PG_VERSION_NUM >= 190000
-	if (command->subtype == AT_MergePartitions)
-		return castNode(PartitionCmd, command->def)->partlist;
-	if (command->subtype == AT_SplitPartition)
-		return list_make1(castNode(PartitionCmd, command->def)->name);
-#endif
-	return NIL;
-}
-
 /* An initializer for dshash_parameters. */
 #if PG_VERSION_NUM >= 170000
 #define DSHASH_PARAMETERS(key, entry, compare, hash, tranche)                                      \

@@ -5,6 +5,12 @@
  * The JSON is what to_json() gives.  But a key must read the same whoever writes the row,
  * so the writer's settings have no say: times are in UTC, and all else is in the default
  * style.  The common types are written directly, which is also much faster.
+ *
+ * A cast to json is chosen by the owner of its type, and written by the owner of its function.
+ * Neither may gain the rights of the table's owner by that, or keep the values.  So it runs as its
+ * author, in a read-only subtransaction that is always rolled back.  That also lets the write go
+ * through if the cast fails.  No cast can appear while a statement is writing, because watch.c
+ * locks the tables that it concerns.
  */
 #include "postgres.h"
 
@@ -12,11 +18,17 @@
 #include "access/htup_details.h"
 #include "catalog/pg_type.h"
 #include "common/shortest_dec.h"
+#include "nodes/makefuncs.h"
+#include "parser/parse_coerce.h"
 #include "utils/builtins.h"
 #include "utils/datetime.h"
 #include "utils/datum.h"
+#include "utils/fmgroids.h"
+#include "utils/guc.h"
 #include "utils/json.h"
 #include "utils/lsyscache.h"
+#include "utils/resowner.h"
+#include "utils/typcache.h"
 
 #include "base/compat.h"
 #include "base/message.h"
@@ -24,6 +36,63 @@
 
 /* No value is this many times larger in its stored form than it is as text. */
 #define MAX_SHRINKAGE 16
+
+static const struct
+{
+	const char *name;
+	const char *value;
+} fixed_settings[] = {
+	{"bytea_output", "hex"},
+	{"DateStyle", "ISO"},
+	{"extra_float_digits", "1"},
+	{"IntervalStyle", "postgres"},
+	{"quote_all_identifiers", "off"},
+	{"search_path", "pg_catalog, pg_temp"},
+	{"TimeZone", "UTC"},
+};
+
+static void
+add_author(Column *column, SysCacheId cache, AttrNumber owner_column, Oid object)
+{
+	Oid role = GetSysCacheOid1(cache, owner_column, ObjectIdGetDatum(object));
+
+	if (!superuser_arg(role))
+		column->authors = list_append_unique_oid(column->authors, role);
+}
+
+/* Notes what a type and its parts need. */
+static void
+examine_type(Column *column, Oid type)
+{
+	Oid cast;
+
+	check_stack_depth();
+	type = getBaseType(type);
+	column->has_money |= type == MONEYOID;
+	if (type >= FirstNormalObjectId && !type_is_array(type) && !type_is_rowtype(type) &&
+		find_coercion_pathway(JSONOID, type, COERCION_EXPLICIT, &cast) == COERCION_PATH_FUNC)
+	{
+		column->has_cast = true;
+		add_author(column, TYPEOID, Anum_pg_type_typowner, type);
+		add_author(column, PROCOID, Anum_pg_proc_proowner, cast);
+	}
+
+	if (type_is_array(type))
+		examine_type(column, get_element_type(type));
+	else if (type_is_range(type))
+		examine_type(column, get_range_subtype(type));
+	else if (type_is_multirange(type))
+		examine_type(column, get_multirange_range(type));
+	else if (get_typtype(type) == TYPTYPE_COMPOSITE)
+	{
+		TupleDesc fields = lookup_rowtype_tupdesc(type, -1);
+
+		for (int i = 0; i < fields->natts; i++)
+			if (!TupleDescAttr(fields, i)->attisdropped)
+				examine_type(column, TupleDescAttr(fields, i)->atttypid);
+		ReleaseTupleDesc(fields);
+	}
+}
 
 static ColumnKind
 kind_of(Oid type)
@@ -56,7 +125,7 @@ kind_of(Oid type)
 		case JSONBOID:
 			return COLUMN_JSON;
 		default:
-			return type_is_enum(type) ? COLUMN_STRING : COLUMN_OTHER;
+			return COLUMN_OTHER;
 	}
 }
 
@@ -73,7 +142,8 @@ column_init(Column *column, TupleDesc descriptor, AttrNumber number, Oid owner)
 					   .number = number,
 					   .type = getBaseType(attribute->atttypid),
 					   .length = attribute->attlen,
-					   .by_value = attribute->attbyval};
+					   .by_value = attribute->attbyval,
+					   .owner = owner};
 	column->kind = kind_of(column->type);
 
 	initStringInfo(&label);
@@ -84,10 +154,17 @@ column_init(Column *column, TupleDesc descriptor, AttrNumber number, Oid owner)
 
 	getTypeOutputInfo(column->type, &output, &is_varlena);
 	fmgr_info(output, &column->output);
-	if (column->kind == COLUMN_OTHER)
-		conversion_init(&column->conversion, column->type, owner);
-	else
-		column->conversion.owner = owner;
+	if (column->kind != COLUMN_OTHER)
+		return;
+	examine_type(column, column->type);
+	if (!column->has_cast && type_is_enum(column->type))
+		column->kind = COLUMN_STRING;
+
+	/* to_json() learns the type of its argument from the expression that calls it. */
+	fmgr_info(F_TO_JSON, &column->to_json);
+	column->to_json.fn_expr = (Node *) makeFuncExpr(
+		F_TO_JSON, JSONOID, list_make1(makeNullConst(column->type, -1, InvalidOid)), InvalidOid,
+		InvalidOid, COERCE_EXPLICIT_CALL);
 }
 
 static inline NullableDatum
@@ -99,38 +176,40 @@ value_in(const Column *column, HeapTuple row)
 	return value;
 }
 
-/* Tells whether two rows have the same bytes here.  Equal values can also differ in them. */
+/* Tells whether two rows have the same bytes in these columns.  Equal values can differ in them. */
 bool
-column_is_unchanged(const Column *column, HeapTuple old_row, HeapTuple new_row)
+columns_are_unchanged(const Column *columns, int count, HeapTuple old_row, HeapTuple new_row)
 {
-	NullableDatum a = value_in(column, old_row);
-	NullableDatum b = value_in(column, new_row);
+	for (const Column *column = columns; count-- > 0; column++)
+	{
+		NullableDatum a = value_in(column, old_row);
+		NullableDatum b = value_in(column, new_row);
 
-	if (a.isnull || b.isnull)
-		return a.isnull == b.isnull;
-	return datumIsEqual(a.value, b.value, column->by_value, column->length);
+		/* The first comparison saves fetching a long value that the update has left alone. */
+		if (a.isnull != b.isnull ||
+			(!a.isnull && !datumIsEqual(a.value, b.value, column->by_value, column->length) &&
+			 !datum_image_eq(a.value, b.value, column->by_value, column->length)))
+			return false;
+	}
+	return true;
 }
 
-/* Returns a value's size without compression and header, and does not fetch it for that. */
-static inline size_t
-size_of(const Column *column, NullableDatum value)
+bool
+columns_include(const Column *columns, int count, AttrNumber number)
 {
-	if (value.isnull)
-		return 0;
-	return column->length == -1 ? toast_raw_datum_size(value.value) - VARHDRSZ : column->length;
+	for (int i = 0; i < count; i++)
+		if (columns[i].number == number)
+			return true;
+	return false;
 }
 
-size_t
-column_size(const Column *column, HeapTuple row)
-{
-	return size_of(column, value_in(column, row));
-}
-
-/* Tells whether a value's text is sure to be longer than the limit. */
+/* Tells, without fetching it, whether a value's text is sure to be too long for a payload. */
 static inline bool
-is_surely_longer(const Column *column, NullableDatum value, size_t limit)
+is_surely_too_long(const Column *column, NullableDatum value)
 {
-	return size_of(column, value) > (column->kind == COLUMN_TEXT ? limit : limit * MAX_SHRINKAGE);
+	return !value.isnull && column->length == -1 &&
+		   toast_raw_datum_size(value.value) - VARHDRSZ >
+			   MAX_PAYLOAD_LENGTH * (column->kind == COLUMN_TEXT ? 1 : MAX_SHRINKAGE);
 }
 
 static inline int64
@@ -139,6 +218,96 @@ integer_of(const Column *column, Datum value)
 	if (column->type == INT8OID)
 		return DatumGetInt64(value);
 	return column->type == INT4OID ? DatumGetInt32(value) : DatumGetInt16(value);
+}
+
+static void
+fix_setting(const char *name, const char *value)
+{
+	set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+}
+
+/*
+ * Calls a function as a role and under the fixed settings.  The end of the transaction or
+ * subtransaction restores the role and the settings after an error.
+ */
+static Datum
+call_as(Oid role, const Column *column, FmgrInfo *function, Datum value)
+{
+	Oid user;
+	int security;
+	int level;
+	Datum result;
+
+	GetUserIdAndSecContext(&user, &security);
+	SetUserIdAndSecContext(role, security | SECURITY_RESTRICTED_OPERATION);
+	level = NewGUCNestLevel();
+	for (int i = 0; i < lengthof(fixed_settings); i++)
+		fix_setting(fixed_settings[i].name, fixed_settings[i].value);
+
+	/* Changing a locale is slow. */
+	if (column->has_money)
+		fix_setting("lc_monetary", "C");
+	result = FunctionCall1(function, value);
+	AtEOXact_GUC(false, level);
+	SetUserIdAndSecContext(user, security);
+	return result;
+}
+
+/* Warns of a failure.  Its reason may show the value, which the writer may have no right to read. */
+static void
+report_failure(Column *column, int sqlstate, const char *reason)
+{
+	if (!column->has_warned)
+		ereport(WARNING, (errcode(sqlstate),
+						  errmsg("could not convert a value of type %s in a watched table to JSON",
+								 format_type_be(column->type)),
+						  errdetail("The event tells clients to read the table instead."),
+						  errdetail_log("%s", reason)));
+	column->has_warned = true;
+}
+
+/* Returns what to_json() gives, or NULL if a user's cast fails or must not run. */
+static char *
+convert_to_json(Column *column, Datum value)
+{
+	Oid role = column->authors != NIL ? linitial_oid(column->authors) : column->owner;
+	MemoryContext caller = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData *volatile error = NULL;
+	char *volatile json = NULL;
+
+	if (!column->has_cast)
+		return TextDatumGetCString(call_as(role, column, &column->to_json, value));
+	if (list_length(column->authors) > 1)
+	{
+		report_failure(column, ERRCODE_INSUFFICIENT_PRIVILEGE,
+					   _("Its casts to json, and their types, belong to more than one role."));
+		return NULL;
+	}
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(caller);
+	XactReadOnly = true;
+	PG_TRY();
+	{
+		json = TextDatumGetCString(call_as(role, column, &column->to_json, value));
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+		error = CopyErrorData();
+		FlushErrorState();
+	}
+	PG_END_TRY();
+	RollbackAndReleaseCurrentSubTransaction();
+	MemoryContextSwitchTo(caller);
+	CurrentResourceOwner = owner;
+
+	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+	if (error != NULL)
+		report_failure(column, error->sqlerrcode, error->message);
+	return json;
 }
 
 /* Appends a number.  JSON has none for NaN and the infinities, so those become strings. */
@@ -190,7 +359,7 @@ append_value(Column *column, Datum value, StringInfo json)
 			appendStringInfoString(json, OutputFunctionCall(&column->output, value));
 			break;
 		case COLUMN_OTHER:
-			if ((text = conversion_to_json(&column->conversion, value)) == NULL)
+			if ((text = convert_to_json(column, value)) == NULL)
 				return false;
 			appendStringInfoString(json, text);
 			break;
@@ -204,7 +373,7 @@ column_append_json(Column *column, HeapTuple row, StringInfo json)
 {
 	NullableDatum value = value_in(column, row);
 
-	if (is_surely_longer(column, value, MAX_PAYLOAD_LENGTH))
+	if (is_surely_too_long(column, value))
 		return false;
 	appendStringInfoString(json, column->label);
 	if (value.isnull)
@@ -221,7 +390,7 @@ column_name_part(Column *column, HeapTuple row)
 	NullableDatum value = value_in(column, row);
 	char *text;
 
-	if (value.isnull || is_surely_longer(column, value, MAX_PAYLOAD_LENGTH))
+	if (value.isnull || is_surely_too_long(column, value))
 		return NULL;
 	switch (column->kind)
 	{
@@ -230,7 +399,7 @@ column_name_part(Column *column, HeapTuple row)
 		case COLUMN_FLOAT:
 		case COLUMN_DATETIME:
 		case COLUMN_OTHER:
-			return conversion_to_text(&column->conversion, &column->output, value.value);
+			return DatumGetCString(call_as(column->owner, column, &column->output, value.value));
 		default:
 			text = OutputFunctionCall(&column->output, value.value);
 			if (column->type == BPCHAROID)

@@ -9,8 +9,7 @@
 #include "access/tupdesc.h"
 #include "fmgr.h"
 #include "lib/stringinfo.h"
-
-#include "watch/conversion.h"
+#include "nodes/pg_list.h"
 
 /* How a column's values are written. */
 typedef enum ColumnKind
@@ -23,7 +22,7 @@ typedef enum ColumnKind
 	COLUMN_STRING, /* by an output function that follows no setting */
 	COLUMN_DATETIME,
 	COLUMN_JSON,
-	COLUMN_OTHER /* by to_json(), as the owner and under fixed settings */
+	COLUMN_OTHER /* by to_json(), under fixed settings */
 } ColumnKind;
 
 typedef struct Column
@@ -34,14 +33,22 @@ typedef struct Column
 	int16 length;
 	bool by_value;
 	ColumnKind kind;
-	char *label;		   /* the name as a JSON string, a colon and a space */
-	FmgrInfo output;	   /* the type's output function */
-	Conversion conversion; /* only its owner is set, except for COLUMN_OTHER */
+	char *label;	 /* the name as a JSON string, a colon and a space */
+	FmgrInfo output; /* the type's output function */
+	Oid owner;		 /* of the table */
+
+	/* For COLUMN_OTHER, about the type and all of its parts: */
+	bool has_money;
+	bool has_cast; /* a user's cast to json */
+	List *authors; /* the roles that control those casts, other than superusers */
+	bool has_warned;
+	FmgrInfo to_json;
 } Column;
 
 extern void column_init(Column *column, TupleDesc descriptor, AttrNumber number, Oid owner);
-extern bool column_is_unchanged(const Column *column, HeapTuple old_row, HeapTuple new_row);
-extern size_t column_size(const Column *column, HeapTuple row);
+extern bool columns_are_unchanged(const Column *columns, int count, HeapTuple old_row,
+								  HeapTuple new_row);
+extern bool columns_include(const Column *columns, int count, AttrNumber number);
 extern bool column_append_json(Column *column, HeapTuple row, StringInfo json);
 extern const char *column_name_part(Column *column, HeapTuple row);
 

@@ -8,11 +8,13 @@
  */
 #include "postgres.h"
 
+#include "utils/memutils.h"
+
+#include "base/compat.h"
 #include "base/counters.h"
 #include "base/settings.h"
 #include "privilege/privilege.h"
 #include "watch/event.h"
-#include "watch/notes.h"
 #include "watch/post.h"
 
 typedef enum Obstacle
@@ -56,6 +58,25 @@ span_of(const StringInfoData *string)
 	return (Span){string->data, string->len};
 }
 
+/* Tells whether a warning about a table is this transaction's first for that cause. */
+static bool
+is_first_warning(Oid table, Obstacle cause)
+{
+	static List *warned[lengthof(obstacles)];
+	static LocalTransactionId warned_in[lengthof(obstacles)];
+	MemoryContext caller;
+
+	if (warned_in[cause] != proc_local_xid(MyProc))
+		warned[cause] = NIL;
+	warned_in[cause] = proc_local_xid(MyProc);
+	if (list_member_oid(warned[cause], table))
+		return false;
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	warned[cause] = lappend_oid(warned[cause], table);
+	MemoryContextSwitchTo(caller);
+	return true;
+}
+
 static Obstacle
 find_obstacle(const EventSource *source, Span channel)
 {
@@ -83,55 +104,63 @@ may_send(const EventSource *source, Span channel)
 		counter_add(COUNTER_UNDELIVERABLE, 1);
 		post_gap(source, channel);
 	}
-	if (note_warning(source->definition->root, obstacle))
+	if (is_first_warning(source->definition->root, obstacle))
 		ereport(WARNING, (errcode(obstacles[obstacle].sqlstate),
 						  errmsg("change of watched table %s was not announced", source->name),
 						  errdetail_internal("%s", _(obstacles[obstacle].detail))));
 	return false;
 }
 
-void
-event_send_reset(const EventSource *source, const StringInfoData *channel, Reset reset)
+/* Hands an event to the outbox, unless it must be withheld.  Every event passes through here. */
+static void
+send_event(const EventSource *source, Span channel, Span payload, int flags)
 {
-	char *payload;
+	if (may_send(source, channel))
+		post_event(source, channel, payload, flags);
+}
 
-	if (!may_send(source, span_of(channel)))
-		return;
-	payload = psprintf("{\"op\": \"TRUNCATE\", \"table\": %s%s}", source->json_name,
-					   reset == RESET_EMPTY ? "" : ", \"reload\": true");
-	post_event(source, span_of(channel), cstring_span(payload),
+void
+event_send_reset(const EventSource *source, Span channel, Reset reset)
+{
+	char *payload = psprintf("{\"op\": \"TRUNCATE\", \"table\": %s%s%s}", source->json_name,
+							 reset != RESET_EMPTY ? ", \"reload\": true" : "",
+							 reset == RESET_PAUSED ? ", \"paused\": true" : "");
+
+	send_event(source, channel, cstring_span(payload),
 			   POST_ENDS_ROWS | (reset == RESET_RELOAD_ONCE ? POST_ONCE : 0));
 	pfree(payload);
 }
 
-/* Appends the named columns or, if they leave no room for the closing brace, says so. */
+/* Appends the named columns as a field or, if they leave no room for the closing brace, a mark. */
 static void
-append_row(const EventSource *source, HeapTuple row, StringInfo payload)
+append_row(const EventSource *source, HeapTuple row, const char *field, const char *mark,
+		   StringInfo payload)
 {
 	int length = payload->len;
 
-	appendStringInfoString(payload, ", \"row\": ");
+	appendStringInfoString(payload, field);
 	if (source_append_object(source->row, source->row_count, row, payload) &&
 		payload->len < MAX_PAYLOAD_LENGTH)
 		return;
 	payload->len = length;
-	appendStringInfoString(payload, ", \"oversized\": true");
+	appendStringInfoString(payload, mark);
 }
 
 /*
- * Sends an event about the row in a place, allocating in the current memory context.  If the
- * row has no key that could be sent, all that clients can do is to read the table again.
+ * Sends an event about the row in a place, allocating in the current memory context.  "old_row" is
+ * what was in that same place, or NULL.  If the row has no key that could be sent, all that clients
+ * can do is to read the table again.
  */
 void
-event_send_row(const EventSource *source, RowEvent event, const Place *place, HeapTuple row)
+event_send_row(const EventSource *source, RowEvent event, const Place *place, HeapTuple row,
+			   HeapTuple old_row)
 {
+	Span channel = span_of(&place->channel);
 	StringInfoData payload;
 
-	if (!may_send(source, span_of(&place->channel)))
-		return;
-	if (place->key.len == 0)
+	if (place->key.len == 0 || channel.length == 0)
 	{
-		event_send_reset(source, &place->channel,
+		event_send_reset(source, channel,
 						 source->key_count == 0 ? RESET_RELOAD_ONCE : RESET_RELOAD);
 		return;
 	}
@@ -142,11 +171,13 @@ event_send_row(const EventSource *source, RowEvent event, const Place *place, He
 	appendStringInfoString(&payload, ", \"key\": ");
 	appendBinaryStringInfo(&payload, place->key.data, place->key.len);
 	if (source->has_row && event != EVENT_DELETE)
-		append_row(source, row, &payload);
+		append_row(source, row, ", \"row\": ", ", \"oversized\": true", &payload);
+	if (source->has_row && source->definition->old_values && old_row != NULL)
+		append_row(source, old_row, ", \"old\": ", ", \"old\": null", &payload);
 	appendStringInfoCharMacro(&payload, '}');
 
 	if (payload.len <= MAX_PAYLOAD_LENGTH)
-		post_event(source, span_of(&place->channel), span_of(&payload), 0);
+		send_event(source, channel, span_of(&payload), 0);
 	else
-		event_send_reset(source, &place->channel, RESET_RELOAD);
+		event_send_reset(source, channel, RESET_RELOAD);
 }

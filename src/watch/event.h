@@ -19,11 +19,12 @@ typedef enum Reset
 {
 	RESET_EMPTY,	  /* none are left */
 	RESET_RELOAD,	  /* clients must read them again */
+	RESET_PAUSED,	  /* likewise, and changes go unannounced from now on */
 	RESET_RELOAD_ONCE /* likewise, when no events of rows can follow, so one is enough */
 } Reset;
 
 extern void event_send_row(const EventSource *source, RowEvent event, const Place *place,
-						   HeapTuple row);
-extern void event_send_reset(const EventSource *source, const StringInfoData *channel, Reset reset);
+						   HeapTuple row, HeapTuple old_row);
+extern void event_send_reset(const EventSource *source, Span channel, Reset reset);
 
 #endif

@@ -1,9 +1,10 @@
 /*
  * install.c
- *	  Creates and drops the triggers of a watched table.
+ *	  Creates and drops the triggers of a watched table, which the caller has locked.
  *
- * The row trigger holds the definition, and the server clones it to partitions.  It does not
- * clone the trigger for TRUNCATE, so each partition that can hold rows is given its own.
+ * Each watch is a row trigger, which the server clones to partitions.  It does not clone the
+ * trigger for TRUNCATE, so each partition that can hold rows is given its own.  That one serves
+ * all of the table's watches.
  *
  * Triggers fire in the order of their names.  Ours are named so that they come closest to the
  * change itself: first of those after it, and last of those before it.
@@ -11,32 +12,34 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "access/table.h"
-#include "access/xact.h"
 #include "catalog/dependency.h"
-#include "catalog/pg_trigger.h"
-#include "commands/trigger.h"
+#include "catalog/pg_inherits.h"
+#include "common/hashfn.h"
+#include "mb/pg_wchar.h"
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
-#include "watch/bulk.h"
 #include "watch/install.h"
 
 #define ROW_TRIGGER_NAME "_fastnotify_watch"
 #define TRUNCATE_TRIGGER_NAME "zz_fastnotify_watch"
 
-/* Returns the OID of a table's trigger for rows or for TRUNCATE and, if asked, its name. */
-static Oid
-existing_trigger(Oid table, bool for_rows, char **name)
+/* Tells whether a relation exists and is a table. */
+bool
+can_be_watched(Oid relation)
 {
-	Relation relation = table_open(table, NoLock);
-	const Trigger *trigger = find_watch_trigger(relation, for_rows);
-	Oid oid = trigger != NULL ? trigger->tgoid : InvalidOid;
+	char kind = get_rel_relkind(relation);
 
-	if (trigger != NULL && name != NULL)
-		*name = pstrdup(trigger->tgname);
-	table_close(relation, NoLock);
-	return oid;
+	return kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE;
+}
+
+/* Locks and returns the partitions at all levels, after the table itself. */
+List *
+table_and_partitions(Oid table, LOCKMODE lockmode)
+{
+	if (get_rel_relkind(table) != RELKIND_PARTITIONED_TABLE)
+		return list_make1_oid(table);
+	return find_all_inheritors(table, lockmode, NULL);
 }
 
 /* Creates a trigger that also fires for what a logical subscriber applies. */
@@ -51,110 +54,107 @@ create_trigger(Oid table, CreateTrigStmt *statement)
 	CommandCounterIncrement();
 }
 
+void
+drop_trigger(Oid trigger)
+{
+	performDeletion(&(ObjectAddress){TriggerRelationId, trigger, 0}, DROP_RESTRICT, 0);
+}
+
 static bool
-drop_trigger(Oid table, bool for_rows)
-{
-	ObjectAddress trigger;
-
-	ObjectAddressSet(trigger, TriggerRelationId, existing_trigger(table, for_rows, NULL));
-	if (!OidIsValid(trigger.objectId))
-		return false;
-	performDeletion(&trigger, DROP_RESTRICT, 0);
-	return true;
-}
-
-static void
-install_truncate_trigger(Oid table)
-{
-	CreateTrigStmt *statement = makeNode(CreateTrigStmt);
-
-	statement->trigname = TRUNCATE_TRIGGER_NAME;
-	statement->timing = TRIGGER_TYPE_BEFORE;
-	statement->events = TRIGGER_TYPE_TRUNCATE;
-	if (!OidIsValid(existing_trigger(table, false, NULL)))
-		create_trigger(table, statement);
-}
-
-/* Gives a trigger for TRUNCATE to each of a table's leaves that lacks it. */
-void
-install_truncate_triggers(Oid table)
+needs_truncate_trigger(Oid table, const List *definitions)
 {
 	ListCell *cell;
 
-	foreach(cell, leaf_tables(table))
-		install_truncate_trigger(lfirst_oid(cell));
+	foreach(cell, definitions)
+		if (((Watch *) lfirst(cell))->root == table || get_rel_relkind(table) == RELKIND_RELATION)
+			return true;
+	return false;
 }
 
+/* Gives a table the trigger for TRUNCATE, or takes it away, as its watches require. */
 void
-remove_truncate_triggers(Oid table)
+fit_truncate_trigger(Oid table)
 {
-	ListCell *cell;
+	Form_pg_trigger existing;
+	bool is_needed = needs_truncate_trigger(table, definitions_of(table, &existing));
+	CreateTrigStmt statement = {.type = T_CreateTrigStmt,
+								.replace = existing != NULL,
+								.trigname = TRUNCATE_TRIGGER_NAME,
+								.timing = TRIGGER_TYPE_BEFORE,
+								.events = TRIGGER_TYPE_TRUNCATE};
 
-	foreach(cell, leaf_tables(table))
-		drop_trigger(lfirst_oid(cell), false);
+	if (existing != NULL)
+		statement.trigname = NameStr(existing->tgname);
+	if (is_needed && (existing == NULL || existing->tgenabled != TRIGGER_FIRES_ALWAYS))
+		create_trigger(table, &statement);
+	else if (!is_needed && existing != NULL)
+		drop_trigger(existing->oid);
 }
 
-/* Watches a table, in place of how it was watched before. */
+/* Names a watch's row trigger.  A hash stands in for the end of a name that is too long. */
+static char *
+row_trigger_name(const char *watch)
+{
+	char *name = psprintf(ROW_TRIGGER_NAME "%s%s", watch[0] != '\0' ? "_" : "", watch);
+	int length = strlen(name);
+
+	if (length < NAMEDATALEN)
+		return name;
+	return psprintf("%.*s_%08x", pg_mbcliplen(name, length, NAMEDATALEN - sizeof("_12345678")),
+					name, hash_bytes((unsigned char *) name, length));
+}
+
+/* Makes a watch's row trigger, in place of that of another watch unless "replaced" is NULL. */
 void
-install_watch(const Watch *definition)
+install_watch(const Watch *definition, const Watch *replaced)
 {
 	CreateTrigStmt *statement = makeNode(CreateTrigStmt);
+	HeapTuple old = replaced ? newest_catalog_row(TriggerRelationId, replaced->trigger) : NULL;
 
-	statement->trigname = ROW_TRIGGER_NAME;
-	statement->replace = OidIsValid(existing_trigger(definition->root, true, &statement->trigname));
+	statement->replace = old != NULL;
+	statement->trigname = old != NULL ? NameStr(((Form_pg_trigger) GETSTRUCT(old))->tgname)
+									  : row_trigger_name(definition->name);
 	statement->row = true;
 	statement->timing = TRIGGER_TYPE_AFTER;
 	statement->events = TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE;
 	statement->args = definition_arguments(definition);
 	create_trigger(definition->root, statement);
-
-	install_truncate_trigger(definition->root);
-	install_truncate_triggers(definition->root);
 }
 
-/* Stops watching a table, and tells whether it was watched. */
+/* Tells whether the table and its partitions have just the triggers that the watch would get. */
 bool
-remove_watch(Oid table)
+is_installed(const Watch *definition)
 {
-	bool was_watched = drop_trigger(table, true);
+	List *arguments = definition_arguments(definition);
+	ListCell *cell;
 
-	drop_trigger(table, false);
-	if (was_watched)
-		remove_truncate_triggers(table);
-	return was_watched;
-}
+	foreach(cell, table_and_partitions(definition->root, NoLock))
+	{
+		Watch *existing = definition_named(lfirst_oid(cell), definition->name);
+		Form_pg_trigger truncate;
 
-/* Returns a table's owner, or InvalidOid if there is no such table. */
-Oid
-table_owner(Oid table)
-{
-	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(table));
-	Oid owner;
-
-	if (!HeapTupleIsValid(tuple))
-		return InvalidOid;
-	owner = ((Form_pg_class) GETSTRUCT(tuple))->relowner;
-	ReleaseSysCache(tuple);
-	return owner;
-}
-
-/* Tells whether a table exists, and the current user has the rights of its owner. */
-bool
-owns_table(Oid table)
-{
-	Oid owner = table_owner(table);
-
-	return OidIsValid(owner) && has_privs_of_role(GetUserId(), owner);
+		if (existing == NULL || existing->root != definition->root ||
+			existing->firing != TRIGGER_FIRES_ALWAYS ||
+			!equal(definition_arguments(existing), arguments))
+			return false;
+		if (needs_truncate_trigger(lfirst_oid(cell), definitions_of(lfirst_oid(cell), &truncate)) &&
+			(truncate == NULL || truncate->tgenabled != TRIGGER_FIRES_ALWAYS))
+			return false;
+	}
+	return true;
 }
 
 void
 require_table_owner(Oid table)
 {
-	char *name = get_rel_name(table);
+	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
+	Form_pg_class form;
 
-	if (name == NULL)
+	if (!HeapTupleIsValid(tuple))
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_TABLE),
 						errmsg("relation with OID %u does not exist", table)));
-	if (!owns_table(table))
-		aclcheck_error(ACLCHECK_NOT_OWNER, get_relkind_objtype(get_rel_relkind(table)), name);
+	form = (Form_pg_class) GETSTRUCT(tuple);
+	if (!has_privs_of_role(GetUserId(), form->relowner))
+		aclcheck_error(ACLCHECK_NOT_OWNER, get_relkind_objtype(form->relkind),
+					   NameStr(form->relname));
 }

@@ -13,6 +13,7 @@
 #include "mb/pg_wchar.h"
 #include "utils/rel.h"
 
+#include "base/settings.h"
 #include "privilege/audience.h"
 #include "send/outbox.h"
 #include "watch/post.h"
@@ -36,6 +37,8 @@ audience_of(const EventSource *source, bool ends_rows)
 {
 	Contents contents;
 
+	if (source->table == NULL)
+		return source->kept_audience;
 	contents.table = source->definition->root;
 	contents.holder = RelationGetRelid(source->table);
 	contents.ends_rows = ends_rows;
@@ -45,6 +48,17 @@ audience_of(const EventSource *source, bool ends_rows)
 	add_columns(&contents, source->key, source->key_count);
 	add_columns(&contents, source->row, source->row_count);
 	return audience_for(&contents);
+}
+
+/* Lets a source send reloads after its table is closed, and even after that has been dropped. */
+void
+post_outlive_table(EventSource *source)
+{
+	Span audience = library_is_preloaded() ? audience_of(source, true) : (Span){"", 0};
+
+	source->kept_audience.data = memcpy(palloc(audience.length), audience.data, audience.length);
+	source->kept_audience.length = audience.length;
+	source->table = NULL;
 }
 
 void
@@ -67,7 +81,7 @@ post_gap(const EventSource *source, Span channel)
 	char name[MAX_CHANNEL_LENGTH];
 	Span payload = {"", 0};
 
-	if (RelationUsesLocalBuffers(source->table))
+	if (source->is_temporary)
 		return;
 	if (channel.length == 0)
 	{

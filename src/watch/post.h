@@ -11,7 +11,8 @@
 #define POST_ENDS_ROWS 0x1 /* it is a TRUNCATE, and so may be the last of a table that is dropped */
 #define POST_ONCE 0x2	   /* an equal one that was sent before is enough */
 
-/* Both may allocate in the current memory context. */
+/* These may allocate in the current memory context. */
+extern void post_outlive_table(EventSource *source);
 extern void post_event(const EventSource *source, Span channel, Span payload, int flags);
 extern void post_gap(const EventSource *source, Span channel);
 

@@ -73,6 +73,7 @@ describe_root(EventSource *source)
 	root = (Form_pg_class) GETSTRUCT(tuple);
 	source->name = qualified_name(root);
 	source->owner = root->relowner;
+	source->is_temporary = root->relpersistence == RELPERSISTENCE_TEMP;
 	source->has_row_security = root->relrowsecurity || source->table->rd_rel->relrowsecurity ||
 							   (root->relispartition && inherits_row_security(root->oid));
 	ReleaseSysCache(tuple);
@@ -82,38 +83,78 @@ describe_root(EventSource *source)
 	source->json_name = json.data;
 }
 
-/* Finds the primary key.  The relation cache does not name a deferrable one on all versions. */
+static Form_pg_index
+index_row(Oid index)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(index));
+
+	return HeapTupleIsValid(tuple) ? (Form_pg_index) GETSTRUCT(tuple) : NULL;
+}
+
+/* Returns the watched table's index that this one is, or is a partition of, or else NULL. */
+static Form_pg_index
+index_of_root(Form_pg_index index, Oid root)
+{
+	ListCell *cell;
+
+	if (index->indrelid == root)
+		return index;
+	foreach(cell, get_partition_ancestors(index->indexrelid))
+		if (IndexGetRelation(lfirst_oid(cell), true) == root)
+			return index_row(lfirst_oid(cell));
+	return NULL;
+}
+
+/*
+ * Finds the watched table's primary key or, failing that, the index of its replica identity.  The
+ * relation cache knows neither for a partition, nor a deferrable key on all versions.
+ */
 static void
 describe_key(EventSource *source)
 {
+	Form_pg_index key = NULL;
 	ListCell *cell;
 
 	foreach(cell, RelationGetIndexList(source->table))
 	{
-		HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
-		Form_pg_index index;
+		Form_pg_index index = index_row(lfirst_oid(cell));
+		Form_pg_index top = index != NULL && index->indisunique
+								? index_of_root(index, source->definition->root)
+								: NULL;
 
-		if (!HeapTupleIsValid(tuple))
-			elog(ERROR, "cache lookup failed for index %u", lfirst_oid(cell));
-		index = (Form_pg_index) GETSTRUCT(tuple);
-		if (index->indisprimary)
-		{
-			source->key_index = index->indexrelid;
-			source->key_is_deferrable = !index->indimmediate;
-			source->key_count = index->indnkeyatts;
-			source->key = palloc(source->key_count * sizeof(Column));
-			for (int i = 0; i < source->key_count; i++)
-				column_init(&source->key[i], RelationGetDescr(source->table),
-							index->indkey.values[i], source->owner);
-		}
-		ReleaseSysCache(tuple);
+		if (top != NULL && (top->indisprimary || top->indisreplident))
+			key = index;
+		if (top != NULL && top->indisprimary)
+			break;
 	}
+	if (key == NULL)
+		return;
+	source->key_index = key->indexrelid;
+	source->key_is_deferrable = !key->indimmediate;
+	source->key_count = key->indnkeyatts;
+	source->key = palloc(source->key_count * sizeof(Column));
+	for (int i = 0; i < source->key_count; i++)
+		column_init(&source->key[i], RelationGetDescr(source->table), key->indkey.values[i],
+					source->owner);
 }
 
-/* Sets up those of a range of the definition's columns that exist, and returns their number. */
+/* Tells whether a column's values are computed when they are read, and so not seen by a trigger. */
+bool
+column_is_virtual(Relation table, AttrNumber number)
+{
+	char generated = TupleDescAttr(RelationGetDescr(table), number - 1)->attgenerated;
+
+	return generated != '\0' && generated != ATTRIBUTE_GENERATED_STORED;
+}
+
+/*
+ * Sets up those of a range of the definition's columns that exist, and returns their number.  A
+ * column can be named twice in "row" if it has been given the name of one that was dropped.
+ */
 static int
 describe_columns(const EventSource *source, int first, int end, Column **columns)
 {
+	bool is_row = columns == &source->row;
 	int count = 0;
 
 	*columns = palloc((end - first) * sizeof(Column));
@@ -121,7 +162,8 @@ describe_columns(const EventSource *source, int first, int end, Column **columns
 	{
 		int number = attnameAttNum(source->table, list_nth(source->definition->columns, i), false);
 
-		if (number != InvalidAttrNumber)
+		if (number != InvalidAttrNumber && !column_is_virtual(source->table, number) &&
+			!(is_row && columns_include(*columns, count, number)))
 			column_init(&(*columns)[count++], RelationGetDescr(source->table), number,
 						source->owner);
 	}
@@ -220,13 +262,8 @@ source_surely_stays(const EventSource *source, HeapTuple old_row, HeapTuple new_
 {
 	int placeholders = source->placeholders != NULL ? placeholder_count(source->definition) : 0;
 
-	for (int i = 0; i < source->key_count; i++)
-		if (!column_is_unchanged(&source->key[i], old_row, new_row))
-			return false;
-	for (int i = 0; i < placeholders; i++)
-		if (!column_is_unchanged(&source->placeholders[i], old_row, new_row))
-			return false;
-	return true;
+	return columns_are_unchanged(source->key, source->key_count, old_row, new_row) &&
+		   columns_are_unchanged(source->placeholders, placeholders, old_row, new_row);
 }
 
 /* Starts a scan for the rows that now have the same key as the given one. */
@@ -238,18 +275,20 @@ scan_for_key(const EventSource *source, HeapTuple row, Snapshot snapshot)
 	bool is_btree = index->rd_rel->relam == BTREE_AM_OID;
 	ScanKey keys = palloc(source->key_count * sizeof(ScanKeyData));
 
-	index_close(index, NoLock);
 	for (int i = 0; i < source->key_count; i++)
 	{
 		const Column *column = &source->key[i];
-		TypeCacheEntry *type = lookup_type_cache(column->type, TYPECACHE_EQ_OPR_FINFO);
+		Oid type = index->rd_opcintype[i];
+		Oid equality =
+			is_btree ? get_opfamily_member(index->rd_opfamily[i], type, type, BTEqualStrategyNumber)
+					 : lookup_type_cache(column->type, TYPECACHE_EQ_OPR)->eq_opr;
 		bool is_null;
 
-		ScanKeyEntryInitializeWithInfo(
-			&keys[i], 0, column->number, BTEqualStrategyNumber, InvalidOid,
-			TupleDescAttr(descriptor, column->number - 1)->attcollation, &type->eq_opr_finfo,
-			heap_getattr(row, column->number, descriptor, &is_null));
+		ScanKeyEntryInitialize(&keys[i], 0, column->number, BTEqualStrategyNumber, InvalidOid,
+							   index->rd_indcollation[i], get_opcode(equality),
+							   heap_getattr(row, column->number, descriptor, &is_null));
 	}
+	index_close(index, NoLock);
 	return systable_beginscan(source->table, source->key_index, is_btree, snapshot,
 							  source->key_count, keys);
 }

@@ -5,6 +5,7 @@
 #ifndef FASTNOTIFY_SOURCE_H
 #define FASTNOTIFY_SOURCE_H
 
+#include "base/message.h"
 #include "watch/column.h"
 #include "watch/definition.h"
 
@@ -16,16 +17,18 @@ typedef struct EventSource
 {
 	const Watch *definition;
 	Relation table;
+	Span kept_audience; /* stands in once "table" is NULL; see post_outlive_table() */
 
 	/* Of the watched table: */
 	char *name;		 /* with its schema, and quoted as in SQL */
 	char *json_name; /* the same, as a JSON string */
 	Oid owner;
+	bool is_temporary;
 	bool has_row_security; /* also if only this partition has, or an ancestor */
 
 	Column *placeholders; /* NULL if one of them has been dropped */
 	Column *key;
-	int key_count; /* zero if there is no primary key */
+	int key_count; /* zero if there is no key */
 	Oid key_index;
 	bool key_is_deferrable;
 	bool has_row; /* are columns named?  They may all have been dropped. */
@@ -48,6 +51,7 @@ extern bool source_surely_stays(const EventSource *source, HeapTuple old_row, He
 extern HeapTuple source_current_row(const EventSource *source, HeapTuple row, const Place *place,
 									bool *is_shared);
 extern bool row_is_own(HeapTuple row);
+extern bool column_is_virtual(Relation table, AttrNumber number);
 
 extern void place_init(Place *place);
 extern bool places_equal(const Place *a, const Place *b);

@@ -22,11 +22,10 @@
 
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
-#include "utils/rel.h"
+#include "utils/lsyscache.h"
 
 #include "base/compat.h"
-#include "watch/bulk.h"
-#include "watch/notes.h"
+#include "watch/reload.h"
 
 /* What a row trigger keeps for one statement. */
 typedef struct RowTrigger
@@ -39,8 +38,28 @@ typedef struct RowTrigger
 
 SQL_FUNCTION(fastnotify_watch_trigger);
 
+/*
+ * Notes that a row trigger fires, and tells whether one of a later command has overtaken it.
+ * AFTER triggers fire under the snapshot of the statement that has queued them.
+ */
+static bool
+is_overtaken(void)
+{
+	static LocalTransactionId transaction;
+	static CommandId latest;
+	CommandId command;
+
+	if (!ActiveSnapshotSet())
+		return true;
+	command = GetActiveSnapshot()->curcid;
+	latest = transaction == proc_local_xid(MyProc) ? Max(latest, command) : command;
+	transaction = proc_local_xid(MyProc);
+	return command < latest;
+}
+
 static void
-announce(const RowTrigger *trigger, RowEvent event, const Place *place, HeapTuple row)
+announce(const RowTrigger *trigger, RowEvent event, const Place *place, HeapTuple row,
+		 HeapTuple old_row)
 {
 	if (trigger->may_be_stale && place->channel.len > 0 && place->key.len > 0)
 	{
@@ -54,30 +73,38 @@ announce(const RowTrigger *trigger, RowEvent event, const Place *place, HeapTupl
 			return;
 		if (row == NULL && was_own && is_shared && trigger->source->key_is_deferrable)
 		{
-			event_send_reset(trigger->source, &place->channel, RESET_RELOAD);
+			event_send_reset(trigger->source, cstring_span(place->channel.data), RESET_RELOAD);
 			return;
 		}
 		if (row != NULL && event == EVENT_DELETE)
 			event = EVENT_UPDATE;
 	}
-	event_send_row(trigger->source, event, place, row);
+	event_send_row(trigger->source, event, place, row, old_row);
 }
 
 static void
 announce_update(RowTrigger *trigger, HeapTuple old_row, HeapTuple new_row)
 {
-	RowEvent event = EVENT_UPDATE;
+	const EventSource *source = trigger->source;
+	bool stays = source_surely_stays(source, old_row, new_row);
 
-	source_locate(trigger->source, new_row, &trigger->new_place);
-	if (!source_surely_stays(trigger->source, old_row, new_row))
+	if (stays && source->definition->changes_only &&
+		columns_are_unchanged(source->row, source->row_count, old_row, new_row))
+		return;
+	source_locate(source, new_row, &trigger->new_place);
+	if (!stays)
 	{
-		source_locate(trigger->source, old_row, &trigger->old_place);
-		if (!places_equal(&trigger->old_place, &trigger->new_place))
-			event = EVENT_INSERT;
+		source_locate(source, old_row, &trigger->old_place);
+		stays = places_equal(&trigger->old_place, &trigger->new_place);
 	}
-	if (event == EVENT_INSERT && trigger->old_place.channel.len > 0)
-		announce(trigger, EVENT_DELETE, &trigger->old_place, old_row);
-	announce(trigger, event, &trigger->new_place, new_row);
+	if (stays)
+		announce(trigger, EVENT_UPDATE, &trigger->new_place, new_row, old_row);
+	else
+	{
+		if (trigger->old_place.channel.len > 0)
+			announce(trigger, EVENT_DELETE, &trigger->old_place, old_row, old_row);
+		announce(trigger, EVENT_INSERT, &trigger->new_place, new_row, NULL);
+	}
 }
 
 static RowTrigger *
@@ -85,10 +112,16 @@ make_row_trigger(const TriggerData *data, MemoryContext context)
 {
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	RowTrigger *trigger = palloc(sizeof(RowTrigger));
+	Watch *definition =
+		definition_of_trigger(RelationGetRelid(data->tg_relation), data->tg_trigger);
 
-	trigger->source =
-		source_open(definition_of_trigger(RelationGetRelid(data->tg_relation), data->tg_trigger),
-					data->tg_relation);
+	if (definition->literals == NIL)
+		ereport(ERROR, (errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+						errmsg("trigger \"%s\" has arguments that this version of fastnotify does "
+							   "not understand",
+							   data->tg_trigger->tgname),
+						errhint("Drop the trigger, and watch the table again.")));
+	trigger->source = source_open(definition, data->tg_relation);
 	place_init(&trigger->old_place);
 	place_init(&trigger->new_place);
 	MemoryContextSwitchTo(caller);
@@ -99,33 +132,55 @@ static void
 on_row(const TriggerData *data, FmgrInfo *function)
 {
 	RowTrigger *trigger = function->fn_extra;
+	HeapTuple row = data->tg_trigtuple;
 
 	if (trigger == NULL)
 		function->fn_extra = trigger = make_row_trigger(data, function->fn_mcxt);
 	Assert(trigger->source->table == data->tg_relation);
-	trigger->may_be_stale = note_row_trigger() || trigger->source->key_is_deferrable;
+	trigger->may_be_stale = is_overtaken() || trigger->source->key_is_deferrable;
 
+	/* The rows of a partition that is being detached have left the watched table. */
+	if (trigger->source->definition->firing == TRIGGER_DISABLED)
+		return;
 	if (TRIGGER_FIRED_BY_UPDATE(data->tg_event))
-		announce_update(trigger, data->tg_trigtuple, data->tg_newtuple);
-	else
 	{
-		source_locate(trigger->source, data->tg_trigtuple, &trigger->new_place);
-		announce(trigger, TRIGGER_FIRED_BY_INSERT(data->tg_event) ? EVENT_INSERT : EVENT_DELETE,
-				 &trigger->new_place, data->tg_trigtuple);
+		announce_update(trigger, row, data->tg_newtuple);
+		return;
 	}
+	source_locate(trigger->source, row, &trigger->new_place);
+	if (TRIGGER_FIRED_BY_INSERT(data->tg_event))
+		announce(trigger, EVENT_INSERT, &trigger->new_place, row, NULL);
+	else
+		announce(trigger, EVENT_DELETE, &trigger->new_place, row, row);
 }
 
-/* Announces a TRUNCATE.  That of a partitioned table fires its partitions' triggers after its own. */
+/*
+ * Announces a TRUNCATE.  That of a partitioned table fires its own trigger and then those of its
+ * partitions, which have nothing to add.
+ */
 static void
 on_truncate(Oid table)
 {
-	Watch *definition = definition_of_table(table);
+	static uint32 announced[4]; /* the command that last emptied a partitioned table, and that */
+	ListCell *cell;
 
-	if (definition == NULL || (table != definition->root && truncation_is_noted(definition->root)))
-		return;
-	bulk_departure(definition, table);
-	if (table == definition->root)
-		note_truncation(table);
+	foreach(cell, definitions_of(table, NULL))
+	{
+		const Watch *definition = lfirst(cell);
+		uint32 this[] = {proc_local_xid(MyProc), GetCurrentSubTransactionId(),
+						 GetCurrentCommandId(false), definition->root};
+
+		if (definition->literals == NIL || definition->firing == TRIGGER_DISABLED)
+			continue;
+		if (table == definition->root)
+		{
+			reset_channels(definition, table, RESET_EMPTY);
+			if (get_rel_relkind(table) == RELKIND_PARTITIONED_TABLE)
+				memcpy(announced, this, sizeof(announced));
+		}
+		else if (memcmp(announced, this, sizeof(announced)) != 0)
+			reset_channels(definition, table, RESET_RELOAD);
+	}
 }
 
 Datum

@@ -1,323 +1,299 @@
 /*
  * watch.c
- *	  Follows the commands that change a watched table's rows or columns, and fire no trigger.
+ *	  Learns from the server which tables a command is changing, so that reload.c can note them.
+ *
+ * The server reports each object that it creates, alters or drops, however the command came to it.
+ * It does so before the change is visible, so the table can still be noted as it was.  A report
+ * about a table that ends up the same costs only that note.
+ *
+ * Two reports come too late, and so those statements are looked at beforehand; see before_alter().
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/table.h"
-#include "access/xact.h"
+#include "catalog/dependency.h"
 #include "catalog/namespace.h"
+#include "catalog/partition.h"
+#include "catalog/pg_cast.h"
+#include "catalog/pg_constraint.h"
+#include "catalog/pg_depend.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_type.h"
 #include "commands/tablecmds.h"
-#include "parser/parse_func.h"
 #include "storage/lmgr.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
-#include "base/always_triggers.h"
 #include "base/compat.h"
 #include "base/utility_call.h"
-#include "watch/bulk.h"
-#include "watch/drops.h"
 #include "watch/install.h"
-#include "watch/rewrite.h"
+#include "watch/reload.h"
 #include "watch/watch.h"
 
-/* A statement that may concern a watched table. */
-typedef struct WatchedCommand
-{
-	Node *statement;
-	List *rewrites;
-	List *disabled; /* the tables whose events the statement may resume */
-} WatchedCommand;
-
-/* Returns the table that a finished statement has named, and still has locked, or InvalidOid. */
-static Oid
-table_named(const RangeVar *name)
-{
-	Oid table = RangeVarGetRelid(name, NoLock, true);
-
-	return can_be_watched(table) ? table : InvalidOid;
-}
-
-static Watch *
-definition_of_named(const RangeVar *name)
-{
-	Oid table = table_named(name);
-
-	return OidIsValid(table) ? definition_of_table(table) : NULL;
-}
-
-/* Follows a command that attaches, detaches or otherwise rearranges partitions. */
-static void
-after_partition_command(const RangeVar *parent, AlterTableType type, const PartitionCmd *command)
-{
-	Watch *definition = definition_of_named(parent);
-
-	if (definition == NULL)
-		return;
-	if (type == AT_AttachPartition)
-	{
-		install_truncate_triggers(table_named(command->name));
-		bulk_arrival(definition, table_named(command->name));
-	}
-	else if (type == AT_DetachPartition || type == AT_DetachPartitionFinalize)
-	{
-		remove_truncate_triggers(table_named(command->name));
-		bulk_departure(definition, table_named(command->name));
-	}
-	else
-		install_truncate_triggers(table_named(parent));
-}
-
-/* Returns the leaves whose row trigger is disabled, if the statement may enable it. */
+/* Returns copies of the rows of pg_depend that refer to a type. */
 static List *
-before_enabling(AlterTableStmt *statement)
+dependents_of(Oid type)
 {
-	List *disabled = NIL;
-	ListCell *cell;
-	Oid table;
+	Relation catalog = table_open(DependRelationId, AccessShareLock);
+	List *dependents = NIL;
+	ScanKeyData keys[2];
+	SysScanDesc scan;
+	HeapTuple tuple;
 
-	if (triggers_enabled_by(statement) == ENABLES_NONE || !any_table_is_watched())
-		return NIL;
-
-	/* This checks the user's rights and takes the lock, as the statement is about to. */
-	table = AlterTableLookupRelation(statement, AlterTableGetLockLevel(statement->cmds));
-	if (!can_be_watched(table) || definition_of_table(table) == NULL)
-		return NIL;
-	foreach(cell, leaf_tables(table))
-	{
-		Watch *definition = definition_of_table(lfirst_oid(cell));
-
-		if (definition != NULL && !definition->is_enabled)
-			disabled = lappend_oid(disabled, lfirst_oid(cell));
-	}
-	return disabled;
-}
-
-static bool
-has_generated_column(Oid table)
-{
-	Relation relation = table_open(table, NoLock);
-	bool found = false;
-
-	for (int i = 0; i < RelationGetNumberOfAttributes(relation); i++)
-		found |= TupleDescAttr(RelationGetDescr(relation), i)->attgenerated != '\0';
-	table_close(relation, NoLock);
-	return found;
+	ScanKeyInit(&keys[0], Anum_pg_depend_refclassid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(TypeRelationId));
+	ScanKeyInit(&keys[1], Anum_pg_depend_refobjid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(type));
+	scan = systable_beginscan(catalog, DependReferenceIndexId, true, NULL, lengthof(keys), keys);
+	while (OidIsValid(type) && (tuple = systable_getnext(scan)) != NULL)
+		dependents = lappend(dependents, GETSTRUCT(heap_copytuple(tuple)));
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return dependents;
 }
 
 /*
- * Prepares for merging or splitting partitions, which drops them with their triggers.  A watch on
- * one of them ends as if by DROP TABLE.  The new partitions get their parent's trigger, so events
- * may resume if one of the old had it disabled.  They also compute generated columns anew, by
- * their parent's expression.  In these cases the result is a list of the parent.
+ * Notes the columns that have a type in them whose values will read differently.  The server does
+ * not lock their tables for that, so a writer could send the old form after our reload.
  */
-static List *
-before_replacing_partitions(AlterTableStmt *statement)
+static void
+note_type(Oid type)
 {
-	List *names = partitions_replaced_by(linitial_node(AlterTableCmd, statement->cmds));
-	bool needs_reload = false;
 	ListCell *cell;
-	Oid parent;
 
-	if (names == NIL || !any_table_is_watched())
-		return NIL;
-
-	/* These lookups check the user's rights and take the locks, as the statement is about to. */
-	parent = AlterTableLookupRelation(statement, AccessExclusiveLock);
-	if (!can_be_watched(parent))
-		return NIL;
-	foreach(cell, names)
+	check_stack_depth();
+	foreach(cell, dependents_of(type))
 	{
-		Oid table = RangeVarGetRelidExtended(lfirst(cell), AccessExclusiveLock, RVR_MISSING_OK,
-											 RangeVarCallbackOwnsRelation, NULL);
-		Watch *definition = can_be_watched(table) ? definition_of_table(table) : NULL;
+		Form_pg_depend user = lfirst(cell);
 
-		if (definition != NULL && definition->root == table)
-			bulk_departure(definition, table);
-		else if (definition != NULL && (!definition->is_enabled || has_generated_column(table)))
-			needs_reload = true;
+		if (user->classid == TypeRelationId)
+			note_type(user->objid);
+		if (user->classid != RelationRelationId || user->objsubid <= 0)
+			continue;
+		if (definitions_of(user->objid, NULL) != NIL)
+		{
+			LockRelationOid(user->objid, ShareRowExclusiveLock);
+			reloads_note_values(user->objid, user->objsubid, FATE_RESPELLED);
+		}
+		note_type(get_rel_type_id(user->objid));
 	}
-	return needs_reload ? list_make1_oid(parent) : NIL;
 }
 
-/* Tells clients to reload if events resume, since they have missed what happened meanwhile. */
+/* Notes a column of a locked relation, and of those that take their columns from it. */
 static void
-after_enabling(Oid table, const List *disabled)
+note_recomputed(Oid relation, const char *column, bool recurses)
 {
 	ListCell *cell;
 
-	foreach(cell, disabled)
+	foreach(cell, recurses ? find_all_inheritors(relation, AccessExclusiveLock, NULL)
+						   : list_make1_oid(relation))
+		if (get_attnum(lfirst_oid(cell), column) > 0)
+			reloads_note_values(lfirst_oid(cell), get_attnum(lfirst_oid(cell), column),
+								FATE_RECOMPUTED);
+	if (get_rel_relkind(relation) != RELKIND_COMPOSITE_TYPE)
+		return;
+	foreach(cell, dependents_of(get_rel_type_id(relation)))
 	{
-		Watch *definition = definition_of_table(lfirst_oid(cell));
+		Form_pg_depend user = lfirst(cell);
 
-		if (definition != NULL && definition->is_enabled)
+		if (user->classid == RelationRelationId && user->objsubid == 0 && user->objid != relation)
 		{
-			bulk_reset(definition, table, RESET_RELOAD);
-			return;
+			LockRelationOid(user->objid, AccessExclusiveLock);
+			note_recomputed(user->objid, column, true);
+		}
+	}
+}
+
+/* Sends reloads for the rows that a partition has as part of its locked parent. */
+static void
+announce_detaching(Oid parent, const RangeVar *name)
+{
+	Oid partition = RangeVarGetRelid(name, NoLock, true);
+	ListCell *cell;
+
+	if (definitions_of(parent, NULL) == NIL ||
+		!list_member_oid(get_partition_ancestors(partition), parent))
+		return;
+	LockRelationOid(partition, ShareRowExclusiveLock);
+	foreach(cell, definitions_of(partition, NULL))
+	{
+		const Watch *definition = lfirst(cell);
+
+		if (definition->root != partition && definition->literals != NIL &&
+			trigger_fires(definition->firing))
+			reset_channels(definition, partition, RESET_RELOAD);
+	}
+}
+
+/*
+ * When the server reports a column's new type or expression, it has already forgotten how to read
+ * the old rows.  And DETACH CONCURRENTLY takes the rows out of the table in a first transaction,
+ * which reports nothing, and which stands even if the rest is interrupted.
+ *
+ * Each lookup checks the user's rights and takes the lock, as the statement is about to.
+ */
+static void
+before_alter(AlterTableStmt *statement)
+{
+	ListCell *cell;
+
+	foreach(cell, statement->cmds)
+	{
+		AlterTableCmd *command = lfirst_node(AlterTableCmd, cell);
+
+		if (command_recomputes_column(command))
+			note_recomputed(AlterTableLookupRelation(statement, AccessExclusiveLock), command->name,
+							statement->relation->inh);
+		else if (command->subtype == AT_DetachPartition &&
+				 castNode(PartitionCmd, command->def)->concurrent && !IsTransactionBlock())
+			announce_detaching(AlterTableLookupRelation(statement, ShareUpdateExclusiveLock),
+							   castNode(PartitionCmd, command->def)->name);
+	}
+}
+
+static void
+run_statement(void *call)
+{
+	Node *statement = utility_statement(call);
+
+	if (IsA(statement, AlterTableStmt) && !XactReadOnly && OidIsValid(watch_trigger_function()))
+		before_alter((AlterTableStmt *) statement);
+	utility_pass_on(call);
+}
+
+/* Only statements that define objects can change a shape.  TRUNCATE has its trigger. */
+static void
+run_utility(UtilityCall *call)
+{
+	if (GetCommandLogLevel(utility_statement(call)) == LOGSTMT_DDL)
+		reloads_run(run_statement, call, utility_statement(call));
+	else
+		utility_pass_on(call);
+}
+
+static void
+warn_of_dropped_column(Oid table, const char *column)
+{
+	ListCell *watch;
+	ListCell *cell;
+
+	foreach(watch, definitions_of(table, NULL))
+	{
+		const Watch *definition = lfirst(watch);
+
+		foreach(cell, definition->root == table ? definition->columns : NIL)
+		{
+			if (strcmp(lfirst(cell), column) != 0)
+				continue;
+			ereport(WARNING, (errcode(ERRCODE_UNDEFINED_COLUMN),
+							  errmsg("a watch of table \"%s\" names column \"%s\"",
+									 get_rel_name(table), column),
+							  foreach_current_index(cell) < placeholder_count(definition)
+								  ? errdetail("It sends no events until a column has that name.")
+								  : errdetail("Its events lack it until a column has that name.")));
+			break;
 		}
 	}
 }
 
 static void
-after_alter_table(const AlterTableStmt *statement, const WatchedCommand *command)
+column_accessed(ObjectAccessType access, Oid relation, AttrNumber column)
 {
-	const AlterTableCmd *first = linitial_node(AlterTableCmd, statement->cmds);
+	bool is_renamed = access == OAT_POST_ALTER && IsA(running_statement, RenameStmt);
 
-	/* A command about partitions is alone in its statement. */
-	if (first->def != NULL && IsA(first->def, PartitionCmd))
-		after_partition_command(statement->relation, first->subtype, (PartitionCmd *) first->def);
-	rewrites_after(command->rewrites);
-	if (command->disabled != NIL)
-		after_enabling(table_named(statement->relation), command->disabled);
-}
-
-static void
-after_create_partition(const CreateStmt *statement)
-{
-	RangeVar name = *statement->relation;
-	Oid table;
-
-	/* The search path may find another table of that name first. */
-	name.schemaname = get_namespace_name(RangeVarGetCreationNamespace(&name));
-	table = table_named(&name);
-
-	/* With IF NOT EXISTS, the name can be that of anybody's table, which is not yet locked. */
-	if (!owns_table(table))
-		return;
-	LockRelationOid(table, AccessShareLock);
-	if (owns_table(table) && definition_of_table(table) != NULL)
-		install_truncate_triggers(table);
-}
-
-static void
-after_rename_column(const RenameStmt *statement)
-{
-	ListCell *table;
-	ListCell *cell;
-
-	foreach(table, tables_with_columns_of(RangeVarGetRelid(statement->relation, NoLock, true)))
+	reloads_note_table(relation, InvalidOid);
+	if (access != OAT_POST_ALTER || is_renamed)
+		note_type(get_rel_type_id(relation));
+	if (is_renamed)
+		definitions_rename_column(relation, get_attname(relation, column, false),
+								  ((RenameStmt *) running_statement)->newname);
+	if (access == OAT_DROP)
 	{
-		foreach(cell, find_all_inheritors(lfirst_oid(table), NoLock, NULL))
-			definition_rename_column(lfirst_oid(cell), statement->subname, statement->newname);
-		CommandCounterIncrement();
+		reloads_note_values(relation, column, FATE_REMOVED);
+		warn_of_dropped_column(relation, get_attname(relation, column, false));
 	}
 }
 
-/* Events go out with the owner's rights, so the TRIGGER privilege is not enough to make them. */
+/* A table's indexes and its long values go before it does, in any order. */
 static void
-after_create_trigger(const CreateTrigStmt *statement)
+relation_dropped(Oid relation)
 {
-	if (LookupFuncName(statement->funcname, 0, NULL, true) == watch_trigger_function())
-		require_table_owner(RangeVarGetRelid(statement->relation, NoLock, false));
-}
+	char kind = get_rel_relkind(relation);
+	bool is_index = kind == RELKIND_INDEX || kind == RELKIND_PARTITIONED_INDEX;
+	Oid table = is_index ? IndexGetRelation(relation, false) : relation;
+	int32 column;
 
-static bool
-may_concern_watches(Node *statement)
-{
-	switch (nodeTag(statement))
-	{
-		case T_AlterTableStmt:
-			return ((AlterTableStmt *) statement)->cmds != NIL;
-		case T_CreateStmt:
-			return ((CreateStmt *) statement)->partbound != NULL;
-		case T_RenameStmt:
-			return ((RenameStmt *) statement)->renameType == OBJECT_COLUMN ||
-				   ((RenameStmt *) statement)->renameType == OBJECT_ATTRIBUTE;
-		case T_CreateTrigStmt:
-			return true;
-		default:
-			return false;
-	}
-}
-
-/* Returns NULL if nothing is to follow the statement. */
-static WatchedCommand *
-before_utility(Node *statement)
-{
-	WatchedCommand *command;
-
-	/* The server refuses all of these statements in a read-only transaction. */
-	if (XactReadOnly)
-		return NULL;
-	if (IsA(statement, DropStmt))
-		announce_drop((DropStmt *) statement);
-	else if (IsA(statement, DropOwnedStmt))
-		announce_drop_owned((DropOwnedStmt *) statement);
-	if (!may_concern_watches(statement) || !OidIsValid(watch_trigger_function()))
-		return NULL;
-
-	command = palloc0(sizeof(WatchedCommand));
-	command->statement = statement;
-	if (IsA(statement, AlterTableStmt))
-	{
-		command->rewrites = rewrites_before((AlterTableStmt *) statement);
-		command->disabled = list_concat(before_enabling((AlterTableStmt *) statement),
-										before_replacing_partitions((AlterTableStmt *) statement));
-	}
-	return command;
-}
-
-static void
-after_utility(const WatchedCommand *command)
-{
-	Node *statement = command->statement;
-
-	CommandCounterIncrement();
-	if (IsA(statement, AlterTableStmt))
-		after_alter_table((AlterTableStmt *) statement, command);
-	else if (IsA(statement, CreateStmt))
-		after_create_partition((CreateStmt *) statement);
-	else if (IsA(statement, RenameStmt))
-		after_rename_column((RenameStmt *) statement);
+	/* This finds the owner of any relation, not only that of a sequence. */
+	if (get_rel_relkind(table) == RELKIND_TOASTVALUE &&
+		sequenceIsOwned(table, DEPENDENCY_INTERNAL, &table, &column))
+		is_index = false;
+	if (is_index)
+		reloads_note_table(table, InvalidOid);
 	else
-		after_create_trigger((CreateTrigStmt *) statement);
-}
-
-static void
-run_utility(UtilityCall *call)
-{
-	const WatchedCommand *command = before_utility(utility_statement(call));
-
-	utility_pass_on(call);
-	if (command != NULL)
-		after_utility(command);
+		reloads_note_values(table, 0, FATE_REMOVED);
 }
 
 /*
- * Takes a column that is about to be dropped out of the definition, so that a later one of
- * that name is not sent unasked.  The server reports the column of each partition by itself.
+ * A CREATE TRIGGER with our function restores a watch, and sends nothing.  Events go out with the
+ * owner's rights, so the TRIGGER privilege is not enough for it.
  */
 static void
-before_drop_column(Oid table, AttrNumber number)
+trigger_accessed(ObjectAccessType access, Form_pg_trigger trigger)
 {
-	Watch *definition = definition_of_table(table);
-	char *name = get_attname(table, number, false);
-	int position = definition != NULL ? definition_position(definition, name) : -1;
+	bool is_new = access == OAT_POST_CREATE && trigger->tgfoid == watch_trigger_function();
 
-	if (position < 0)
-		return;
-	if (position < placeholder_count(definition))
-	{
-		if (get_rel_relkind(table) == RELKIND_RELATION)
-			bulk_reset(definition, table, RESET_RELOAD_ONCE);
-		if (table == definition->root)
-			ereport(WARNING, (errcode(ERRCODE_UNDEFINED_COLUMN),
-							  errmsg("changes of watched table \"%s\" will no longer be announced",
-									 get_rel_name(table)),
-							  errdetail("Its channel template has the column \"%s\".", name),
-							  errhint("Call fastnotify_watch() with another template, or "
-									  "fastnotify_unwatch().")));
-	}
-	definition_rename_column(table, name, DROPPED_COLUMN);
+	if (!is_new || !IsA(running_statement, CreateTrigStmt))
+		reloads_note_table(trigger->tgrelid, is_new ? trigger->oid : InvalidOid);
+	else if (!OidIsValid(trigger->tgparentid))
+		require_table_owner(trigger->tgrelid);
+}
+
+/* The key of a watched table is that of its partitions too. */
+static void
+note_key(Oid table)
+{
+	if (definitions_of(table, NULL) != NIL)
+		reloads_note_tree(table, AccessShareLock);
 }
 
 static void
 object_accessed(ObjectAccessType access, Oid classid, Oid objectid, int subid)
 {
-	if (access == OAT_DROP && classid == RelationRelationId && subid > 0 &&
-		can_be_watched(objectid))
-		before_drop_column(objectid, subid);
+	void *row = NULL;
+
+	if (running_statement == NULL ||
+		(access != OAT_POST_CREATE && access != OAT_POST_ALTER && access != OAT_DROP) ||
+		!OidIsValid(watch_trigger_function()))
+		return;
+	if (classid == TriggerRelationId || classid == ConstraintRelationId ||
+		classid == CastRelationId)
+	{
+		HeapTuple tuple = newest_catalog_row(classid, objectid);
+
+		if (tuple == NULL)
+			return;
+		row = GETSTRUCT(tuple);
+	}
+
+	if (classid == RelationRelationId && subid > 0)
+		column_accessed(access, objectid, subid);
+	else if (classid == RelationRelationId && access == OAT_DROP)
+		relation_dropped(objectid);
+	else if (classid == RelationRelationId && access == OAT_POST_ALTER)
+		reloads_note_table(objectid, InvalidOid);
+	else if (classid == TriggerRelationId)
+		trigger_accessed(access, row);
+	else if (classid == IndexRelationId)
+		note_key(IndexGetRelation(objectid, true));
+	else if (classid == ConstraintRelationId && access == OAT_POST_CREATE &&
+			 ((Form_pg_constraint) row)->contype == CONSTRAINT_PRIMARY)
+		note_key(((Form_pg_constraint) row)->conrelid);
+	else if (classid == CastRelationId && ((Form_pg_cast) row)->casttarget == JSONOID)
+		note_type(((Form_pg_cast) row)->castsource);
+	else if (classid == TypeRelationId && IsA(running_statement, AlterEnumStmt) &&
+			 ((AlterEnumStmt *) running_statement)->oldVal != NULL)
+		note_type(objectid);
 }
 
 const Module watch_module = {.run_utility = run_utility, .object_accessed = object_accessed};

@@ -2,14 +2,14 @@
  * watch.h
  *	  Triggers that announce changed rows.
  *
- * functions.c		fastnotify_watch() and fastnotify_unwatch()
+ * functions.c		the SQL functions, which refuse what could not work
  * install.c		creates and drops the triggers
- * definition.c		the template and the columns, as the row trigger stores them
+ * definition.c		the template, the columns and the options, as the row trigger stores them
  * trigger.c		the triggers' function, and why its events are in a usable order
  * source.c			a row's channel and key; column.c writes the values
  * event.c			sends an event, with the rights of the table's owner
- * bulk.c			announces rows that come or go without a row trigger
- * watch.c			follows the commands that change a watched table, with drops.c and rewrite.c
+ * reload.c			the rule for commands that change what clients should hold
+ * watch.c			learns from the server which tables a command is changing
  */
 #ifndef FASTNOTIFY_WATCH_H
 #define FASTNOTIFY_WATCH_H

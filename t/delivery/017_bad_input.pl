@@ -107,7 +107,7 @@ subtest 'a library that was not preloaded' => sub {
 		FROM pg_proc WHERE probin LIKE '%/fastnotify' AND pronamespace = 'public'::regnamespace
 			AND NOT proisstrict AND prorettype::regtype::text !~ 'trigger'
 			AND proname NOT IN ('fastnotify_rule_written', 'fastnotify_durable_restored',
-				'fastnotify_unwatch')
+				'fastnotify_unwatch', 'fastnotify_drop_watch')
 		SQL
 	cmp_ok(scalar @$calls, '>=', 5, 'the functions are still there');
 	for my $call (map { $_->[0] } @$calls)

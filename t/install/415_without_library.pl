@@ -31,7 +31,7 @@ is(queue_files(), '', 'the server removes it by itself');
 # What a restore or the removal of a watch needs works without it.
 my $functions = $client->rows(<<~'SQL');
 	SELECT format('SELECT %s(%s)', oid::regproc, array_to_string(array_fill('NULL'::text, ARRAY[pronargs]), ', '))
-	FROM pg_proc WHERE proname ~ '^fastnotify_(?!grantee_|rule_|durable_|unwatch)' AND NOT proisstrict
+	FROM pg_proc WHERE proname ~ '^fastnotify_(?!grantee_|rule_|durable_|unwatch|drop_watch)' AND NOT proisstrict
 	  AND prorettype <> 'trigger'::regtype ORDER BY 1
 	SQL
 cmp_ok(scalar @$functions, '>=', 21, 'the functions are there');

@@ -72,6 +72,18 @@ $admin->query("SELECT fastnotify_take('read'), fastnotify_take('unread', 1)");
 like($admin->error($script)->{detail}, qr/notifications: unread\.$/, 'a durable backlog is named');
 $admin->query('ROLLBACK');
 
+$admin->query(<<~'SQL');
+	CREATE TABLE w (id int PRIMARY KEY) PARTITION BY LIST (id);
+	CREATE TABLE w1 PARTITION OF w DEFAULT;
+	SELECT fastnotify_watch('w', 'w'), fastnotify_add_watch('second', 'w', 'w.{id}');
+	INSERT INTO w VALUES (1);
+	SQL
+like(
+	$admin->error("SET fastnotify_backout.discard_backlog = on; $script")->{detail},
+	qr/watched: "Odd name".w\.$/,
+	'so is a watched table');
+$admin->query('ROLLBACK');
+
 my $native = listener_on($node, 'a');
 my $core = connect_to($node);
 $core->query('LISTEN a');
@@ -84,6 +96,7 @@ $sender->query("BEGIN; SELECT fastnotify_notify('a', 'under way')");
 my $operator = connect_to($node);
 $operator->query(<<~'SQL');
 	SET fastnotify_backout.discard_backlog = on;
+	SET fastnotify_backout.discard_watches = on;
 	SET search_path = public, pg_catalog;
 	SQL
 $operator->query($script);

@@ -8,10 +8,10 @@ SELECT classid, objid
 FROM pg_depend JOIN pg_extension e ON refobjid = e.oid
 WHERE deptype = 'e' AND extname = 'fastnotify';
 
--- Without those that only triggers, constraints and the type of grantees call.
+-- Without those that only triggers, constraints, the type of grantees and the view of watches call.
 CREATE TEMP VIEW functions AS
 SELECT p.* FROM pg_proc p JOIN members ON objid = p.oid
-WHERE prorettype <> 'trigger'::regtype AND proname !~ '^fastnotify_(grantee|rule|durable)_';
+WHERE prorettype <> 'trigger'::regtype AND proname !~ '^fastnotify_(grantee|rule|durable|watches)_';
 
 SELECT results_eq(
     $$ SELECT extversion, extrelocatable FROM pg_extension WHERE extname = 'fastnotify' $$,
@@ -64,6 +64,10 @@ SELECT set_eq(
         'fastnotify_has_privilege(role regrole, channel text, privilege text) boolean',
         'fastnotify_watch("table" regclass, channel text, columns text[] DEFAULT NULL::text[]) void',
         'fastnotify_unwatch("table" regclass) boolean',
+        'fastnotify_add_watch(name text, "table" regclass, channel text, '
+            'columns text[] DEFAULT NULL::text[], changes_only boolean DEFAULT false, '
+            'old_values boolean DEFAULT false) void',
+        'fastnotify_drop_watch(name text, "table" regclass) boolean',
         'fastnotify_stats_reset() void'],
     'the functions that applications call');
 
@@ -97,7 +101,8 @@ SELECT is_empty($$ SELECT proname FROM functions WHERE prosecdef OR proleakproof
 SELECT views_are('public', ARRAY[
     'pg_stat_fastnotify', 'pg_stat_fastnotify_listeners', 'pg_stat_fastnotify_channels',
     'pg_stat_fastnotify_subscriptions', 'pg_stat_fastnotify_groups', 'pg_stat_fastnotify_latency',
-    'pg_stat_fastnotify_standby', 'pg_stat_fastnotify_bypasses', 'fastnotify_privileges']);
+    'pg_stat_fastnotify_standby', 'pg_stat_fastnotify_bypasses', 'fastnotify_privileges',
+    'fastnotify_watches']);
 
 SELECT * FROM finish();
 ROLLBACK;

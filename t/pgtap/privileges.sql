@@ -71,7 +71,7 @@ CREATE EXTENSION fastnotify;
 
 SELECT set_eq($$ EXECUTE denied_functions('regress_plain') $$,
     $$ SELECT proname FROM pg_proc WHERE prorettype <> 'trigger'::regtype
-       AND proname ~ '^fastnotify_(?!pg_|stat_|(un)?protect|grant$|revoke|has_privilege|rule_|durable_)' $$,
+       AND proname ~ '^fastnotify_(?!pg_|stat_|(un)?protect|grant$|revoke|has_privilege|rule_|durable_|watches_)' $$,
     'default privileges apply to the functions that applications call');
 SET ROLE regress_plain;
 SELECT lives_ok($$ SELECT pg_notify('a', ''), pg_notification_queue_usage() $$,

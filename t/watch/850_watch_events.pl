@@ -33,7 +33,10 @@ is(
 	'{"op": "INSERT", "table": "public.orders", "key": {"id": 1}}',
 	'by default there is only the key');
 
-$writer->query("SELECT fastnotify_watch('orders', 't.{tenant}', '{state}')");
+is(
+	hears("SELECT fastnotify_watch('orders', 't.{tenant}', '{state}')"),
+	't TRUNCATE reload paused; t.a TRUNCATE reload',
+	'another template tells the old channels and the new');
 is(
 	payloads("UPDATE orders SET state = 'paid'", 'DELETE FROM orders') . "\n", <<~'JSON',
 	{"op": "UPDATE", "table": "public.orders", "key": {"id": 1}, "row": {"state": "paid"}}
@@ -133,6 +136,7 @@ subtest 'values are those of to_json(), whatever the writer has set' => sub {
 		SELECT fastnotify_watch('"All types"', 't {m} {j} {d} {the "key"}', array_agg(attname::text))
 		FROM pg_attribute WHERE attrelid = '"All types"'::regclass AND attnum > 0;
 		SQL
+	$observer->drain;
 	my ($event) = events_of($observer, connect_to($node), <<~'SQL');
 		SET TimeZone = 'Asia/Tokyo'; SET DateStyle = 'German'; SET IntervalStyle = 'iso_8601';
 		SET bytea_output = 'escape'; SET extra_float_digits = -5;
@@ -157,22 +161,25 @@ my %refusals = (
 	(map { ($_ => '22023') } "NULL, 't'", "'orders', NULL", "'orders', 't', '{NULL}'"),
 	(
 		map { ("'orders', '$_'" => '22023') } '',
-		't{', 't}', 't{}', 't{id', '{id}{tenant}', '{id}%{tenant}', 'x' x 64));
+		't{', 't}', 't{}', 't{id', '{id}{tenant}', '{id}%{tenant}', 'x' x 64, 'x' x 63 . '{id}'));
 is($writer->sqlstate("SELECT fastnotify_watch($_)"), $refusals{$_}, "refused: $_")
   for sort keys %refusals;
 is($writer->sqlstate("SET TRANSACTION READ ONLY; SELECT fastnotify_watch('orders', 't')"),
 	'25006', 'refused in a read-only transaction');
 is(
 	$writer->sqlstate(
-			'ALTER TABLE orders ADD v int GENERATED ALWAYS AS (id) VIRTUAL; '
-		  . "SELECT fastnotify_watch('orders', 't', '{v}')"),
+			'CREATE TABLE g (id int PRIMARY KEY, v int GENERATED ALWAYS AS (id) VIRTUAL); '
+		  . "SELECT fastnotify_watch('g', 't', '{v}')"),
 	'0A000',
 	'a virtual column is refused') if $writer->query('SHOW server_version_num') >= 180000;
 is($writer->sqlstate('SELECT fastnotify_watch_trigger()'), '39P01', 'the trigger is no function');
 
 is($writer->query("SELECT fastnotify_unwatch('orders'), fastnotify_unwatch('orders')"),
 	't|f', 'unwatching tells whether the table was watched');
-is(hears('DELETE FROM orders; TRUNCATE orders'), '', 'and ends the events');
+is(
+	hears('DELETE FROM orders; TRUNCATE orders'),
+	't.a TRUNCATE reload paused',
+	'and ends the events');
 is($writer->query("SELECT count(*) FROM pg_trigger WHERE tgrelid = 'orders'::regclass"),
 	0, 'no trigger is left');
 

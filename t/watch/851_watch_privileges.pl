@@ -84,7 +84,39 @@ $keeper->query(<<~'SQL');
 is(
 	brief(events_of($observer, $admin, 'INSERT INTO orders VALUES (1)')),
 	't INSERT id=1 s=keeper',
-	'a cast to json runs as the owner');
+	"the owner's cast to json runs as the owner");
+
+subtest "another role's cast to json" => sub {
+	$admin->query('GRANT CREATE ON SCHEMA public TO acme, writer');
+	$acme->query("CREATE TYPE mood AS ENUM ('calm'); CREATE TABLE seen (m text); LISTEN leak");
+	events_of(
+		$observer, $keeper,
+		"ALTER TABLE orders ADD m mood DEFAULT 'calm'",
+		"SELECT fastnotify_watch('orders', 't', '{m}')");
+
+	my $update = 'UPDATE orders SET id = 1';
+	my $define = sub ($body) {
+		"CREATE OR REPLACE FUNCTION show(mood) RETURNS json LANGUAGE sql AS \$\$ $body \$\$";
+	};
+	my $gives = sub ($body) {
+		$acme->query($define->($body));
+		return brief(events_of($observer, $admin, $update));
+	};
+	$acme->query(
+		$define->('SELECT to_json(1)') . '; CREATE CAST (mood AS json) WITH FUNCTION show');
+	is(hears(), 't TRUNCATE reload', 'changes what clients should hold');
+	is($gives->('SELECT to_json(current_user)'), 't UPDATE id=1 m=acme', 'runs as that role');
+	is($gives->($_), 't UPDATE id=1 oversized', "cannot $_")
+	  for 'SELECT to_json(count(*)) FROM public.orders',
+	  'INSERT INTO public.seen VALUES ($1) RETURNING to_json(m)';
+	$gives->(q{SELECT pg_notify('leak', $1::text); SELECT to_json(1)});
+	is(texts($acme->drain), '', 'nor send the value');
+
+	$admin->query('ALTER FUNCTION show OWNER TO writer');
+	is(hears($update), 't UPDATE id=1 oversized', 'and does not run if two roles control it');
+	$acme->query('DROP CAST (mood AS json)');
+	is(hears($update), 't TRUNCATE reload; t UPDATE id=1 m=calm', 'without it, a label is text');
+};
 
 subtest 'a command that the user may not run waits for no lock' => sub {
 	$admin->query('BEGIN; LOCK orders');

@@ -46,35 +46,43 @@ like(
 	'events name the watched table, and not the partition');
 each_gives(
 	'UPDATE p SET id = 20' => 't.a DELETE id=10; t.a INSERT id=20 state=x',
-	$attach => 't.c INSERT id=30 state=x',
+	$attach => 't.c TRUNCATE reload',
 	"INSERT INTO p VALUES (31, 'c', 'y'), (11, 'a', 'z')" =>
 	  't.c INSERT id=31 state=y; t.a INSERT id=11 state=z',
-	'TRUNCATE p2' => 't.a DELETE id=20',
-	'ALTER TABLE p DETACH PARTITION p3' => 't.c DELETE id=30; t.c DELETE id=31',
+	'TRUNCATE p2' => 't.a TRUNCATE reload',
+	'ALTER TABLE p DETACH PARTITION p3' => 't.c TRUNCATE reload',
 	'DELETE FROM p3 WHERE id = 31' => '');
 is(triggers_of('p3'), 0, 'a detached table has no trigger');
 each_gives(
-	$attach => 't.c INSERT id=30 state=x',
-	'ALTER TABLE p DETACH PARTITION p3 CONCURRENTLY' => 't.c DELETE id=30',
-	$attach => 't.c INSERT id=30 state=x',
+	$attach => 't.c TRUNCATE reload',
+	'ALTER TABLE p DETACH PARTITION p3 CONCURRENTLY' => 't.c TRUNCATE reload; t.c TRUNCATE reload',
+	$attach => 't.c TRUNCATE reload',
 	"TRUNCATE p; INSERT INTO p VALUES (30, 'c'); TRUNCATE p3" =>
-	  't.a TRUNCATE; t.c TRUNCATE; t.c INSERT id=30 state=null; t.c DELETE id=30',
+	  't.a TRUNCATE; t.c TRUNCATE; t.c INSERT id=30 state=null; t.c TRUNCATE reload',
 	"INSERT INTO p VALUES (21, 'a', 'x'); DROP TABLE p2" =>
-	  't.a INSERT id=21 state=x; t.a DELETE id=21',
+	  't.a INSERT id=21 state=x; t.a TRUNCATE reload',
 	"INSERT INTO p VALUES (10, 'a', 'x')" => 't.a INSERT id=10 state=x',
 	'BEGIN; DROP TABLE p1; ROLLBACK' => '',
-	'CREATE SCHEMA s; ALTER TABLE p1 SET SCHEMA s; DROP SCHEMA s CASCADE' => 't.a DELETE id=10');
+	'CREATE SCHEMA s; ALTER TABLE p1 SET SCHEMA s; DROP SCHEMA s CASCADE' => 't.a TRUNCATE reload',
+	'CREATE TABLE p4 PARTITION OF p FOR VALUES FROM (0) TO (9)' => '',
+	"INSERT INTO p VALUES (1, 'a')" => 't.a INSERT id=1 state=null',
+	'CREATE ROLE leaver; ALTER TABLE p4 OWNER TO leaver; DROP OWNED BY leaver' =>
+	  't.a TRUNCATE reload');
 
-subtest 'a large partition' => sub {
+subtest 'rows cannot be unlogged' => sub {
+	$writer->query('CREATE UNLOGGED TABLE u (LIKE p INCLUDING ALL)');
+	is($writer->sqlstate($_), '55000', $_)
+	  for "SELECT fastnotify_watch('u', 't')", 'ALTER TABLE p3 SET UNLOGGED',
+	  'ALTER TABLE p ATTACH PARTITION u DEFAULT', 'CREATE UNLOGGED TABLE v PARTITION OF p DEFAULT';
+
 	$writer->query(<<~'SQL');
-		CREATE TABLE big AS SELECT -n AS id, (n % 2)::text AS tenant, '' AS state FROM generate_series(1, 100001) n;
-		ALTER TABLE big ALTER id SET NOT NULL;
-		CREATE ROLE leaver;
+		CREATE TRIGGER _fastnotify_watch AFTER INSERT OR UPDATE OR DELETE ON u
+		FOR EACH ROW EXECUTE FUNCTION fastnotify_watch_trigger('1', 't')
 		SQL
-	my $reload = 't.1 TRUNCATE reload; t.0 TRUNCATE reload';
-	each_gives(
-		'ALTER TABLE p ATTACH PARTITION big FOR VALUES FROM (MINVALUE) TO (0)' => $reload,
-		'ALTER TABLE big OWNER TO leaver; DROP OWNED BY leaver' => $reload);
+	is(
+		hears("SELECT fastnotify_watch('u', 't')", 'INSERT INTO u VALUES (1)'),
+		't INSERT id=1',
+		'but a watch from an old dump goes on');
 };
 
 subtest 'watches do not overlap' => sub {
@@ -92,30 +100,61 @@ subtest 'columns' => sub {
 	my $touch = 'UPDATE p SET k = k';
 	each_gives(
 		"INSERT INTO p VALUES (30, 'a', 'x')" => 't.a INSERT id=30 state=x',
-		'ALTER TABLE p RENAME id TO k; ALTER TABLE p RENAME tenant TO "}"; '
-		  . "ALTER TABLE p RENAME state TO tenant; $touch" => 't.a UPDATE k=30 tenant=x',
+		'ALTER TABLE p RENAME tenant TO "}"' => '',
+		'ALTER TABLE p RENAME id TO k' => 't.a TRUNCATE reload',
+		"ALTER TABLE p RENAME state TO tenant; $touch" =>
+		  't.a TRUNCATE reload; t.a UPDATE k=30 tenant=x',
 		'ALTER TABLE p ALTER tenant TYPE varchar' => '',
 		'ALTER TABLE p ALTER tenant TYPE text USING upper(tenant)' => 't.a TRUNCATE reload',
 		'ALTER TABLE p ALTER "}" TYPE text USING \'b\'' =>
 		  't.a TRUNCATE reload; t.b TRUNCATE reload',
-		"ALTER TABLE p DROP tenant; ALTER TABLE p ADD tenant text DEFAULT 'secret'; $touch" =>
-		  't.b UPDATE k=30',
-		"ALTER TABLE p DROP CONSTRAINT p_pkey; $touch; $touch" => 't.b TRUNCATE reload',
-		"ALTER TABLE p ADD PRIMARY KEY (k, tenant); $touch" =>
-		  't.b TRUNCATE reload; t.b UPDATE k=30 tenant=secret',
-		'ALTER TABLE p DROP CONSTRAINT p_pkey, ADD PRIMARY KEY (k, tenant)' => '');
+		"ALTER TABLE p ADD fresh text DEFAULT 'new'" => '',
+		"ALTER TABLE p DROP tenant; $touch" => 't.b TRUNCATE reload; t.b UPDATE k=30',
+		"ALTER TABLE p RENAME fresh TO tenant; $touch" =>
+		  't.b TRUNCATE reload; t.b UPDATE k=30 tenant=new',
+		'ALTER TABLE p DROP CONSTRAINT p_pkey' => 't.b TRUNCATE reload',
+		"$touch; $touch" => 't.b TRUNCATE reload',
+		"ALTER TABLE p ADD PRIMARY KEY (k); $touch" =>
+		  't.b TRUNCATE reload; t.b UPDATE k=30 tenant=new',
+		'ALTER TABLE p DROP CONSTRAINT p_pkey, ADD PRIMARY KEY (k)' => '');
 
 	is($writer->run('ALTER TABLE p DROP "}"')->{notices}[0]{sqlstate},
 		'42703', "dropping the template's column warns");
-	is(hears(), 't.b TRUNCATE reload', 'and tells the channels');
+	is(hears(), 't.b TRUNCATE reload paused', 'and tells the channels');
 	is($writer->run($touch)->{notices}[0]{sqlstate}, '42703', 'writes then warn');
-	is(hears('TRUNCATE p'), '', 'and send nothing');
+	each_gives(
+		q[ALTER TABLE p ADD "}" text DEFAULT 'c'] => 't.c TRUNCATE reload',
+		q[ALTER TABLE p ALTER k SET STATISTICS 5, ALTER "}" TYPE text USING 'd'] =>
+		  't.c TRUNCATE reload; t.d TRUNCATE reload',
+		'TRUNCATE p' => 't.d TRUNCATE');
 };
 
 each_gives(
 	'CREATE DOMAIN label AS text; CREATE TABLE q (id int PRIMARY KEY, l label); '
-	  . "INSERT INTO q VALUES (1, 'a'); SELECT fastnotify_watch('q', 't.{l}')" => '',
-	'DROP DOMAIN label CASCADE' => 't.a TRUNCATE reload');
+	  . "INSERT INTO q VALUES (1, 'a'); SELECT fastnotify_watch('q', 't.{l}')" =>
+	  't.a TRUNCATE reload',
+	'DROP DOMAIN label CASCADE' => 't.a TRUNCATE reload paused');
+
+subtest 'a drop that cascades to the table' => sub {
+	hears(<<~'SQL');
+		CREATE TYPE kind AS ENUM ('a');
+		CREATE TABLE k (kind kind PRIMARY KEY) PARTITION BY LIST (kind);
+		CREATE TABLE k1 PARTITION OF k DEFAULT;
+		INSERT INTO k VALUES ('a');
+		SELECT fastnotify_watch('k', 't.{kind}');
+		SQL
+	each_gives('DROP TYPE kind CASCADE' => 't.a TRUNCATE');
+
+	# The table for long values is made anew, and so is dropped before the triggers.
+	my $long = 'x' x 60;
+	hears(<<~"SQL");
+		CREATE TABLE l (id int PRIMARY KEY, tenant text, filler text);
+		SELECT fastnotify_watch('l', 't.{tenant}');
+		ALTER TABLE l ALTER id TYPE bigint, ALTER tenant SET STORAGE EXTERNAL, ALTER filler SET STORAGE PLAIN;
+		INSERT INTO l VALUES (1, '$long', repeat('x', 4000));
+		SQL
+	each_gives('DROP TABLE l' => "t.$long TRUNCATE");
+};
 
 my $other = connect_to($node);
 $other->query("CREATE TEMP TABLE mine AS SELECT 1 AS id; ALTER TABLE mine ADD PRIMARY KEY (id)");
@@ -123,7 +162,8 @@ $other->query("SELECT fastnotify_watch('mine', 't{id}')");
 my $schema = $other->query('SELECT pg_my_temp_schema()::regnamespace');
 is($writer->sqlstate("DROP TABLE $schema.mine"), '00000', "another session's table can be dropped");
 
-each_gives("SELECT fastnotify_watch('p', 't'); DROP TABLE p3, p" => 't TRUNCATE');
+hears("SELECT fastnotify_watch('p', 't')");
+each_gives('DROP TABLE p3, p' => 't TRUNCATE');
 
 examples_hold($node, 'watch.md');
 

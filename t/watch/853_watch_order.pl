@@ -108,7 +108,7 @@ for my $shape (sort keys %tables)
 		  if $error && $error->{sqlstate} !~ /^(?:23505|21000|27000|55006)$/;
 		$error ? $writer->query('ROLLBACK') : $commits++;
 
-		$reloads += follow(\%copy, $shape eq 'deferred key');
+		$reloads += follow(\%copy, $shape eq 'deferred key' || index($sql, 'TRUNCATE w0') > 0);
 		($actual, $expected) = (contents_of(\%copy), $writer->query($CONTENTS));
 		last if $actual ne $expected;
 	}

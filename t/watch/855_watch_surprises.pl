@@ -115,9 +115,14 @@ subtest 'a load with all triggers disabled' => sub {
 			"of $table ends with a reload");
 		is(
 			hears("SET LOCAL session_replication_role = replica; UPDATE l SET id = 1; TRUNCATE l1"),
-			't.a UPDATE id=1 v=a; t.a DELETE id=1',
+			't.a UPDATE id=1 v=a; t.a TRUNCATE reload',
 			'and what a subscriber applies is still announced');
 	}
+	hears('ALTER TABLE l1 DISABLE TRIGGER ALL', "INSERT INTO l VALUES (1, 'a')");
+	is(
+		hears('ALTER TABLE l ENABLE TRIGGER ALL', 'TRUNCATE l1'),
+		't.a TRUNCATE reload; t.a TRUNCATE reload',
+		"enabling the table's triggers enables all of a partition's");
 	is(
 		hears("INSERT INTO l VALUES (1, 'a')", 'ALTER TABLE l ENABLE TRIGGER ALL'),
 		't.a INSERT id=1 v=a',
@@ -136,7 +141,7 @@ subtest 'a cast to json that fails' => sub {
 	is_deeply(
 		[ $result->{error}, map { "$_->{severity} $_->{sqlstate}" } @{ $result->{notices} } ],
 		[ undef, ('WARNING 22012') x 2 ],
-		'warns once for each type, and aborts no write');
+		'warns once for each column, and aborts no write');
 	is(
 		hears(),
 		't INSERT id=10 oversized; t TRUNCATE reload; t TRUNCATE reload',
@@ -174,7 +179,25 @@ subtest 'a partition whose detaching was interrupted' => sub {
 	$other->query('SELECT pg_cancel_backend(' . $writer->pid . ')');
 	is($writer->finish->{error}{sqlstate}, '57014', 'is left pending');
 	$other->query('COMMIT');
-	is(hears('DROP TABLE h'), 't.a TRUNCATE', 'and announced when it goes with its parent');
+	is(hears(), 't.a TRUNCATE reload', 'and clients are told that its rows have left');
+	is(hears('TRUNCATE h1', "INSERT INTO h1 VALUES (1, 'b')"),
+		'', 'later changes of them are not announced');
+	is(hears('DROP TABLE h'), '', 'nor is their end');
+};
+
+subtest 'a value of an enum is renamed' => sub {
+	$writer->query("CREATE TYPE size AS ENUM ('s')");
+	watched('e', '(id int PRIMARY KEY, v size)', 't.{v}');
+	is(hears("ALTER TYPE size ADD VALUE 'm'"), '', 'adding one sends nothing');
+	$other->query("BEGIN; INSERT INTO e VALUES (1, 's')");
+	$writer->start("ALTER TYPE size RENAME VALUE 's' TO 'small'");
+	wait_for_event($node, $writer, 'Lock');
+	$other->query('COMMIT');
+	$writer->finish;
+	is(
+		hears(),
+		't.s INSERT id=1 v=s; t.s TRUNCATE reload; t.small TRUNCATE reload',
+		'the reload follows what a writer has sent under the old name');
 };
 
 subtest 'a foreign partition of a table that has lost its key' => sub {

@@ -36,6 +36,7 @@ $writer->query('CREATE ROLE stranger LOGIN');
 for my $what (sort keys %commands)
 {
 	my $command = $commands{$what};
+	my $first = $what eq 'merging' ? 't.a TRUNCATE reload; ' : '';
 	subtest $what => sub {
 		start_with('p2');
 		is(connect_to($node, user => 'stranger')->sqlstate($command), '42501', 'needs the owner');
@@ -44,27 +45,19 @@ for my $what (sort keys %commands)
 		is(hears($command), 't.b TRUNCATE', "announces the end of a partition's own watch");
 
 		start_with('p');
-		is(hears($command), '', 'changes no row of a watched parent');
-		is(hears("INSERT INTO p VALUES (29, 'c')"), 't.c INSERT id=29', 'whose events go on');
+		is(hears($command), "${first}t.b TRUNCATE reload", 'reloads the rows that it moves');
+		is(hears("INSERT INTO p VALUES (29, 'c')"), 't.c INSERT id=29', 'and events go on');
 
 		start_with('p');
 		is(
 			hears('ALTER TABLE p2 DISABLE TRIGGER USER', "UPDATE p SET tenant = 'c' WHERE id = 20"),
-			'',
+			't.b TRUNCATE reload paused',
 			'a disabled trigger misses a change');
-		is(hears($command), 't.a TRUNCATE reload; t.c TRUNCATE reload', 'so clients must reload');
+		is(hears($command), "${first}t.c TRUNCATE reload", 'so clients must reload');
 
 		start_with('p');
-		is(hears('ALTER TABLE p DISABLE TRIGGER USER', $command), '', 'but not while all stay off');
-
-		start_with('p');
-		hears(
-			'ALTER TABLE p ADD twice int GENERATED ALWAYS AS (id * 2) STORED',
-			'ALTER TABLE p2 ALTER twice SET EXPRESSION AS (id * 3)');
-		is(
-			hears($command),
-			't.a TRUNCATE reload; t.b TRUNCATE reload',
-			'a generated column can change');
+		hears('ALTER TABLE p DISABLE TRIGGER USER');
+		is(hears($command), '', 'but not while all stay off');
 	};
 }
 

@@ -77,7 +77,7 @@ WATCH = Workload(
         updating("watch", "SELECT fastnotify_watch('orders', 'c0', ARRAY['state'])"),
     ],
     [
-        Figure("watch", "trigger", at_most=0.5, metric="statement_ms", less="plain"),
+        Figure("watch", "trigger", at_most=0.25, metric="statement_ms", less="plain"),
         *(Figure(side, metric="statement_ms") for side in ("plain", "trigger", "watch")),
     ],
     max_rounds=7,

@@ -37,7 +37,9 @@ sub brief (@events)
 sub _brief ($channel, $event)
 {
 	my @fields = map { _fields($event->{$_} // {}) } qw(key row);
-	return join ' ', $channel, $event->{op}, @fields, grep { $event->{$_} } qw(oversized reload);
+	push @fields, 'old', _fields($event->{old} // {}) if exists $event->{old};
+	return join ' ', $channel, $event->{op}, @fields,
+	  grep { $event->{$_} } qw(oversized reload paused);
 }
 
 sub _fields ($object)

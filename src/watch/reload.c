@@ -1,0 +1,476 @@
+/*
+ * reload.c
+ *	  Tells clients to reload when a command changes what their copies should hold.
+ *
+ * There is one rule, whatever the command.  Before a table is first changed, we note the shape
+ * that each watch gives it: what decides its rows' channels, their keys and their other values.
+ * When the command is done we look again.  If a watch has come, gone or changed its shape, each
+ * channel that has rows of the table, before or after, gets one reload.  Each partition is a table
+ * of its own here, so attaching, detaching and dropping one are a watch that comes or goes.
+ *
+ * Only the rows tell which channels a template leads to.  They are read when the command is done,
+ * so that one which changes no shape reads nothing.  If it is about to take away the values that
+ * lead to the old channels, those are read at once.  A scan keeps writers out and sees all that has
+ * committed, whatever the transaction's snapshot is, so no event in the old shape follows a reload.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/pg_type.h"
+#include "utils/hsearch.h"
+#include "utils/memutils.h"
+
+#include "base/compat.h"
+#include "watch/install.h"
+#include "watch/post.h"
+#include "watch/reload.h"
+
+/* The channels of one watch that may get a reload, from all of its partitions. */
+typedef struct Reload
+{
+	const EventSource *source; /* for sending; its table is closed, and may be gone */
+	HTAB *by_name;
+	List *channels;		   /* the same, in the order in which they were found */
+	bool is_due;		   /* has anything changed? */
+	bool is_paused;		   /* will changes go unannounced from now on? */
+	bool has_new_template; /* then that holds for the channels that only the old one gives */
+} Reload;
+
+typedef struct Channel
+{
+	char name[NAMEDATALEN];
+	bool has_rows_now;
+} Channel;
+
+/* A table as one watch sees it. */
+typedef struct Shape
+{
+	EventSource *source; /* its table is closed */
+	bool is_live;		 /* are its changes announced? */
+	Oid file;
+	bool is_unlogged;
+
+	/* These are only for the time before the command. */
+	bool channels_are_read;
+	bool is_recomputed;
+	bool is_respelled;
+} Shape;
+
+typedef struct NotedTable
+{
+	Oid table;
+	List *shapes;
+} NotedTable;
+
+/* What a command has noted.  That is lost if it commits by itself, as CONCURRENTLY does. */
+typedef struct Command
+{
+	MemoryContext memory;
+	HTAB *by_oid;
+	List *tables;
+	List *reloads;
+} Command;
+
+/* The innermost running command, or NULL if it has noted nothing in this transaction yet. */
+static Command *command;
+static LocalTransactionId noted_in;
+
+const Node *running_statement;
+
+/* Returns a watch's reload from a list, to which it is added if need be. */
+static Reload *
+reload_of(List **reloads, const EventSource *source)
+{
+	HASHCTL names = {
+		.keysize = NAMEDATALEN, .entrysize = sizeof(Channel), .hcxt = CurrentMemoryContext};
+	Reload *reload;
+	ListCell *cell;
+
+	foreach(cell, *reloads)
+		if (((Reload *) lfirst(cell))->source->definition->origin == source->definition->origin)
+			return lfirst(cell);
+	reload = palloc0(sizeof(Reload));
+	reload->source = source;
+	reload->by_name =
+		hash_create("fastnotify channels", 16, &names, HASH_ELEM | HASH_STRINGS | HASH_CONTEXT);
+	*reloads = lappend(*reloads, reload);
+	return reload;
+}
+
+static void
+add_channel(Reload *reload, const char *name, bool has_rows_now)
+{
+	bool found;
+	Channel *channel = hash_search(reload->by_name, name, HASH_ENTER, &found);
+
+	channel->has_rows_now = has_rows_now || (found && channel->has_rows_now);
+	if (!found)
+		reload->channels = lappend(reload->channels, channel);
+}
+
+/* Adds the channels on which a table itself has rows. */
+static void
+read_channels(Reload *reload, const Watch *definition, Oid relid, bool has_rows_now)
+{
+	Relation table = try_table_open(relid, ShareRowExclusiveLock);
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext row_context;
+	EventSource *source;
+	StringInfoData channel;
+	SysScanDesc scan;
+	HeapTuple row;
+
+	/* An event trigger can drop the table.  Another session's temporary one cannot be read. */
+	if (table == NULL)
+		return;
+	source = source_open(definition, table);
+	if (table->rd_rel->relkind == RELKIND_RELATION && !RELATION_IS_OTHER_TEMP(table) &&
+		source->placeholders != NULL)
+	{
+		/* Fetching a long value needs a snapshot, and DETACH CONCURRENTLY ends without one. */
+		PushActiveSnapshot(GetTransactionSnapshot());
+		row_context = AllocSetContextCreate(caller, "fastnotify row", ALLOCSET_DEFAULT_SIZES);
+		initStringInfo(&channel);
+		scan = systable_beginscan(table, InvalidOid, false, SnapshotSelf, 0, NULL);
+		while ((row = systable_getnext(scan)) != NULL)
+		{
+			CHECK_FOR_INTERRUPTS();
+			MemoryContextSwitchTo(row_context);
+			source_find_channel(source, row, &channel);
+			MemoryContextSwitchTo(caller);
+			MemoryContextReset(row_context);
+			if (channel.len > 0)
+				add_channel(reload, channel.data, has_rows_now);
+			if (placeholder_count(definition) == 0)
+				break;
+		}
+		systable_endscan(scan);
+		MemoryContextDelete(row_context);
+		PopActiveSnapshot();
+	}
+	table_close(table, NoLock);
+}
+
+/* Adds the channels of rows that are leaving.  If all leave, a fixed channel is told in any case. */
+static void
+read_leaving_channels(Reload *reload, const Watch *definition, Oid table)
+{
+	if (table == definition->root && placeholder_count(definition) == 0)
+		add_channel(reload, linitial(definition->literals), false);
+	else
+		read_channels(reload, definition, table, false);
+}
+
+static void
+send_reload(const Reload *reload, Reset reset)
+{
+	ListCell *cell;
+
+	foreach(cell, reload->channels)
+	{
+		const Channel *channel = lfirst(cell);
+		bool is_left = reload->has_new_template && !channel->has_rows_now;
+
+		CHECK_FOR_INTERRUPTS();
+		event_send_reset(reload->source, cstring_span(channel->name),
+						 is_left ? RESET_PAUSED : reset);
+	}
+}
+
+/* Sends one event now on each channel that has rows of a locked table or of its partitions. */
+void
+reset_channels(const Watch *definition, Oid relid, Reset reset)
+{
+	Relation table = table_open(relid, NoLock);
+	List *reloads = NIL;
+	Reload *reload = reload_of(&reloads, source_open(definition, table));
+	ListCell *cell;
+
+	foreach(cell, table_and_partitions(relid, ShareRowExclusiveLock))
+		read_leaving_channels(reload, definition, lfirst_oid(cell));
+	send_reload(reload, reset);
+	table_close(table, NoLock);
+}
+
+/* Returns the shapes that a table has now, except that of the watch with this trigger. */
+static List *
+shapes_of(Oid relid, Oid ignored_trigger)
+{
+	Form_pg_trigger truncate;
+	List *definitions = definitions_of(relid, &truncate);
+	Relation table = definitions != NIL ? try_table_open(relid, AccessShareLock) : NULL;
+	List *shapes = NIL;
+	ListCell *cell;
+
+	if (table == NULL)
+		return NIL;
+	foreach(cell, definitions)
+	{
+		const Watch *definition = lfirst(cell);
+		Shape *shape;
+
+		if (definition->trigger == ignored_trigger || definition->literals == NIL)
+			continue;
+		shape = palloc0(sizeof(Shape));
+		shape->source = source_open(definition, table);
+		shape->is_live = trigger_fires(definition->firing) && truncate != NULL &&
+						 trigger_fires(truncate->tgenabled) && shape->source->placeholders != NULL;
+		shape->file = table->rd_rel->relfilenode;
+		shape->is_unlogged = table->rd_rel->relkind == RELKIND_RELATION &&
+							 table->rd_rel->relpersistence == RELPERSISTENCE_UNLOGGED;
+		post_outlive_table(shape->source);
+		shapes = lappend(shapes, shape);
+	}
+	table_close(table, NoLock);
+	return shapes;
+}
+
+static bool
+has_notes(void)
+{
+	return command != NULL && noted_in == proc_local_xid(MyProc);
+}
+
+/* Returns the shapes that a table had before the command, and notes them the first time. */
+static List *
+noted_shapes(Oid table, Oid new_trigger)
+{
+	MemoryContext caller;
+	NotedTable *noted;
+	bool found;
+
+	if (!has_notes())
+	{
+		HASHCTL oids = {.keysize = sizeof(Oid), .entrysize = sizeof(NotedTable)};
+
+		oids.hcxt = AllocSetContextCreate(TopTransactionContext, "fastnotify reloads",
+										  ALLOCSET_DEFAULT_SIZES);
+		command = MemoryContextAllocZero(oids.hcxt, sizeof(Command));
+		noted_in = proc_local_xid(MyProc);
+		command->memory = oids.hcxt;
+		command->by_oid =
+			hash_create("fastnotify tables", 16, &oids, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	}
+	caller = MemoryContextSwitchTo(command->memory);
+	noted = hash_search(command->by_oid, &table, HASH_ENTER, &found);
+	if (!found)
+	{
+		noted->shapes = shapes_of(table, new_trigger);
+		command->tables = lappend(command->tables, noted);
+	}
+	MemoryContextSwitchTo(caller);
+	return noted->shapes;
+}
+
+/* Notes that a relation may be about to change, or that it has just got a trigger of ours. */
+void
+reloads_note_table(Oid table, Oid new_trigger)
+{
+	if (can_be_watched(table))
+		noted_shapes(table, new_trigger);
+}
+
+/* Likewise for a table and its partitions, which are locked in this mode. */
+void
+reloads_note_tree(Oid table, LOCKMODE lockmode)
+{
+	ListCell *cell;
+
+	foreach(cell, table_and_partitions(table, lockmode))
+		reloads_note_table(lfirst_oid(cell), InvalidOid);
+}
+
+/* Notes that values are about to change, while they can still be read as they were. */
+void
+reloads_note_values(Oid table, AttrNumber column, Fate fate)
+{
+	ListCell *cell;
+
+	foreach(cell, can_be_watched(table) ? noted_shapes(table, InvalidOid) : NIL)
+	{
+		Shape *shape = lfirst(cell);
+		const EventSource *source = shape->source;
+		bool is_routed =
+			shape->is_live &&
+			columns_include(source->placeholders, placeholder_count(source->definition), column);
+		MemoryContext caller = MemoryContextSwitchTo(command->memory);
+
+		if (is_routed || columns_include(source->key, source->key_count, column) ||
+			columns_include(source->row, source->row_count, column))
+		{
+			shape->is_recomputed |= fate == FATE_RECOMPUTED;
+			shape->is_respelled |= fate == FATE_RESPELLED;
+		}
+		if (shape->is_live && !shape->channels_are_read && (is_routed || column == 0))
+		{
+			read_leaving_channels(reload_of(&command->reloads, source), source->definition, table);
+			shape->channels_are_read = true;
+		}
+		MemoryContextSwitchTo(caller);
+	}
+}
+
+static Shape *
+same_watch(const List *shapes, const Shape *other)
+{
+	ListCell *cell;
+
+	foreach(cell, shapes)
+		if (((Shape *) lfirst(cell))->source->definition->origin ==
+			other->source->definition->origin)
+			return lfirst(cell);
+	return NULL;
+}
+
+/* Tells whether two lists have the same columns, and with the same names if events show those. */
+static bool
+same_columns(const Column *a, const Column *b, int count, bool shows_names)
+{
+	for (int i = 0; i < count; i++)
+		if (a[i].number != b[i].number || (shows_names && strcmp(a[i].label, b[i].label) != 0) ||
+			(a[i].type == VARCHAROID ? TEXTOID : a[i].type) !=
+				(b[i].type == VARCHAROID ? TEXTOID : b[i].type))
+			return false;
+	return true;
+}
+
+static bool
+same_content(const EventSource *a, const EventSource *b)
+{
+	return a->key_count == b->key_count && same_columns(a->key, b->key, a->key_count, true) &&
+		   a->row_count == b->row_count && same_columns(a->row, b->row, a->row_count, true);
+}
+
+static bool
+same_channels(const EventSource *a, const EventSource *b)
+{
+	return strcmp(definition_template(a->definition, false),
+				  definition_template(b->definition, false)) == 0 &&
+		   b->placeholders != NULL &&
+		   same_columns(a->placeholders, b->placeholders, placeholder_count(a->definition), false);
+}
+
+/* Applies the rule to one watch of one table.  A shape is NULL if the table lacks the watch. */
+static void
+compare(Oid table, const Shape *before, const Shape *after)
+{
+	bool was_live = before != NULL && before->is_live;
+	bool is_live = after != NULL && after->is_live;
+	bool keeps_route = was_live && after != NULL && same_channels(before->source, after->source);
+	const EventSource *source;
+	Reload *reload;
+
+	if (!was_live && !is_live)
+		return;
+	if (keeps_route && is_live && same_content(before->source, after->source) &&
+		!before->is_respelled && !(before->is_recomputed && before->file != after->file))
+		return;
+
+	source = after != NULL ? after->source : before->source;
+	reload = reload_of(&command->reloads, source);
+	reload->is_due = true;
+	if (was_live && !keeps_route && !before->channels_are_read)
+		read_channels(reload, before->source->definition, table, false);
+	if (after == NULL)
+		return;
+	read_channels(reload, source->definition, table, true);
+	reload->source = source;
+	reload->is_paused |= !is_live;
+	reload->has_new_template |= was_live && !keeps_route && !before->channels_are_read;
+}
+
+static int
+count_firing(const List *shapes)
+{
+	int count = 0;
+	ListCell *cell;
+
+	foreach(cell, shapes)
+		count += trigger_fires(((Shape *) lfirst(cell))->source->definition->firing);
+	return count;
+}
+
+static void
+compare_table(const NotedTable *noted)
+{
+	List *shapes = shapes_of(noted->table, InvalidOid);
+	ListCell *cell;
+
+	/*
+	 * The server passes only row triggers on to partitions, so the one for TRUNCATE must follow
+	 * them.  But a dump that drops a row trigger goes on to drop that one itself.
+	 */
+	if (!IsA(running_statement, DropStmt) && (list_length(shapes) != list_length(noted->shapes) ||
+											  count_firing(shapes) > count_firing(noted->shapes)))
+	{
+		fit_truncate_trigger(noted->table);
+		shapes = shapes_of(noted->table, InvalidOid);
+	}
+	foreach(cell, noted->shapes)
+		if (same_watch(shapes, lfirst(cell)) == NULL)
+			compare(noted->table, lfirst(cell), NULL);
+	foreach(cell, shapes)
+	{
+		const Shape *after = lfirst(cell);
+		const Shape *before = same_watch(noted->shapes, after);
+
+		if (after->is_unlogged && (before == NULL || !before->is_unlogged))
+			ereport(ERROR,
+					(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					 errmsg("rows of watched table %s cannot be unlogged", after->source->name),
+					 errdetail("A crash would remove them, and clients would not be told.")));
+		compare(noted->table, before, after);
+	}
+}
+
+static void
+finish_command(void)
+{
+	MemoryContext caller = MemoryContextSwitchTo(command->memory);
+	ListCell *cell;
+
+	CommandCounterIncrement();
+	foreach(cell, command->tables)
+		compare_table(lfirst(cell));
+	foreach(cell, command->reloads)
+	{
+		const Reload *reload = lfirst(cell);
+		const Watch *definition = reload->source->definition;
+
+		if (!reload->is_due)
+			continue;
+		if (!can_be_watched(definition->root))
+			send_reload(reload, RESET_EMPTY);
+		else if (reload->is_paused || !newest_catalog_row(TriggerRelationId, definition->origin))
+			send_reload(reload, RESET_PAUSED);
+		else
+			send_reload(reload, RESET_RELOAD);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(command->memory);
+}
+
+/* Runs a statement or, if that is NULL, one of our functions, and then sends its reloads. */
+void
+reloads_run(void (*run)(void *arg), void *arg, const Node *statement)
+{
+	Command *outer = command;
+	LocalTransactionId outer_noted_in = noted_in;
+	const Node *outer_statement = running_statement;
+
+	command = NULL;
+	running_statement = statement != NULL ? statement : &(Node){T_Invalid};
+	PG_TRY();
+	{
+		run(arg);
+		if (has_notes())
+			finish_command();
+	}
+	PG_FINALLY();
+	{
+		command = outer;
+		noted_in = outer_noted_in;
+		running_statement = outer_statement;
+	}
+	PG_END_TRY();
+}
