@@ -68,6 +68,16 @@ span_map_add(SpanMap *map, Span key, Span value)
 	return value_of(entry);
 }
 
+/* Adds a key to a map that serves as a set, and returns whether it is new. */
+bool
+span_map_add_key(SpanMap *map, Span key)
+{
+	if (find_entry(map, key) != NULL)
+		return false;
+	span_map_add(map, key, cstring_span(""));
+	return true;
+}
+
 /* Removes a key, and returns whether the map had it. */
 bool
 span_map_remove(SpanMap *map, Span key)

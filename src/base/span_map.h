@@ -18,6 +18,7 @@ typedef struct SpanMap
 extern Span span_map_find(const SpanMap *map, Span key);
 extern Span span_map_add(SpanMap *map, Span key, Span value);
 
+extern bool span_map_add_key(SpanMap *map, Span key);
 extern bool span_map_remove(SpanMap *map, Span key);
 extern void span_map_clear(SpanMap *map);
 

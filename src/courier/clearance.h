@@ -20,7 +20,7 @@ typedef struct Clearance
 extern void clearance_renew(Clearance *clearance);
 extern void clearance_add(Clearance *clearance, const Message *event, bool on_any_channel);
 
-/* For the courier, after its peek.  Cannot fail. */
+/* For either of the two, after its peek.  Cannot fail. */
 extern bool clearance_covers(const Clearance *clearance, const Message *event);
 
 static inline void

@@ -15,6 +15,7 @@
 #include "access/table.h"
 #include "miscadmin.h"
 
+#include "base/span_map.h"
 #include "durable/events.h"
 #include "durable/load.h"
 #include "durable/log.h"
@@ -30,6 +31,7 @@ typedef struct Gap
 
 /* The current transaction's. */
 static List *gaps;
+static SpanMap ids_with_gap;
 
 static void
 note_refusal(DurableSubscription *subscription, Oid table)
@@ -44,12 +46,11 @@ note_refusal(DurableSubscription *subscription, Oid table)
 static void
 note_gap(DurableSubscription *subscription)
 {
-	ListCell *cell;
+	Span id = {(const char *) &subscription->id, sizeof(subscription->id)};
 	Gap *gap;
 
-	foreach(cell, gaps)
-		if (((Gap *) lfirst(cell))->subscription == subscription)
-			return;
+	if (!span_map_add_key(&ids_with_gap, id))
+		return;
 	gap = palloc(sizeof(Gap));
 	*gap = (Gap){subscription};
 	gaps = lappend(gaps, gap);
@@ -122,6 +123,8 @@ events_finish(bool committed)
 {
 	ListCell *cell;
 
+	if (likely(span_map_is_empty(&ids_with_gap)))
+		return;
 	foreach(cell, gaps)
 	{
 		const Gap *gap = lfirst(cell);
@@ -140,6 +143,7 @@ events_finish(bool committed)
 		ledger_release(&subscription->ledger);
 	}
 	gaps = NIL;
+	span_map_clear(&ids_with_gap);
 }
 
 /* Warns of the tables whose events were not stored for a subscription. */

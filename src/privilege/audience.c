@@ -213,7 +213,7 @@ columns_of(const Contents *contents)
 			number = (name = get_attname(contents->holder, number, true)) != NULL
 						 ? get_attnum(contents->table, name)
 						 : InvalidAttrNumber;
-		columns = lappend_int(columns, number);
+		columns = list_append_unique_int(columns, number);
 	}
 	return columns;
 }

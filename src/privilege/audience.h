@@ -26,7 +26,7 @@ typedef struct Contents
 	Oid holder;		 /* the table, or the partition of it in which the columns have these numbers */
 	int16 ends_rows; /* may the event be the last of a table that is being dropped? */
 	int16 count;
-	AttrNumber columns[MaxHeapAttributeNumber];
+	AttrNumber columns[2 * MaxHeapAttributeNumber]; /* one may be there more than once */
 } Contents;
 
 typedef enum Verdict

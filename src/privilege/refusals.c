@@ -49,10 +49,8 @@ refusal_note(Oid role, Oid table)
 	Refusal refusal = {role, table};
 	Span key = {(const char *) &refusal, sizeof(refusal)};
 
-	if (span_map_find(&noted, key).data != NULL)
-		return;
-	with_catalogs(describe, &refusal);
-	span_map_add(&noted, key, cstring_span(""));
+	if (span_map_add_key(&noted, key))
+		with_catalogs(describe, &refusal);
 }
 
 void

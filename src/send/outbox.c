@@ -165,7 +165,7 @@ check_last(void)
 }
 
 /* Takes the drafted message on trust. */
-static void
+static pg_attribute_always_inline void
 check_later(const Message *drafted, bool keeps_repeat)
 {
 	if (unlikely(outbox.repeats->size < last_slots && outbox.added > last_slots / PRESIZE_DIVISOR))

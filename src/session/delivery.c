@@ -94,7 +94,7 @@ convert_body(StringInfo body, const Message *message)
 }
 
 /* Puts a message into the send buffer, or returns false if the client has had it already. */
-static bool
+static pg_attribute_always_inline bool
 put_message(const Message *message, uint64 stamp, bool convert, bool own_inbox)
 {
 	Span body = response_body(message);
@@ -128,9 +128,9 @@ needs_conversion(void)
 	return pg_get_client_encoding() != GetDatabaseEncoding();
 }
 
-/* Tells whether the client gets a watched table's message, and puts out any reload due before it. */
-static bool
-admit_event(const Message *message, Oid group_role, bool convert)
+/* Puts out a watched table's message, after any reload that is due.  Returns false if it is not for the client. */
+static pg_noinline bool
+put_event(const Message *message, Oid group_role, bool convert)
 {
 	Message *reload;
 
@@ -147,7 +147,7 @@ admit_event(const Message *message, Oid group_role, bool convert)
 		put_message(reload, 0, convert, false);
 		pfree(reload);
 	}
-	return true;
+	return put_message(message, 0, convert, false);
 }
 
 /*
@@ -168,13 +168,15 @@ put_batch(Oid group_role, Round *round)
 	{
 		const Message *message = notification_message(notification);
 		uint64 stamp = notification->stamp;
-		bool put = (!own_inbox || listens_accept(message, stamp)) &&
-				   (unlikely(message->kind != MESSAGE_PLAIN)
-						? admit_event(message, group_role, convert)
-						: !own_inbox || !filters_by_rights ||
-							  listens_may_hear(message_channel(message))) &&
-				   put_message(message, stamp, convert, own_inbox);
+		bool put;
 
+		if (own_inbox && !listens_accept(message, stamp))
+			put = false;
+		else if (unlikely(message->kind != MESSAGE_PLAIN))
+			put = put_event(message, group_role, convert);
+		else
+			put = (!own_inbox || !filters_by_rights || listens_may_hear(message_channel(message))) &&
+				  put_message(message, stamp, convert, own_inbox);
 		round_add(round, notification, put);
 		discarded += !put;
 		if (own_inbox)

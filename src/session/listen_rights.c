@@ -148,6 +148,8 @@ listens_may_have_event(const Message *event)
 	const Listen *listen;
 	int step = 0;
 
+	if (clearance_covers(&clearance, event))
+		return true;
 	clearance_renew(&clearance);
 	while ((listen = listen_table_next_match(&listen_state.table, channel, &step)) != NULL)
 	{

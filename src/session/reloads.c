@@ -38,10 +38,9 @@ void
 reloads_note_gap(const Message *gap)
 {
 	Debt debt;
-	Span key = make_key(&debt, gap);
 
-	if (!gap_has_no_channel(gap) && span_map_find(&debts, key).data == NULL)
-		span_map_add(&debts, key, cstring_span(""));
+	if (!gap_has_no_channel(gap))
+		span_map_add_key(&debts, make_key(&debt, gap));
 }
 
 /* Makes the payload of a reload, with the table's name as an event has it. */

@@ -18,18 +18,13 @@
 #include "send/outbox.h"
 #include "watch/post.h"
 
-static void
+static inline void
 add_columns(Contents *contents, const Column *columns, int count)
 {
+	if (contents->count + count > lengthof(contents->columns))
+		elog(ERROR, "watch of table %u has too many columns", contents->table);
 	for (int i = 0; i < count; i++)
-	{
-		int place = 0;
-
-		while (place < contents->count && contents->columns[place] != columns[i].number)
-			place++;
-		if (place == contents->count)
-			contents->columns[contents->count++] = columns[i].number;
-	}
+		contents->columns[contents->count++] = columns[i].number;
 }
 
 static Span

@@ -9,7 +9,7 @@ use Fastnotify::Subscriptions;
 use Fastnotify::Test;
 use Fastnotify::Watch;
 
-my $node = new_node();
+my $node = new_node('main', conf => 'max_prepared_transactions = 1');
 my $admin = connect_to($node);
 Fastnotify::Consumer::allow_all($admin);
 $admin->query(<<~'SQL');
@@ -97,6 +97,7 @@ subtest 'every kind of listen and subscription' => sub {
 };
 
 my $COLUMNS = 'GRANT SELECT (id, team, amount) ON hr.pay TO ann';
+my $OWNER = 'GRANT keeper TO ann';
 my $TABLE = 'GRANT SELECT ON hr.pay TO ann';
 for my $case (
 	[ 1, 'the columns that it carries', $COLUMNS ],
@@ -130,6 +131,9 @@ subtest 'what is waiting is judged when it is read' => sub {
 		[ 0, $COLUMNS, 'REVOKE SELECT (amount) ON hr.pay FROM ann' ],
 		[ 0, $TABLE, 'REVOKE USAGE ON SCHEMA hr FROM ann' ],
 		[ 0, $TABLE, 'ALTER TABLE hr.pay ENABLE ROW LEVEL SECURITY' ],
+		[ 1, $OWNER, 'ALTER TABLE hr.pay ENABLE ROW LEVEL SECURITY' ],
+		[ 0, $OWNER, 'ALTER TABLE hr.pay ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY' ],
+		[ 1, "$TABLE; ALTER ROLE ann BYPASSRLS", 'ALTER TABLE hr.pay ENABLE ROW LEVEL SECURITY' ],
 		[ 1, $COLUMNS, 'ALTER TABLE hr.pay RENAME amount TO sum' ],
 		[ 1, $COLUMNS, 'ALTER TABLE hr.pay DROP amount' ],
 		[ 0, 'GRANT SELECT (id, team) ON hr.pay TO ann', 'ALTER TABLE hr.pay DROP amount' ],
@@ -145,6 +149,7 @@ subtest 'what is waiting is judged when it is read' => sub {
 		insert();
 		$admin->query($after);
 		is($ann->hears =~ /INSERT/ ? 1 : 0, $passes, "$before; $after");
+		$admin->query('REVOKE keeper FROM ann; ALTER ROLE ann NOBYPASSRLS');
 		$ann->stop;
 	}
 };
@@ -221,6 +226,18 @@ subtest 'couriers' => sub {
 		is($ann->hears, warning_for('ann'), "and stop after $revoke");
 		$ann->stop;
 	}
+
+	make_table($TABLE);
+	my $listener = Fastnotify::Consumer->new($node, 'LISTEN', 'ann', 't.a');
+	$admin->query("BEGIN; REVOKE SELECT ON hr.pay FROM ann; PREPARE TRANSACTION 'revoke'");
+	ok($is_carried->($listener->client), 'serve a listener while a revoke is prepared');
+	wait_lent($admin, $listener->client);
+	$keeper->query("BEGIN; INSERT INTO hr.pay VALUES (0, 'a', 5)");
+	$admin->query("COMMIT PREPARED 'revoke'");
+	$keeper->query('COMMIT');
+	fence();
+	is($listener->hears, warning_for('ann'), 'and stop once it is committed');
+	$listener->stop;
 
 	make_table(
 		"SELECT fastnotify_grant('notify', 't.b', '-'), fastnotify_grant('listen', 't.b', '-')");

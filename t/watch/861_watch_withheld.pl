@@ -100,6 +100,19 @@ subtest 'a worker group' => sub {
 		'gets the reload, whichever member has the next event');
 };
 
+subtest 'more tables than a group remembers' => sub {
+	my @tables = map { "many$_" } 1 .. 70;
+	$admin->query("CREATE TABLE $_ (id int PRIMARY KEY); SELECT fastnotify_watch('$_', 't.a')")
+	  for @tables;
+	my ($worker) = consumers('group');
+
+	$admin->query(join '; ', map { "ALTER TABLE $_ OWNER TO heir; INSERT INTO $_ VALUES (1)" } @tables);
+	$admin->query(join '; ', map { "ALTER TABLE $_ OWNER TO keeper; DELETE FROM $_" } @tables);
+	fence();
+	is($worker->hears, join('; ', ('t.a TRUNCATE reload; t.a DELETE id=1') x 70), 'each has its reload');
+	$worker->stop;
+};
+
 for my $kind (Fastnotify::Consumer::subscriptions())
 {
 	subtest "a $kind" => sub {
