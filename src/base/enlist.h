@@ -28,7 +28,7 @@ typedef enum Concern
 {
 	CONCERN_SENDING = 0x1,	 /* it may commit notifications */
 	CONCERN_LISTENING = 0x2, /* the connection listens, or is about to */
-	CONCERN_BYPASS = 0x4, /* it has sent through core */
+	CONCERN_BYPASS = 0x4,	 /* it has sent through core */
 	CONCERN_OTHER = 0x8,
 	CONCERN_ALL = 0xf
 } Concern;

@@ -369,7 +369,8 @@ sleep_until_rung(uint32 wait_event)
 	if (was_deserted || pg_atomic_read_u32(&office->listeners) == 0)
 		events |= WL_TIMEOUT;
 	if (WaitLatch(MyLatch, events, LINGER / 2, wait_event) == WL_TIMEOUT)
-		return pg_atomic_exchange_u32(&office->was_deserted, false) || pg_atomic_read_u32(&office->listeners) > 0;
+		return pg_atomic_exchange_u32(&office->was_deserted, false) ||
+			   pg_atomic_read_u32(&office->listeners) > 0;
 
 	/* A timer for each sleep would slow deliveries down. */
 	if (was_deserted && pg_atomic_read_u32(&office->listeners) > 0)

@@ -99,7 +99,8 @@ loan_not_wanted(void)
 	if (loan == NULL || loan->office == NO_OFFICE)
 		return;
 	loan->office = NO_OFFICE;
-	if (pg_atomic_sub_fetch_u32(&office->listeners, 1) == 0 && !pg_atomic_exchange_u32(&office->was_deserted, true))
+	if (pg_atomic_sub_fetch_u32(&office->listeners, 1) == 0 &&
+		!pg_atomic_exchange_u32(&office->was_deserted, true))
 		ring();
 }
 

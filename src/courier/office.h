@@ -26,12 +26,12 @@
 typedef struct Office
 {
 	pg_atomic_uint32 pid;
-	pg_atomic_uint32 has_room;	 /* for another descriptor */
-	pg_atomic_uint32 listeners;	 /* how many loans name it; listeners change this */
+	pg_atomic_uint32 has_room;	   /* for another descriptor */
+	pg_atomic_uint32 listeners;	   /* how many loans name it; listeners change this */
 	pg_atomic_uint32 was_deserted; /* set by the last listener to go; see loan_not_wanted() */
-	pg_atomic_uint64 shift;		 /* odd while a courier takes loans; it only grows */
-	pg_atomic_uint64 next_start; /* none is started before this time; listeners advance it */
-	pg_atomic_flag lacks_slot;	 /* a listener has logged that too few worker slots were free */
+	pg_atomic_uint64 shift;		   /* odd while a courier takes loans; it only grows */
+	pg_atomic_uint64 next_start;   /* none is started before this time; listeners advance it */
+	pg_atomic_flag lacks_slot;	   /* a listener has logged that too few worker slots were free */
 
 	/* Odd during a round, and only grows.  Apart from the above, which listeners keep reading. */
 	char pad[PG_CACHE_LINE_SIZE];

@@ -115,5 +115,5 @@ has_work(void)
 
 const Participant durable_writing_participant = {.pre_commit = pre_commit};
 
-const Participant durable_participant = {NULL, check_two_phase, rollback_to,
-										 at_end,	 after_locks,	  has_work};
+const Participant durable_participant = {NULL,	 check_two_phase, rollback_to,
+										 at_end, after_locks,	  has_work};
