@@ -84,8 +84,9 @@ settle(Loan *loan, size_t sent, Round *round)
 	memcpy(loan->rest, output.data + sent, loan->rest_length);
 
 	loan->terms.position += count;
-	inbox_consume(loan->terms.inbox,
-				  &(Consumed){.position = loan->terms.position, .last_commit = round->last_commit});
+	inbox_consume(loan->terms.inbox, &(Consumed){.position = loan->terms.position,
+												 .last_commit = round->last_commit,
+												 .time = round->time});
 	return count;
 }
 

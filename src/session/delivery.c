@@ -210,6 +210,7 @@ deliver_batch(Round *round)
 	done.discarded = put_batch(InvalidOid, round);
 	done.position = inbox_position + batch.count;
 	done.last_commit = round->last_commit;
+	done.time = round->time;
 	test_step("deliver-written");
 	inbox_consume(inbox, &done);
 	tidy_after_freeing();

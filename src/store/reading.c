@@ -176,7 +176,7 @@ uint64
 inbox_consume(InboxRef ref, const Consumed *consumed)
 {
 	Inbox *inbox = inbox_at(ref.number);
-	TimestampTz now = GetCurrentTimestamp();
+	TimestampTz now = consumed->time != 0 ? consumed->time : GetCurrentTimestamp();
 	uint64 count = 0;
 
 	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);

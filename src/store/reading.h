@@ -59,6 +59,7 @@ typedef struct Consumed
 	uint64 position;		 /* after the last notification */
 	uint64 discarded;		 /* how many were not delivered */
 	TimestampTz last_commit; /* of the last notification or the next; zero if not known */
+	TimestampTz time;		 /* of the delivery; zero for now */
 } Consumed;
 
 extern PeekResult inbox_peek(InboxRef ref, const Peek *peek, Batch *batch);

@@ -77,7 +77,12 @@ subtest 'a fan-out' => sub {
 	leave(@listeners[ 1, 2 ]);
 	ok(wait_until('they are closed', sub { sockets_of($courier) == $sockets - 2 }),
 		'the courier closes the sockets of those that leave');
-	$first->query('SELECT fastnotify_unlisten_all()');
+
+	$first->query('UNLISTEN *');
+	wait_asleep($courier);
+	my $before = times_woken($courier);
+	$first->query($_) for ('LISTEN a', 'UNLISTEN a') x 200;
+	cmp_ok(times_woken($courier) - $before, '<', 50, 'listening for each request seldom wakes it');
 	ok(wait_for_exit($courier), 'and leaves when nobody listens');
 	is(join('', glob $node->data_dir . '/pg_stat_tmp/fastnotify*'), '', 'with its socket file');
 
