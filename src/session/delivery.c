@@ -175,8 +175,9 @@ put_batch(Oid group_role, Round *round)
 		else if (unlikely(message->kind != MESSAGE_PLAIN))
 			put = put_event(message, group_role, convert);
 		else
-			put = (!own_inbox || !filters_by_rights || listens_may_hear(message_channel(message))) &&
-				  put_message(message, stamp, convert, own_inbox);
+			put =
+				(!own_inbox || !filters_by_rights || listens_may_hear(message_channel(message))) &&
+				put_message(message, stamp, convert, own_inbox);
 		round_add(round, notification, put);
 		discarded += !put;
 		if (own_inbox)

@@ -106,10 +106,14 @@ subtest 'more tables than a group remembers' => sub {
 	  for @tables;
 	my ($worker) = consumers('group');
 
-	$admin->query(join '; ', map { "ALTER TABLE $_ OWNER TO heir; INSERT INTO $_ VALUES (1)" } @tables);
+	$admin->query(join '; ',
+		map { "ALTER TABLE $_ OWNER TO heir; INSERT INTO $_ VALUES (1)" } @tables);
 	$admin->query(join '; ', map { "ALTER TABLE $_ OWNER TO keeper; DELETE FROM $_" } @tables);
 	fence();
-	is($worker->hears, join('; ', ('t.a TRUNCATE reload; t.a DELETE id=1') x 70), 'each has its reload');
+	is(
+		$worker->hears,
+		join('; ', ('t.a TRUNCATE reload; t.a DELETE id=1') x 70),
+		'each has its reload');
 	$worker->stop;
 };
 
