@@ -13,18 +13,40 @@
 #include "mb/pg_wchar.h"
 #include "utils/rel.h"
 
+#include "base/compat.h"
 #include "base/settings.h"
+#include "base/span_map.h"
 #include "privilege/audience.h"
 #include "send/outbox.h"
 #include "watch/post.h"
 
 static inline void
-add_columns(Contents *contents, const Column *columns, int count)
+add_column(Contents *contents, AttrNumber number)
 {
-	if (contents->count + count > lengthof(contents->columns))
+	if (contents->count == lengthof(contents->columns))
 		elog(ERROR, "watch of table %u has too many columns", contents->table);
-	for (int i = 0; i < count; i++)
-		contents->columns[contents->count++] = columns[i].number;
+	contents->columns[contents->count++] = number;
+}
+
+static void
+begin_contents(Contents *contents, const EventSource *source, bool ends_rows)
+{
+	contents->table = source->definition->root;
+	contents->holder = RelationGetRelid(source->table);
+	contents->ends_rows = ends_rows;
+	contents->count = 0;
+	for (int i = 0; source->placeholders != NULL && i < placeholder_count(source->definition); i++)
+		add_column(contents, source->placeholders[i].number);
+}
+
+static Span
+finish_contents(Contents *contents, const EventSource *source)
+{
+	for (int i = 0; i < source->key_count; i++)
+		add_column(contents, source->key[i].number);
+	for (int i = 0; i < source->row_count; i++)
+		add_column(contents, source->row[i].number);
+	return audience_for(contents);
 }
 
 static Span
@@ -34,22 +56,52 @@ audience_of(const EventSource *source, bool ends_rows)
 
 	if (source->table == NULL)
 		return source->kept_audience;
-	contents.table = source->definition->root;
-	contents.holder = RelationGetRelid(source->table);
-	contents.ends_rows = ends_rows;
-	contents.count = 0;
-	if (source->placeholders != NULL)
-		add_columns(&contents, source->placeholders, placeholder_count(source->definition));
-	add_columns(&contents, source->key, source->key_count);
-	add_columns(&contents, source->row, source->row_count);
-	return audience_for(&contents);
+	begin_contents(&contents, source, ends_rows);
+	return finish_contents(&contents, source);
+}
+
+/*
+ * Returns the audience of a command's reloads.  They also go to the channels that the watch had
+ * before, whose names have the values of an earlier template's columns.  So this remembers the
+ * template's columns for the rest of the transaction, and includes all that it has had.
+ */
+static Span
+audience_of_reloads(const EventSource *source)
+{
+	static SpanMap templates;
+	static LocalTransactionId seen_in;
+	Oid watch[] = {source->definition->origin, RelationGetRelid(source->table)};
+	Span key = {(const char *) watch, sizeof(watch)};
+	Contents contents;
+	Span earlier;
+
+	if (seen_in != proc_local_xid(MyProc))
+		span_map_clear(&templates);
+	seen_in = proc_local_xid(MyProc);
+
+	begin_contents(&contents, source, true);
+	earlier = span_map_find(&templates, key);
+	for (size_t i = 0; i < earlier.length / sizeof(AttrNumber); i++)
+	{
+		AttrNumber number = ((const AttrNumber *) earlier.data)[i];
+		int place = 0;
+
+		while (place < contents.count && contents.columns[place] != number)
+			place++;
+		if (place == contents.count)
+			add_column(&contents, number);
+	}
+	span_map_remove(&templates, key);
+	span_map_add(&templates, key,
+				 (Span){(const char *) contents.columns, contents.count * sizeof(AttrNumber)});
+	return finish_contents(&contents, source);
 }
 
 /* Lets a source send reloads after its table is closed, and even after that has been dropped. */
 void
 post_outlive_table(EventSource *source)
 {
-	Span audience = library_is_preloaded() ? audience_of(source, true) : (Span){"", 0};
+	Span audience = library_is_preloaded() ? audience_of_reloads(source) : (Span){"", 0};
 
 	source->kept_audience.data = memcpy(palloc(audience.length), audience.data, audience.length);
 	source->kept_audience.length = audience.length;

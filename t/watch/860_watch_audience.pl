@@ -154,6 +154,21 @@ subtest 'what is waiting is judged when it is read' => sub {
 	}
 };
 
+subtest "a reload on the channels of an earlier template shows that template's values" => sub {
+	for my $command ("SELECT fastnotify_watch('hr.pay', 't.{id}', '{amount}')",
+		'ALTER TABLE hr.pay DROP team')
+	{
+		make_table($TABLE, 'GRANT SELECT (id, amount) ON hr.pay TO eve');
+		insert(1, 'secret');
+		my ($ann, $eve) = map { Fastnotify::Consumer->new($node, 'prefix', $_, 't.a') } qw(ann eve);
+		$keeper->query($command);
+		fence();
+		like($ann->hears, qr/t\.secret TRUNCATE/, "to a reader of the table, after $command");
+		unlike($eve->hears, qr/secret/, 'and not to one without that column');
+		$_->stop for $ann, $eve;
+	}
+};
+
 subtest 'a durable subscription is judged at the write' => sub {
 	make_table($TABLE);
 	my $ann = Fastnotify::Consumer->new($node, 'durable subscription', 'ann', 't.a');
