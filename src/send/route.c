@@ -115,12 +115,28 @@ route_find_channels(const Mailing *mailing, Routing *routing)
 		routes_destroy(known);
 }
 
+/* Gives the last of the matches an append, and returns its index. */
+static int
+add_append(Routing *routing)
+{
+	Stream *stream = matches[nmatches - 1];
+	int index = routing->nappends;
+
+	routing->appends = grow(routing->appends, index, sizeof(StreamAppend));
+	routing->selections = grow(routing->selections, index, sizeof(Selection));
+	routing->appends[index] = (StreamAppend){.stream = stream, .bundle = index};
+	routing->selections[index] =
+		(Selection){.takes_copies = pg_atomic_read_u32(&stream->copy_takers) > 0};
+	routing->nappends++;
+	nmatches--;
+	return index;
+}
+
 /* Takes the last of the matches, and returns the index of its append. */
 static int
 take_match(Routing *routing, Targets *targets)
 {
 	Stream *stream = matches[nmatches - 1];
-	int index = routing->nappends;
 
 	/* A stream turns up again if it is a prefix's, or its channel is sent by both paths. */
 	if (routing->nsamples > 1 && (registry_key(stream)->is_prefix || routing->has_both_paths))
@@ -136,17 +152,9 @@ take_match(Routing *routing, Targets *targets)
 			registry_unpin(matches[--nmatches]);
 			return entry->index;
 		}
-		entry->index = index;
+		entry->index = routing->nappends;
 	}
-
-	routing->appends = grow(routing->appends, index, sizeof(StreamAppend));
-	routing->selections = grow(routing->selections, index, sizeof(Selection));
-	routing->appends[index] = (StreamAppend){.stream = stream, .bundle = index};
-	routing->selections[index] =
-		(Selection){.takes_copies = pg_atomic_read_u32(&stream->copy_takers) > 0};
-	routing->nappends++;
-	nmatches--;
-	return index;
+	return add_append(routing);
 }
 
 /* Lets the latest route's channel be bundled, if anybody listens on it by name. */
@@ -164,6 +172,22 @@ allow_bundle(Routing *routing, const Targets *targets, int route)
 			prefixes += (uintptr_t) append->stream;
 		else
 			append->matches = prefixes;
+	}
+}
+
+static void
+form_bundles(Routing *routing)
+{
+	bundles_form(routing->appends, routing->nappends);
+	for (int i = 0, own = routing->nappends; i < own; i++)
+	{
+		int host;
+
+		if ((matches[0] = bundle_find_host(routing->appends, routing->nappends, i)) == NULL)
+			continue;
+		nmatches = 1;
+		host = add_append(routing);
+		bundle_add(routing->appends, i, host);
 	}
 }
 
@@ -209,11 +233,11 @@ route_find_streams(const Mailing *mailing, Routing *routing, ChannelTest is_hear
 			targets.targets = grow(targets.targets, targets.count, sizeof(int));
 			targets.targets[targets.count] = take_match(routing, &targets);
 		}
-		if (may_bundle && routing->nsamples > 1)
+		if (may_bundle)
 			allow_bundle(routing, &targets, route);
 	}
 	targets.starts[routing->nsamples] = targets.count;
-	bundles_form(routing->appends, routing->nappends);
+	form_bundles(routing);
 
 	routing->sent = routing->sent_copies = routing->unheard = 0;
 	routing->last_unheard = NULL;

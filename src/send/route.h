@@ -33,7 +33,7 @@ typedef struct Routing
 	int nsamples;
 	bool has_both_paths; /* is something sent through core, and something not? */
 
-	/* One of each for each stream, in the order of their first messages. */
+	/* One of each for each stream, in the order of their first messages; then the hosts. */
 	StreamAppend *appends;
 	Selection *selections;
 	int nappends;

@@ -262,7 +262,7 @@ appends_resolve(StreamAppend *appends, int count, const CommitStamp *commit)
 		const Run *linked = appends[append->bundle].first; /* it is not resolved yet */
 
 		LWLockAcquire(stream_lock(stream), LW_EXCLUSIVE);
-		if (commit != NULL)
+		if (commit != NULL && append->sent.count > 0)
 		{
 			stream->sent.count += append->sent.count;
 			stream->sent.bytes += append->sent.bytes;

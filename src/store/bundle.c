@@ -8,6 +8,10 @@
  * out whatever is in their streams.  So such messages go, in order, into the stream of just one of
  * the channels.  This is a bundle.
  *
+ * Small transactions would still spread a listener's backlog over all its channels.  So while there is
+ * backlog, a bundle, even of one channel, may take in a host: a channel with the same listeners to
+ * which this transaction sends nothing, but where this process has stored an earlier one.
+ *
  * The sender forms bundles from sums that it reads without a lock, which is only a guess.  It checks
  * the registrations themselves when it links its runs and takes its stamp, with the locks of all the
  * streams.  If a listen has begun or ended meanwhile, it starts again without bundles.  Each inbox
@@ -29,13 +33,31 @@
 #include "common/hashfn.h"
 #include "utils/memutils.h"
 
+#include "base/settings.h"
+#include "shmem_dir.h"
 #include "store/bundle.h"
 #include "store/consumer.h"
+#include "store/queue_size.h"
 
-/* The first append that has some listeners and prefixes. */
+/* A transaction with more streams than this looks for no host. */
+#define MAX_STREAMS_TO_HOST 32
+
+#define REMEMBERED_HOSTS 32
+
+/* Where this process has last stored a bundle of some kind. */
+typedef struct Host
+{
+	uint64 kind;
+	const Stream *stream; /* only to compare with: it is not pinned */
+	ChannelKey key;
+} Host;
+
+static Host hosts[REMEMBERED_HOSTS];
+
+/* The first append that has some kind. */
 typedef struct FirstAppend
 {
-	uint64 sum;
+	uint64 kind;
 	int index;
 	char status;
 } FirstAppend;
@@ -43,7 +65,7 @@ typedef struct FirstAppend
 #define SH_PREFIX firsts
 #define SH_ELEMENT_TYPE FirstAppend
 #define SH_KEY_TYPE uint64
-#define SH_KEY sum
+#define SH_KEY kind
 #define SH_HASH_KEY(tb, key) murmurhash32((uint32) (key))
 #define SH_EQUAL(tb, a, b) ((a) == (b))
 #define SH_SCOPE static inline
@@ -54,6 +76,24 @@ typedef struct FirstAppend
 /* For bundle_confirm(), which cannot allocate: the inboxes that listen on the first stream. */
 static bool *is_listener;
 
+/* Returns a number that is equal for channels that can be in one bundle. */
+static uint64
+kind_of(Stream *stream, uint64 matches)
+{
+	return pg_atomic_read_u64(&stream->listener_sum) + matches;
+}
+
+/* Adds an append that is alone to the bundle of an earlier one. */
+void
+bundle_add(StreamAppend *appends, int first, int added)
+{
+	if (is_listener == NULL)
+		is_listener = MemoryContextAllocZero(TopMemoryContext, inbox_count() * sizeof(bool));
+	appends[added].bundle = first;
+	appends[added].next_in_bundle = appends[first].next_in_bundle;
+	appends[first].next_in_bundle = added;
+}
+
 /* Joins the appends that seem to have the same listeners.  Each must be a bundle of its own so far. */
 void
 bundles_form(StreamAppend *appends, int count)
@@ -62,9 +102,6 @@ bundles_form(StreamAppend *appends, int count)
 
 	if (count < 2)
 		return;
-	if (is_listener == NULL)
-		is_listener = MemoryContextAllocZero(TopMemoryContext, inbox_count() * sizeof(bool));
-
 	firsts = firsts_create(CurrentMemoryContext, 8, NULL);
 	for (int i = 0; i < count; i++)
 	{
@@ -73,19 +110,65 @@ bundles_form(StreamAppend *appends, int count)
 
 		if (appends[i].matches == NO_BUNDLE)
 			continue;
-		first = firsts_insert(
-			firsts, pg_atomic_read_u64(&appends[i].stream->listener_sum) + appends[i].matches,
-			&found);
-		if (!found)
-		{
+		first = firsts_insert(firsts, kind_of(appends[i].stream, appends[i].matches), &found);
+		if (found)
+			bundle_add(appends, first->index, i);
+		else
 			first->index = i;
-			continue;
-		}
-		appends[i].bundle = first->index;
-		appends[i].next_in_bundle = appends[first->index].next_in_bundle;
-		appends[first->index].next_in_bundle = i;
 	}
 	firsts_destroy(firsts);
+}
+
+/*
+ * Guesses, without a lock, whether a stream's listeners are far behind.  If they keep up, senders on
+ * different channels had better not share a stream and its lock.
+ */
+static bool
+seems_behind(Stream *stream)
+{
+	return !dlist_is_empty(&stream->runs) && queue_size_at_most() > SETTING_BYTES(queue_memory) / 8;
+}
+
+/* Tells whether a stream can host a bundle.  Two appends of one transaction may not share a stream. */
+static bool
+can_host(Stream *stream, const StreamAppend *appends, int count, int first, uint64 kind)
+{
+	for (int i = 0; i < count; i++)
+		if (appends[i].stream == stream)
+			return false;
+	return kind_of(stream, appends[first].matches) == kind;
+}
+
+/*
+ * Returns a host, pinned, for the bundle that starts at an append, or NULL.  As within a bundle, the
+ * stream that lies lowest wins, so that all senders soon agree on one.
+ */
+Stream *
+bundle_find_host(const StreamAppend *appends, int count, int first)
+{
+	Stream *lowest = appends[first].stream;
+	Stream *stream;
+	uint64 kind;
+	Host *host;
+
+	if (count > MAX_STREAMS_TO_HOST || appends[first].bundle != first ||
+		appends[first].matches == NO_BUNDLE || !seems_behind(lowest))
+		return NULL;
+	kind = kind_of(lowest, appends[first].matches);
+	host = &hosts[murmurhash32((uint32) kind) % REMEMBERED_HOSTS];
+	for (int i = appends[first].next_in_bundle; i != 0; i = appends[i].next_in_bundle)
+		lowest = Min(lowest, appends[i].stream);
+
+	if (host->kind == kind && host->stream != NULL && host->stream < lowest &&
+		registry_pin_if_heard(&host->key, &stream))
+	{
+		if (stream == host->stream && can_host(stream, appends, count, first, kind))
+			return stream;
+		registry_unpin(stream);
+	}
+	if (host->kind != kind || host->stream != lowest)
+		*host = (Host){kind, lowest, *registry_key(lowest)};
+	return NULL;
 }
 
 /*

@@ -40,7 +40,8 @@ my @cases = (
 	[ 'large payloads', 1500, 3000, 0.25, width => 7900, batch => 750 ]);
 
 # Listens that are not committed keep their channels out of bundles.
-for my $case ((map { [ 1, @$_ ] } @cases[ 0, 2 ]), map { [ 0, @$_ ] } @cases)
+my $singly = [ 'single sends', 3000, 60_000, 10, width => 100, batch => 1 ];
+for my $case ((map { [ 1, @$_ ] } @cases[ 0, 2 ], $singly), map { [ 0, @$_ ] } @cases)
 {
 	my ($in_bundles, $name, $channels, $count, $per_read, %series) = @$case;
 	my ($all, $some) = map { connect_to($node) } 1, 2;
@@ -78,7 +79,13 @@ sub subscriptions_with_backlog ($channels, $batch, @names)
 	$sender->query(
 		"SELECT fastnotify_subscribe('$_', array(SELECT 'c' || generate_series(0, $channels - 1)))")
 	  for @names;
+
+	# Single sends are to stay on their own channels.
+	my $bystander = connect_to($node);
+	$bystander->query('BEGIN');
+	listen_every($bystander, 1, $channels) if $batch == 1;
 	send_series($sender, "'c' || n % $channels", 60_000, width => 100, batch => $batch);
+	$bystander->query('ROLLBACK');
 	return @names;
 }
 

@@ -134,6 +134,33 @@ for my $channel (@CHANNELS)
 	baseline_ok($node, $channel, $client);
 }
 
+# With backlog, single sends go to the stream of another channel too.
+for my $channel (@CHANNELS)
+{
+	my $laggard = stuck_listener($node, 'big');
+	send_series($admin, 'big', 10, width => 1_000_000, batch => 10);
+	my $client = stuck_listener($node, @CHANNELS);
+	my $send = sub (@payloads) {
+		$admin->query($_) for map { split /;/, to_all($_) } @payloads;
+	};
+
+	$send->(1 .. 3);
+	my $new = listener_on($node, $channel);
+	$send->(4 .. 6);
+	is(
+		texts($new->drain),
+		"$channel:4 $channel:5 $channel:6",
+		"$channel: a new listener gets none of the single sends to other channels");
+	is($admin->query('SELECT sum(sent), min(sent) FROM pg_stat_fastnotify_channels'),
+		'28|6', '... each counts for its own channel');
+	$client->query("SELECT fastnotify_unlisten('$channel'); COMMIT");
+	is(
+		texts($client->drain),
+		join(' ', map { from_all($_, $channel) } 1 .. 6),
+		'... and an unlisten discards no other');
+	baseline_ok($node, $channel, $client, $new, $laggard);
+}
+
 for my $channel (@CHANNELS)
 {
 	my $rest = join ',', grep { $_ ne $channel } @CHANNELS;
