@@ -39,7 +39,7 @@ typedef enum MessageKind
 {
 	MESSAGE_PLAIN,
 	MESSAGE_EVENT,
-	MESSAGE_GAP,			/* an event was withheld; see watch/post.c */
+	MESSAGE_GAP,			/* an event was withheld; see watch/event.c */
 	MESSAGE_EVENT_AFTER_GAP /* only in a batch that a worker group has handed out */
 } MessageKind;
 

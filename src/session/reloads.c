@@ -2,7 +2,7 @@
  * reloads.c
  *	  Tells this backend's client to read a table again, after events of it were withheld.
  *
- * A writer that cannot send an event sends a gap in its place; see watch/post.c.  No client sees
+ * A writer that cannot send an event sends a gap in its place; see watch/event.c.  No client sees
  * that, since the writer may have no right to say anything on the channel.  The listener only
  * remembers it, and puts a reload ahead of the table's next event there.  So writers share no
  * state, and a listener on a standby is told in the same way.

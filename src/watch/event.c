@@ -5,17 +5,25 @@
  * An event that has no channel, or that must not be sent on its channel, is withheld and the
  * write goes through.  Each is counted, and a transaction is warned once for each table and
  * cause.  The warning shows no value, since the writer may have no right to read any.
+ *
+ * A gap stands in for an event that was withheld.  It travels like one, but no client sees it.  It
+ * gives a subscription FN001, and a connection a reload ahead of the table's next event.
+ *
+ * All events of a watch have one audience, made of every column that any of them can carry.  A
+ * role thus gets all of them or none, and never a copy with rows missing.
  */
 #include "postgres.h"
 
+#include "mb/pg_wchar.h"
 #include "utils/memutils.h"
 
 #include "base/compat.h"
 #include "base/counters.h"
 #include "base/settings.h"
+#include "privilege/audience.h"
 #include "privilege/privilege.h"
+#include "send/outbox.h"
 #include "watch/event.h"
-#include "watch/post.h"
 
 typedef enum Obstacle
 {
@@ -58,6 +66,73 @@ span_of(const StringInfoData *string)
 	return (Span){string->data, string->len};
 }
 
+static inline void
+add_columns(Contents *contents, const Column *columns, int count)
+{
+	if (contents->count + count > lengthof(contents->columns))
+		elog(ERROR, "watch of table %u has too many columns", contents->table);
+	for (int i = 0; i < count; i++)
+		contents->columns[contents->count++] = columns[i].number;
+}
+
+static Span
+audience_of(const EventSource *source, bool ends_rows)
+{
+	Contents contents;
+
+	if (source->table == NULL)
+		return source->kept_audience;
+	contents.table = source->definition->root;
+	contents.holder = RelationGetRelid(source->table);
+	contents.ends_rows = ends_rows;
+	contents.count = 0;
+	if (source->placeholders != NULL)
+		add_columns(&contents, source->placeholders, placeholder_count(source->definition));
+	add_columns(&contents, source->key, source->key_count);
+	add_columns(&contents, source->row, source->row_count);
+	return audience_for(&contents);
+}
+
+/* Lets a source send reloads after its table is closed, and even after that has been dropped. */
+void
+event_outlive_table(EventSource *source)
+{
+	Span audience = library_is_preloaded() ? audience_of(source, true) : (Span){"", 0};
+
+	source->kept_audience.data = memcpy(palloc(audience.length), audience.data, audience.length);
+	source->kept_audience.length = audience.length;
+	source->table = NULL;
+}
+
+/*
+ * Tells a channel's consumers that an event was withheld.  The channel is empty if the row gave no
+ * valid name.  Then the gap is for subscriptions whose prefix covers all of the template's channels.
+ *
+ * A gap needs no right to notify, since the lack of that is what it reports.  Any role can make a
+ * temporary table, and could end other roles' subscriptions with it, so those send none.
+ */
+static void
+send_gap(const EventSource *source, Span channel)
+{
+	char name[MAX_CHANNEL_LENGTH];
+	Span payload = {"", 0};
+
+	if (source->is_temporary)
+		return;
+	if (channel.length == 0)
+	{
+		const char *start = linitial(source->definition->literals);
+		int length = pg_mbcliplen(start, strlen(start), sizeof(name) - 1);
+
+		/* A control character keeps the name from being empty, or that of a real channel. */
+		memcpy(name, start, length);
+		name[length] = '\001';
+		channel = (Span){name, length + 1};
+		payload = cstring_span(GAP_WITHOUT_CHANNEL);
+	}
+	outbox_add_event(MESSAGE_GAP, channel, payload, audience_of(source, false), 0);
+}
+
 /* Tells whether a warning about a table is this transaction's first for that cause. */
 static bool
 is_first_warning(Oid table, Obstacle cause)
@@ -91,32 +166,26 @@ find_obstacle(const EventSource *source, Span channel)
 	return OBSTACLE_NONE;
 }
 
-/* Tells whether an event may be sent on a channel, and reports it if not. */
-static bool
-may_send(const EventSource *source, Span channel)
+/* Hands an event to the outbox, or reports that it is withheld.  Every event passes through here. */
+static void
+send_event(const EventSource *source, Span channel, Span payload, bool is_reset, int flags)
 {
 	Obstacle obstacle = find_obstacle(source, channel);
 
 	if (likely(obstacle == OBSTACLE_NONE))
-		return true;
+	{
+		outbox_add_event(MESSAGE_EVENT, channel, payload, audience_of(source, is_reset), flags);
+		return;
+	}
 	if (obstacle != OBSTACLE_NO_LIBRARY)
 	{
 		counter_add(COUNTER_UNDELIVERABLE, 1);
-		post_gap(source, channel);
+		send_gap(source, channel);
 	}
 	if (is_first_warning(source->definition->root, obstacle))
 		ereport(WARNING, (errcode(obstacles[obstacle].sqlstate),
 						  errmsg("change of watched table %s was not announced", source->name),
 						  errdetail_internal("%s", _(obstacles[obstacle].detail))));
-	return false;
-}
-
-/* Hands an event to the outbox, unless it must be withheld.  Every event passes through here. */
-static void
-send_event(const EventSource *source, Span channel, Span payload, int flags)
-{
-	if (may_send(source, channel))
-		post_event(source, channel, payload, flags);
 }
 
 void
@@ -126,8 +195,8 @@ event_send_reset(const EventSource *source, Span channel, Reset reset)
 							 reset != RESET_EMPTY ? ", \"reload\": true" : "",
 							 reset == RESET_PAUSED ? ", \"paused\": true" : "");
 
-	send_event(source, channel, cstring_span(payload),
-			   POST_ENDS_ROWS | (reset == RESET_RELOAD_ONCE ? POST_ONCE : 0));
+	send_event(source, channel, cstring_span(payload), true,
+			   reset == RESET_RELOAD_ONCE ? 0 : SEND_KEEP_REPEAT);
 	pfree(payload);
 }
 
@@ -177,7 +246,7 @@ event_send_row(const EventSource *source, RowEvent event, const Place *place, He
 	appendStringInfoCharMacro(&payload, '}');
 
 	if (payload.len <= MAX_PAYLOAD_LENGTH)
-		send_event(source, channel, span_of(&payload), 0);
+		send_event(source, channel, span_of(&payload), false, SEND_KEEP_REPEAT);
 	else
 		event_send_reset(source, channel, RESET_RELOAD);
 }

@@ -23,6 +23,7 @@ typedef enum Reset
 	RESET_RELOAD_ONCE /* likewise, when no events of rows can follow, so one is enough */
 } Reset;
 
+extern void event_outlive_table(EventSource *source);
 extern void event_send_row(const EventSource *source, RowEvent event, const Place *place,
 						   HeapTuple row, HeapTuple old_row);
 extern void event_send_reset(const EventSource *source, Span channel, Reset reset);

@@ -16,19 +16,17 @@
 #include "postgres.h"
 
 #include "access/table.h"
-#include "catalog/pg_type.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
 #include "base/compat.h"
 #include "watch/install.h"
-#include "watch/post.h"
 #include "watch/reload.h"
 
 /* The channels of one watch that may get a reload, from all of its partitions. */
 typedef struct Reload
 {
-	const EventSource *source; /* for sending; its table is closed, and may be gone */
+	const Watch *definition;
 	HTAB *by_name;
 	List *channels;		   /* the same, in the order in which they were found */
 	bool is_due;		   /* has anything changed? */
@@ -39,6 +37,7 @@ typedef struct Reload
 typedef struct Channel
 {
 	char name[NAMEDATALEN];
+	const EventSource *source; /* that found it, and so knows who may learn its name */
 	bool has_rows_now;
 } Channel;
 
@@ -65,21 +64,20 @@ typedef struct NotedTable
 /* What a command has noted.  That is lost if it commits by itself, as CONCURRENTLY does. */
 typedef struct Command
 {
+	LocalTransactionId noted_in; /* the rest is valid only in that transaction */
 	MemoryContext memory;
 	HTAB *by_oid;
 	List *tables;
 	List *reloads;
 } Command;
 
-/* The innermost running command, or NULL if it has noted nothing in this transaction yet. */
-static Command *command;
-static LocalTransactionId noted_in;
-
+/* The innermost running command */
+static Command command;
 const Node *running_statement;
 
 /* Returns a watch's reload from a list, to which it is added if need be. */
 static Reload *
-reload_of(List **reloads, const EventSource *source)
+reload_of(List **reloads, const Watch *definition)
 {
 	HASHCTL names = {
 		.keysize = NAMEDATALEN, .entrysize = sizeof(Channel), .hcxt = CurrentMemoryContext};
@@ -87,10 +85,10 @@ reload_of(List **reloads, const EventSource *source)
 	ListCell *cell;
 
 	foreach(cell, *reloads)
-		if (((Reload *) lfirst(cell))->source->definition->origin == source->definition->origin)
+		if (((Reload *) lfirst(cell))->definition->origin == definition->origin)
 			return lfirst(cell);
 	reload = palloc0(sizeof(Reload));
-	reload->source = source;
+	reload->definition = definition;
 	reload->by_name =
 		hash_create("fastnotify channels", 16, &names, HASH_ELEM | HASH_STRINGS | HASH_CONTEXT);
 	*reloads = lappend(*reloads, reload);
@@ -98,19 +96,23 @@ reload_of(List **reloads, const EventSource *source)
 }
 
 static void
-add_channel(Reload *reload, const char *name, bool has_rows_now)
+add_channel(Reload *reload, const EventSource *source, const char *name, bool has_rows_now)
 {
 	bool found;
 	Channel *channel = hash_search(reload->by_name, name, HASH_ENTER, &found);
 
-	channel->has_rows_now = has_rows_now || (found && channel->has_rows_now);
 	if (!found)
 		reload->channels = lappend(reload->channels, channel);
+	if (!found || has_rows_now)
+	{
+		channel->source = source;
+		channel->has_rows_now = has_rows_now;
+	}
 }
 
-/* Adds the channels on which a table itself has rows. */
+/* Adds the channels on which a table itself has rows, under the watch of the source that sends. */
 static void
-read_channels(Reload *reload, const Watch *definition, Oid relid, bool has_rows_now)
+read_channels(Reload *reload, const EventSource *sender, Oid relid, bool has_rows_now)
 {
 	Relation table = try_table_open(relid, ShareRowExclusiveLock);
 	MemoryContext caller = CurrentMemoryContext;
@@ -123,7 +125,7 @@ read_channels(Reload *reload, const Watch *definition, Oid relid, bool has_rows_
 	/* An event trigger can drop the table.  Another session's temporary one cannot be read. */
 	if (table == NULL)
 		return;
-	source = source_open(definition, table);
+	source = source_open(sender->definition, table);
 	if (table->rd_rel->relkind == RELKIND_RELATION && !RELATION_IS_OTHER_TEMP(table) &&
 		source->placeholders != NULL)
 	{
@@ -140,8 +142,8 @@ read_channels(Reload *reload, const Watch *definition, Oid relid, bool has_rows_
 			MemoryContextSwitchTo(caller);
 			MemoryContextReset(row_context);
 			if (channel.len > 0)
-				add_channel(reload, channel.data, has_rows_now);
-			if (placeholder_count(definition) == 0)
+				add_channel(reload, sender, channel.data, has_rows_now);
+			if (placeholder_count(source->definition) == 0)
 				break;
 		}
 		systable_endscan(scan);
@@ -153,12 +155,12 @@ read_channels(Reload *reload, const Watch *definition, Oid relid, bool has_rows_
 
 /* Adds the channels of rows that are leaving.  If all leave, a fixed channel is told in any case. */
 static void
-read_leaving_channels(Reload *reload, const Watch *definition, Oid table)
+read_leaving_channels(Reload *reload, const EventSource *sender, Oid table)
 {
-	if (table == definition->root && placeholder_count(definition) == 0)
-		add_channel(reload, linitial(definition->literals), false);
+	if (table == sender->definition->root && placeholder_count(sender->definition) == 0)
+		add_channel(reload, sender, linitial(sender->definition->literals), false);
 	else
-		read_channels(reload, definition, table, false);
+		read_channels(reload, sender, table, false);
 }
 
 static void
@@ -172,7 +174,7 @@ send_reload(const Reload *reload, Reset reset)
 		bool is_left = reload->has_new_template && !channel->has_rows_now;
 
 		CHECK_FOR_INTERRUPTS();
-		event_send_reset(reload->source, cstring_span(channel->name),
+		event_send_reset(channel->source, cstring_span(channel->name),
 						 is_left ? RESET_PAUSED : reset);
 	}
 }
@@ -183,11 +185,12 @@ reset_channels(const Watch *definition, Oid relid, Reset reset)
 {
 	Relation table = table_open(relid, NoLock);
 	List *reloads = NIL;
-	Reload *reload = reload_of(&reloads, source_open(definition, table));
+	Reload *reload = reload_of(&reloads, definition);
+	EventSource *source = source_open(definition, table);
 	ListCell *cell;
 
 	foreach(cell, table_and_partitions(relid, ShareRowExclusiveLock))
-		read_leaving_channels(reload, definition, lfirst_oid(cell));
+		read_leaving_channels(reload, source, lfirst_oid(cell));
 	send_reload(reload, reset);
 	table_close(table, NoLock);
 }
@@ -218,17 +221,11 @@ shapes_of(Oid relid, Oid ignored_trigger)
 		shape->file = table->rd_rel->relfilenode;
 		shape->is_unlogged = table->rd_rel->relkind == RELKIND_RELATION &&
 							 table->rd_rel->relpersistence == RELPERSISTENCE_UNLOGGED;
-		post_outlive_table(shape->source);
+		event_outlive_table(shape->source);
 		shapes = lappend(shapes, shape);
 	}
 	table_close(table, NoLock);
 	return shapes;
-}
-
-static bool
-has_notes(void)
-{
-	return command != NULL && noted_in == proc_local_xid(MyProc);
 }
 
 /* Returns the shapes that a table had before the command, and notes them the first time. */
@@ -239,24 +236,22 @@ noted_shapes(Oid table, Oid new_trigger)
 	NotedTable *noted;
 	bool found;
 
-	if (!has_notes())
+	if (command.noted_in != proc_local_xid(MyProc))
 	{
 		HASHCTL oids = {.keysize = sizeof(Oid), .entrysize = sizeof(NotedTable)};
 
 		oids.hcxt = AllocSetContextCreate(TopTransactionContext, "fastnotify reloads",
 										  ALLOCSET_DEFAULT_SIZES);
-		command = MemoryContextAllocZero(oids.hcxt, sizeof(Command));
-		noted_in = proc_local_xid(MyProc);
-		command->memory = oids.hcxt;
-		command->by_oid =
+		command = (Command){proc_local_xid(MyProc), oids.hcxt};
+		command.by_oid =
 			hash_create("fastnotify tables", 16, &oids, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	}
-	caller = MemoryContextSwitchTo(command->memory);
-	noted = hash_search(command->by_oid, &table, HASH_ENTER, &found);
+	caller = MemoryContextSwitchTo(command.memory);
+	noted = hash_search(command.by_oid, &table, HASH_ENTER, &found);
 	if (!found)
 	{
 		noted->shapes = shapes_of(table, new_trigger);
-		command->tables = lappend(command->tables, noted);
+		command.tables = lappend(command.tables, noted);
 	}
 	MemoryContextSwitchTo(caller);
 	return noted->shapes;
@@ -293,7 +288,7 @@ reloads_note_values(Oid table, AttrNumber column, Fate fate)
 		bool is_routed =
 			shape->is_live &&
 			columns_include(source->placeholders, placeholder_count(source->definition), column);
-		MemoryContext caller = MemoryContextSwitchTo(command->memory);
+		MemoryContext caller = MemoryContextSwitchTo(command.memory);
 
 		if (is_routed || columns_include(source->key, source->key_count, column) ||
 			columns_include(source->row, source->row_count, column))
@@ -303,7 +298,7 @@ reloads_note_values(Oid table, AttrNumber column, Fate fate)
 		}
 		if (shape->is_live && !shape->channels_are_read && (is_routed || column == 0))
 		{
-			read_leaving_channels(reload_of(&command->reloads, source), source->definition, table);
+			read_leaving_channels(reload_of(&command.reloads, source->definition), source, table);
 			shape->channels_are_read = true;
 		}
 		MemoryContextSwitchTo(caller);
@@ -322,61 +317,35 @@ same_watch(const List *shapes, const Shape *other)
 	return NULL;
 }
 
-/* Tells whether two lists have the same columns, and with the same names if events show those. */
-static bool
-same_columns(const Column *a, const Column *b, int count, bool shows_names)
-{
-	for (int i = 0; i < count; i++)
-		if (a[i].number != b[i].number || (shows_names && strcmp(a[i].label, b[i].label) != 0) ||
-			(a[i].type == VARCHAROID ? TEXTOID : a[i].type) !=
-				(b[i].type == VARCHAROID ? TEXTOID : b[i].type))
-			return false;
-	return true;
-}
-
-static bool
-same_content(const EventSource *a, const EventSource *b)
-{
-	return a->key_count == b->key_count && same_columns(a->key, b->key, a->key_count, true) &&
-		   a->row_count == b->row_count && same_columns(a->row, b->row, a->row_count, true);
-}
-
-static bool
-same_channels(const EventSource *a, const EventSource *b)
-{
-	return strcmp(definition_template(a->definition, false),
-				  definition_template(b->definition, false)) == 0 &&
-		   b->placeholders != NULL &&
-		   same_columns(a->placeholders, b->placeholders, placeholder_count(a->definition), false);
-}
-
 /* Applies the rule to one watch of one table.  A shape is NULL if the table lacks the watch. */
 static void
 compare(Oid table, const Shape *before, const Shape *after)
 {
 	bool was_live = before != NULL && before->is_live;
 	bool is_live = after != NULL && after->is_live;
-	bool keeps_route = was_live && after != NULL && same_channels(before->source, after->source);
-	const EventSource *source;
+	bool keeps_route =
+		was_live && after != NULL && sources_share_channels(before->source, after->source);
 	Reload *reload;
 
 	if (!was_live && !is_live)
 		return;
-	if (keeps_route && is_live && same_content(before->source, after->source) &&
+	if (keeps_route && is_live && sources_share_content(before->source, after->source) &&
 		!before->is_respelled && !(before->is_recomputed && before->file != after->file))
 		return;
 
-	source = after != NULL ? after->source : before->source;
-	reload = reload_of(&command->reloads, source);
+	reload = reload_of(&command.reloads,
+					   after != NULL ? after->source->definition : before->source->definition);
 	reload->is_due = true;
 	if (was_live && !keeps_route && !before->channels_are_read)
-		read_channels(reload, before->source->definition, table, false);
-	if (after == NULL)
-		return;
-	read_channels(reload, source->definition, table, true);
-	reload->source = source;
-	reload->is_paused |= !is_live;
-	reload->has_new_template |= was_live && !keeps_route && !before->channels_are_read;
+	{
+		read_channels(reload, before->source, table, false);
+		reload->has_new_template |= after != NULL;
+	}
+	if (after != NULL)
+	{
+		read_channels(reload, after->source, table, true);
+		reload->is_paused |= !is_live;
+	}
 }
 
 static int
@@ -426,16 +395,16 @@ compare_table(const NotedTable *noted)
 static void
 finish_command(void)
 {
-	MemoryContext caller = MemoryContextSwitchTo(command->memory);
+	MemoryContext caller = MemoryContextSwitchTo(command.memory);
 	ListCell *cell;
 
 	CommandCounterIncrement();
-	foreach(cell, command->tables)
+	foreach(cell, command.tables)
 		compare_table(lfirst(cell));
-	foreach(cell, command->reloads)
+	foreach(cell, command.reloads)
 	{
 		const Reload *reload = lfirst(cell);
-		const Watch *definition = reload->source->definition;
+		const Watch *definition = reload->definition;
 
 		if (!reload->is_due)
 			continue;
@@ -447,29 +416,27 @@ finish_command(void)
 			send_reload(reload, RESET_RELOAD);
 	}
 	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(command->memory);
+	MemoryContextDelete(command.memory);
 }
 
 /* Runs a statement or, if that is NULL, one of our functions, and then sends its reloads. */
 void
 reloads_run(void (*run)(void *arg), void *arg, const Node *statement)
 {
-	Command *outer = command;
-	LocalTransactionId outer_noted_in = noted_in;
+	const Command outer = command;
 	const Node *outer_statement = running_statement;
 
-	command = NULL;
+	command.noted_in = InvalidLocalTransactionId;
 	running_statement = statement != NULL ? statement : &(Node){T_Invalid};
 	PG_TRY();
 	{
 		run(arg);
-		if (has_notes())
+		if (command.noted_in == proc_local_xid(MyProc))
 			finish_command();
 	}
 	PG_FINALLY();
 	{
 		command = outer;
-		noted_in = outer_noted_in;
 		running_statement = outer_statement;
 	}
 	PG_END_TRY();

@@ -10,6 +10,7 @@
 #include "catalog/partition.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_index.h"
+#include "catalog/pg_type.h"
 #include "parser/parse_relation.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
@@ -187,6 +188,36 @@ source_open(const Watch *definition, Relation table)
 	source->has_row = columns > placeholders;
 	source->row_count = describe_columns(source, placeholders, columns, &source->row);
 	return source;
+}
+
+/* Tells whether two lists have the same columns, and with the same names if events show those. */
+static bool
+same_columns(const Column *a, const Column *b, int count, bool shows_names)
+{
+	for (int i = 0; i < count; i++)
+		if (a[i].number != b[i].number || (shows_names && strcmp(a[i].label, b[i].label) != 0) ||
+			(a[i].type == VARCHAROID ? TEXTOID : a[i].type) !=
+				(b[i].type == VARCHAROID ? TEXTOID : b[i].type))
+			return false;
+	return true;
+}
+
+/* Tells whether events from two sources of one table have the same key and "row". */
+bool
+sources_share_content(const EventSource *a, const EventSource *b)
+{
+	return a->key_count == b->key_count && same_columns(a->key, b->key, a->key_count, true) &&
+		   a->row_count == b->row_count && same_columns(a->row, b->row, a->row_count, true);
+}
+
+/* Likewise for their channels.  The first must have all columns of its template. */
+bool
+sources_share_channels(const EventSource *a, const EventSource *b)
+{
+	return strcmp(definition_template(a->definition, false),
+				  definition_template(b->definition, false)) == 0 &&
+		   b->placeholders != NULL &&
+		   same_columns(a->placeholders, b->placeholders, placeholder_count(a->definition), false);
 }
 
 /* Appends some columns as a JSON object.  Returns false, halfway, if it cannot be sent. */

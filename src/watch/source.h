@@ -17,7 +17,7 @@ typedef struct EventSource
 {
 	const Watch *definition;
 	Relation table;
-	Span kept_audience; /* stands in once "table" is NULL; see post_outlive_table() */
+	Span kept_audience; /* stands in once "table" is NULL; see event_outlive_table() */
 
 	/* Of the watched table: */
 	char *name;		 /* with its schema, and quoted as in SQL */
@@ -44,6 +44,8 @@ typedef struct Place
 } Place;
 
 extern EventSource *source_open(const Watch *definition, Relation table);
+extern bool sources_share_content(const EventSource *a, const EventSource *b);
+extern bool sources_share_channels(const EventSource *a, const EventSource *b);
 extern bool source_append_object(Column *columns, int count, HeapTuple row, StringInfo json);
 extern void source_find_channel(const EventSource *source, HeapTuple row, StringInfo channel);
 extern void source_locate(const EventSource *source, HeapTuple row, Place *place);
