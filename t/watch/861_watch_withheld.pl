@@ -73,6 +73,21 @@ subtest 'listeners' => sub {
 	$_->stop for @listeners;
 };
 
+subtest 'a courier that was cleared for the table leaves the reload to the listener' => sub {
+	my $listener = listener_on($node, 't.a');
+	$listener->query('BEGIN');
+	insert();
+	withhold();
+	$listener->query('COMMIT');
+	$listener->drain;
+	wait_lent($admin, $listener);
+	insert();
+	is(
+		brief($listener->wait_notifications(1), $listener->drain),
+		"t.a TRUNCATE reload; t.a INSERT id=$id",
+		'so it is sent');
+};
+
 subtest 'the reload is the one that a watch sends' => sub {
 	my $listener = listener_on($node, 't.a');
 	withhold();
