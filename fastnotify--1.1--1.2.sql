@@ -134,3 +134,40 @@ FROM (SELECT DISTINCT tgrelid FROM pg_trigger
 
 GRANT EXECUTE ON FUNCTION @extschema@.fastnotify_watches_of(oid) TO PUBLIC;
 GRANT SELECT ON @extschema@.fastnotify_watches TO PUBLIC;
+
+-- Order, retries and dead letters
+
+CREATE FUNCTION @extschema@.fastnotify_configure(
+    name text, ordered boolean DEFAULT NULL, retry_delay interval DEFAULT NULL,
+    max_attempts integer DEFAULT NULL)
+RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C;
+
+CREATE FUNCTION @extschema@.fastnotify_retry(
+    name text, id text, delay interval DEFAULT NULL, error text DEFAULT NULL)
+RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
+
+CREATE FUNCTION @extschema@.fastnotify_discard(name text, id text)
+RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
+
+CREATE FUNCTION @extschema@.fastnotify_failed(name text)
+RETURNS TABLE (id text, channel text, payload text, attempts integer, error text,
+               retry_at timestamptz, dead boolean)
+AS 'MODULE_PATHNAME' LANGUAGE C ROWS 100;
+
+CREATE FUNCTION @extschema@.fastnotify_stat_subscriptions_full(
+    OUT datid oid, OUT datname name, OUT usesysid oid, OUT usename name,
+    OUT name text, OUT channels text[],
+    OUT pending bigint, OUT pending_bytes bigint, OUT lag interval, OUT blocked_by integer,
+    OUT delivered bigint, OUT last_delivery timestamptz, OUT last_used timestamptz,
+    OUT prefixes text[], OUT durable boolean, OUT taken bigint,
+    OUT backlog_limit bigint, OUT backlog_usage float8, OUT gap boolean,
+    OUT taker_pids integer[], OUT taken_lag interval, OUT waiting bigint, OUT dead bigint,
+    OUT lacks_privilege boolean,
+    OUT ordered boolean, OUT retry_delay interval, OUT max_attempts integer)
+RETURNS SETOF record AS 'MODULE_PATHNAME', 'fastnotify_stat_subscriptions'
+LANGUAGE C PARALLEL RESTRICTED ROWS 100;
+
+CREATE OR REPLACE VIEW @extschema@.pg_stat_fastnotify_subscriptions AS
+SELECT * FROM @extschema@.fastnotify_stat_subscriptions_full();
+
+GRANT EXECUTE ON FUNCTION @extschema@.fastnotify_stat_subscriptions_full() TO PUBLIC;

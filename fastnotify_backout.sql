@@ -92,6 +92,11 @@ BEGIN
                                  THEN get_bit(recipients, s.bit_number) = 1 END
                          OR EXISTS (SELECT FROM log c WHERE c.kind = 'c' AND c.subscription = s.id
                                         AND c.upto = ANY (m.conditions))))
+                -- A lane's last state says whether it still has rows that were set aside.
+                OR s.id IN (SELECT conditions[2]
+                            FROM (SELECT DISTINCT ON (subscription) conditions FROM log
+                                  WHERE kind = 's' ORDER BY subscription, upto DESC) lane
+                            WHERE conditions[5] = 0)
             $query$, durable_schema) INTO behind;
         IF behind IS NOT NULL THEN
             RAISE object_in_use USING

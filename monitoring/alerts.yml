@@ -99,6 +99,15 @@ groups:
             A durable subscription in database {{ $labels.datname }} on {{ $labels.host }}
             may have missed notifications, and its reader has not resynchronized.
 
+      - alert: FastnotifyDurableDead
+        expr: sql_fastnotify_durable{col="dead"} > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Durable subscriptions in database {{ $labels.datname }} on {{ $labels.host }}
+            have {{ $value }} dead rows; fastnotify_failed() lists them.
+
       - alert: FastnotifyBacklogDiscarded
         expr: >-
           increase(sql_fastnotify{

@@ -61,12 +61,13 @@ jobs:
           GROUP BY kind, datname
 
       - name: fastnotify_durable
-        help: How close durable subscriptions are to stopping senders, and how many have a gap
+        help: How close durable subscriptions are to stopping senders, how many have a gap, and their failed rows
         labels: [datname]
-        values: [backlog_usage, gaps, taken]
+        values: [backlog_usage, gaps, taken, waiting, dead]
         query: |
           SELECT d.datname::text, coalesce(max(backlog_usage), 0) AS backlog_usage,
-                 count(*) FILTER (WHERE gap) AS gaps, coalesce(sum(taken), 0)::float8 AS taken
+                 count(*) FILTER (WHERE gap) AS gaps, coalesce(sum(taken), 0)::float8 AS taken,
+                 coalesce(sum(waiting), 0)::float8 AS waiting, coalesce(sum(dead), 0)::float8 AS dead
           FROM pg_database d
           LEFT JOIN pg_stat_fastnotify_subscriptions ON datid = d.oid AND durable
           WHERE NOT datistemplate

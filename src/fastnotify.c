@@ -19,6 +19,7 @@
 #include "durable/continuity.h"
 #include "durable/dumps.h"
 #include "durable/routes.h"
+#include "durable/holds.h"
 #include "durable/startup.h"
 #include "durable/state.h"
 #include "group/group.h"
@@ -99,6 +100,7 @@ static const Module *const modules[] = {
 	&durable_state_module,
 	&endings_module,
 	&evict_module,
+	&holds_module,
 	&inflight_module,
 	&listener_info_module,
 	&plan_rewrite_module,

@@ -24,6 +24,9 @@ static const char *const counter_names[COUNTERS] = {
 	[COUNT_DURABLE_DELIVERIES] = "deliveries to durable subscriptions",
 	[COUNT_TAKEN] = "rows taken",
 	[COUNT_TAKEN_AGAIN] = "rows taken again",
+	[COUNT_TAKEN_IN_ORDER] = "rows taken in order",
+	[COUNT_RETRIED] = "rows retried",
+	[COUNT_REVIVED] = "dead rows revived",
 	[COUNT_COURIER_DELIVERIES] = "deliveries by courier",
 	[COUNT_LARGE_PAYLOADS] = "large payloads",
 	[COUNT_COMMITS] = "commits",
@@ -231,6 +234,7 @@ choose_shape(Actor *chooser)
 	this_round.crowded = shape == 3;
 	this_round.transactions_per_sender = (int) (least + random_below(chooser, least));
 	this_round.durable = this_round.number % 3 == 0 && !options.standby;
+	this_round.ordered = this_round.durable && this_round.number / 3 % 3 != 2;
 	this_round.operated = this_round.number % 4 != 2 && !options.standby;
 	this_round.lossy_groups = this_round.number % 3 == 2;
 	this_round.stopping = false;

@@ -106,6 +106,9 @@ typedef enum Counter
 	COUNT_DURABLE_DELIVERIES,
 	COUNT_TAKEN,
 	COUNT_TAKEN_AGAIN,
+	COUNT_TAKEN_IN_ORDER,
+	COUNT_RETRIED,
+	COUNT_REVIVED,
 	COUNT_COURIER_DELIVERIES,
 	COUNT_LARGE_PAYLOADS,
 	COUNT_COMMITS,
@@ -277,6 +280,7 @@ typedef struct Round
 	bool bulky;		   /* has large transactions and payloads */
 	bool crowded;	   /* has broadcasts and private messages, for readers that stall */
 	bool durable;	   /* has durable subscriptions, which make senders write */
+	bool ordered;	   /* the durable pool keeps each channel in order */
 	bool operated;	   /* has an operator at work on the extension's tables */
 	bool lossy_groups; /* group members may be terminated */
 	Actor actors[ACTORS];

@@ -4,29 +4,94 @@
  *
  * A row counts as handled if the transaction that took it commits, and each must be handled
  * exactly once.  Takers also roll back, wholly or to a savepoint, and lose their connections.
+ * In a durable pool they retry rows too, and some of those die and are revived.  If it is ordered,
+ * each channel's rows must be handled by rising position.
+ *
  * The first taker of a pool makes the subscription, and stays until all is handled.
  */
 #include "stress.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define POOL_CHANNELS (ONLY(BROADCAST_CHANNEL) | ONLY(6) | ONLY(7))
 #define MAX_TAKE 5000
+#define ID_LENGTH 32
+
+/* A row that has been taken.  Its channel is held from before "turn" was drawn until the commit. */
+typedef struct Handling
+{
+	uint64_t turn;
+	int channel;
+	char id[ID_LENGTH + 1];
+} Handling;
 
 static Share pools[POOLS];
+
+/* What the ordered pool has handled. */
+static pthread_mutex_t ordered_lock = PTHREAD_MUTEX_INITIALIZER;
+static Handling *ordered;
+static size_t ordered_count;
+static _Atomic uint64_t turns;
 
 typedef struct Taker
 {
 	Actor *actor;
 	Connection *connection;
 	int pool;
-	Stream held; /* what the open transaction has taken */
+	Stream held;		 /* what the open transaction has taken */
+	Handling *handlings; /* one for each of those */
 } Taker;
+
+static bool
+is_durable(const Taker *taker)
+{
+	return this_round.durable && taker->pool == 0;
+}
+
+static bool
+is_ordered(const Taker *taker)
+{
+	return this_round.ordered && taker->pool == 0;
+}
+
+static int
+compare_turns(const void *left, const void *right)
+{
+	const Handling *a = left;
+	const Handling *b = right;
+
+	return (a->turn > b->turn) - (a->turn < b->turn);
+}
+
+/* Ids of one subscription sort by position, although applications may not rely on that. */
+static void
+check_channel_order(void)
+{
+	const char *last[CHANNELS] = {0};
+
+	if (ordered_count > 0)
+		qsort(ordered, ordered_count, sizeof(Handling), compare_turns);
+	for (size_t i = 0; i < ordered_count; i++)
+	{
+		const Handling *row = &ordered[i];
+
+		if (last[row->channel] != NULL && strcmp(last[row->channel], row->id) >= 0)
+			fail("reordered", "the ordered pool handled %s after %s on %s", row->id,
+				 last[row->channel], channel_names[row->channel]);
+		last[row->channel] = row->id;
+	}
+	counters[COUNT_TAKEN_IN_ORDER] += ordered_count;
+	free(ordered);
+	ordered = NULL;
+	ordered_count = 0;
+}
 
 void
 reset_pools(void)
 {
+	check_channel_order();
 	for (int i = 0; i < POOLS; i++)
 	{
 		reset_share(&pools[i], COUNT_TAKEN);
@@ -44,12 +109,18 @@ take(Taker *taker, const char *preamble, uint32_t max_count)
 						"%s; SELECT id AS answer, channel, payload, sender_pid, attempts "
 						"FROM fastnotify_take('stress_pool%d', %u)",
 						preamble, taker->pool, max_count);
+	size_t index = taker->held.count;
 	int count = status == DONE ? record_rows(connection, &taker->held) : 0;
 
 	for (int row = 0; row < count; row++)
 	{
 		uint64_t attempts = answer(connection, row, 4);
+		const Delivery *delivery = &taker->held.deliveries[index];
+		Handling handling = {
+			++turns, find_transaction(delivery->transaction)->messages[delivery->key].channel, ""};
 
+		snprintf(handling.id, sizeof(handling.id), "%s", PQgetvalue(connection->answer, row, 0));
+		APPEND(taker->handlings, index, handling);
 		if (attempts == 0 || (attempts > 1 && count > 1))
 			fail("attempts", "%s got attempt %" PRIu64 " of a row among %d", taker->held.name,
 				 attempts, count);
@@ -81,8 +152,47 @@ static void
 finish(Taker *taker)
 {
 	if (commits(taker))
+	{
+		pthread_mutex_lock(&ordered_lock);
+		for (size_t i = 0; is_ordered(taker) && i < taker->held.count; i++)
+			APPEND(ordered, ordered_count, taker->handlings[i]);
+		pthread_mutex_unlock(&ordered_lock);
 		hand_in(&pools[taker->pool], &taker->held);
+	}
 	taker->held.count = 0;
+}
+
+/* Fails one of the rows that are held.  In order, that gives back its channel's later ones too. */
+static Status
+retry_one(Taker *taker)
+{
+	size_t chosen = random_size(taker->actor, (uint32_t) taker->held.count) - 1;
+	Handling failed = taker->handlings[chosen];
+	size_t kept = chosen;
+
+	for (size_t i = chosen + 1; i < taker->held.count; i++)
+	{
+		if (is_ordered(taker) && taker->handlings[i].channel == failed.channel)
+			continue;
+		taker->held.deliveries[kept] = taker->held.deliveries[i];
+		taker->handlings[kept++] = taker->handlings[i];
+	}
+	taker->held.count = kept;
+	counters[COUNT_RETRIED]++;
+	return run(taker->connection, "SELECT fastnotify_retry('stress_pool%d', '%s', %s, 'no')",
+			   taker->pool, failed.id, one_in(taker->actor, 4) ? "'20 ms'" : "NULL");
+}
+
+/* Gives the dead rows another attempt, and returns how many there were. */
+static uint64_t
+revive(const Taker *taker)
+{
+	insist(taker->connection,
+		   "SELECT count(fastnotify_retry('stress_pool%d', id)) AS answer "
+		   "FROM fastnotify_failed('stress_pool%d') WHERE dead",
+		   taker->pool, taker->pool);
+	counters[COUNT_REVIVED] += answer(taker->connection, 0, 0);
+	return answer(taker->connection, 0, 0);
 }
 
 static void
@@ -133,6 +243,8 @@ act(Taker *taker)
 		nap(actor, 20000);
 	if (status == DONE && one_in(actor, 4))
 		status = probe_visibility(taker->connection, &taker->held);
+	while (status == DONE && is_durable(taker) && taker->held.count > 0 && one_in(actor, 3))
+		status = retry_one(taker);
 
 	if (status != DONE)
 		taker->held.count = 0;
@@ -142,17 +254,20 @@ act(Taker *taker)
 		finish(taker);
 }
 
-/* Takes all that is there in one transaction, which is quick even for rows that come alone. */
+/* Takes all that is there in few transactions, which is quick even for rows that come alone. */
 static void
 take_the_rest(Taker *taker)
 {
-	Status status = take(taker, "BEGIN", MAX_TAKE);
+	do
+	{
+		Status status = take(taker, "BEGIN", MAX_TAKE);
 
-	while (status == DONE && PQntuples(taker->connection->answer) > 0)
-		status = take(taker, "", MAX_TAKE);
-	if (status == DONE)
-		finish(taker);
-	taker->held.count = 0;
+		while (status == DONE && PQntuples(taker->connection->answer) > 0)
+			status = take(taker, "", MAX_TAKE);
+		if (status == DONE)
+			finish(taker);
+		taker->held.count = 0;
+	} while (is_ordered(taker) && wait_for_work(taker, 0));
 }
 
 /* Handles what is left.  The long wait shows whether rows that others free wake it. */
@@ -163,6 +278,13 @@ settle(Taker *taker)
 	double since = seconds();
 	const Transaction *due;
 
+	if (is_durable(taker))
+	{
+		insist(taker->connection, "SELECT fastnotify_configure('stress_pool%d', max_attempts => 0)",
+			   taker->pool);
+		while (revive(taker) > 0)
+			;
+	}
 	for (take_the_rest(taker); (due = check_share(pool)) != NULL; take_the_rest(taker))
 	{
 		wait_for_work(taker, options.timeout * 1000);
@@ -179,7 +301,10 @@ subscribe(const Taker *taker)
 	{
 		add(&script, "SELECT fastnotify_subscribe('stress_pool%d', ", taker->pool);
 		add_channel_array(&script, POOL_CHANNELS);
-		add(&script, ", durable => %s)", this_round.durable && taker->pool == 0 ? "true" : "false");
+		add(&script, ", durable => %s)", is_durable(taker) ? "true" : "false");
+		if (is_durable(taker))
+			add(&script, ", fastnotify_configure('stress_pool%d', %s, '1 ms', 3)", taker->pool,
+				is_ordered(taker) ? "true" : "false");
 	} while (run_script(taker->connection, &script) != DONE);
 }
 
@@ -202,7 +327,11 @@ taker_main(void *arg)
 		subscribe(&taker);
 	pthread_barrier_wait(&this_round.readers_ready);
 	while (!this_round.stopping)
+	{
 		act(&taker);
+		if (stays && is_durable(&taker) && one_in(actor, 4))
+			revive(&taker);
+	}
 
 	holds = !stays && take(&taker, "BEGIN", 3) == DONE;
 	pthread_barrier_wait(&this_round.sending_over);
@@ -217,5 +346,6 @@ taker_main(void *arg)
 		insist(taker.connection, "SELECT fastnotify_unsubscribe('stress_pool%d')", taker.pool);
 	}
 	free(taker.held.deliveries);
+	free(taker.handlings);
 	return NULL;
 }

@@ -171,6 +171,16 @@ TABLES = {
             )
         ],
     ),
+    "ordered": Table(
+        ("Against", "Ordered", "Other", "Ratio"),
+        [
+            Line(name, pair("ordered", over, "take_rate"), label)
+            for name, over, label in (
+                ("durable-ordered", "unordered", "the same without order; a backlog of 100,000"),
+                ("durable-grouped", "pgmq", "`read_grouped` and `delete`; a backlog of 10,000"),
+            )
+        ],
+    ),
     "together": Table(
         ("Queue", "Messages a second", "Against pgmq", "Tables at their largest"),
         [

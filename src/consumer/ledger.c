@@ -30,28 +30,29 @@ free_ranges(Ledger *ledger)
 	ledger->capacity = 0;
 }
 
-/* Makes room for so many more ranges. */
-static void
-reserve_ranges(Ledger *ledger, int more)
+/* Makes room for holding a part of a range, or returns false. */
+static bool
+reserve_ranges(Ledger *ledger, const Range *whole, const Range *part)
 {
+	int more = (whole->start < part->start) + (whole->end > part->end) +
+			   (part->start > ledger->floor ? SPARE_RANGES : 0);
 	int capacity = Max(2 * ledger->capacity, MIN_RANGES);
 	Range *ranges = NULL;
 
 	if (ledger->count + more <= ledger->capacity)
-		return;
+		return true;
 	if (capacity == MIN_RANGES)
 		ranges = ledger_memory_alloc(capacity * sizeof(Range));
 	else if (capacity <= MAX_RANGES)
 		ranges = ledger_large_try_alloc(capacity * sizeof(Range));
 	if (ranges == NULL)
-		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-						errmsg("too many separate runs of notifications are taken"),
-						errhint("Commit more often, or take more at a time.")));
+		return false;
 	if (ledger->count > 0)
 		memcpy(ranges, ledger->ranges, ledger->count * sizeof(Range));
 	free_ranges(ledger);
 	ledger->ranges = ranges;
 	ledger->capacity = capacity;
+	return true;
 }
 
 /* Makes a ledger with one reference, at the start of a zeroed struct of this size. */
@@ -64,6 +65,7 @@ ledger_create(Size size, LWLock *lock, uint64 start)
 	pg_atomic_init_u64(&ledger->promised_at, 0);
 	ConditionVariableInit(&ledger->arrived);
 	ConditionVariableInit(&ledger->takeable);
+	dlist_init(&ledger->takers);
 	ledger->size = size;
 	ledger->lock = lock;
 	ledger->acknowledged = ledger->floor = start;
@@ -189,6 +191,9 @@ ledger_summary(const Ledger *ledger)
 			summary.taken += ledger->ranges[i].amount.count;
 		else if (ledger->ranges[i].state == RANGE_DONE)
 			amount_add(&summary.done, ledger->ranges[i].amount);
+		if (ledger->ranges[i].due != 0)
+			*(ledger->ranges[i].due == NEVER_DUE ? &summary.dead : &summary.waiting) +=
+				ledger->ranges[i].amount.count;
 	}
 	return summary;
 }
@@ -213,6 +218,15 @@ split_range(Ledger *ledger, int index, uint64 position, Amount before)
 	range->amount = before;
 }
 
+/* Tells whether ledger_hold() would find room, for a caller that must not fail for lack of it. */
+bool
+ledger_has_room(Ledger *ledger, const Range *wanted)
+{
+	Range now = range_or_rest(ledger, find_range(ledger, wanted->start));
+
+	return reserve_ranges(ledger, &now, wanted);
+}
+
 /*
  * Takes hold of "wanted", which is the first part of a range that the caller has seen.
  * Returns false if that has changed since.  With "extends", the range before it is held by
@@ -230,11 +244,13 @@ ledger_hold(Ledger *ledger, const Range *seen, const Range *wanted, bool extends
 	Assert(seen->state == RANGE_FREE ||
 		   (seen->state == RANGE_ACKNOWLEDGING && wanted->state == RANGE_ACKNOWLEDGING));
 	if (now.start > wanted->start || now.end < wanted->end || now.state != seen->state ||
-		now.failures != seen->failures)
+		now.failures != seen->failures || now.due != seen->due)
 		return false;
 
-	reserve_ranges(ledger, (now.start < wanted->start) + (now.end > wanted->end) +
-							   (wanted->start > ledger->floor ? SPARE_RANGES : 0));
+	if (!reserve_ranges(ledger, &now, wanted))
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+						errmsg("too many separate runs of notifications are taken"),
+						errhint("Commit more often, or take more at a time.")));
 	if (now.start < wanted->start)
 		split_range(ledger, index++, wanted->start, (Amount){0});
 	if (now.end > wanted->end)
@@ -245,7 +261,8 @@ ledger_hold(Ledger *ledger, const Range *seen, const Range *wanted, bool extends
 	range->holders++;
 
 	if (extends && index > 0 && range->holders == 1 && range[-1].holders == 1 &&
-		range[-1].state == range->state && range[-1].failures == range->failures)
+		range[-1].state == range->state && range[-1].failures == range->failures &&
+		range[-1].due == range->due)
 	{
 		range[-1].end = range->end;
 		amount_add(&range[-1].amount, range->amount);
@@ -257,7 +274,7 @@ ledger_hold(Ledger *ledger, const Range *seen, const Range *wanted, bool extends
 
 /* Lets go of what was held.  Returns what has become acknowledged.  Cannot fail. */
 Amount
-ledger_settle(Ledger *ledger, uint64 start, uint64 end, bool committed)
+ledger_settle(Ledger *ledger, uint64 start, uint64 end, Settlement how)
 {
 	Amount done = {0};
 
@@ -270,20 +287,36 @@ ledger_settle(Ledger *ledger, uint64 start, uint64 end, bool committed)
 		if (range->state == RANGE_DONE)
 			continue;
 		Assert(range->holders > 0);
-		if (committed)
+		if (how == SETTLE_DONE)
 		{
 			amount_add(&done, range->amount);
 			*range = (Range){range->start, range->end, RANGE_DONE, .amount = range->amount};
 		}
 		else if (--range->holders == 0)
 		{
-			range->failures += range->state == RANGE_TAKEN && range->failures < PG_INT32_MAX - 1;
+			if (range->state == RANGE_TAKEN)
+			{
+				range->failures = one_more_failure(range->failures);
+				range->due = range->amount.count == 0 ? 0
+													  : retry_due(&ledger->retries, range->failures,
+																  how == SETTLE_FAILED_ALONE);
+			}
 			range->state = RANGE_FREE;
 			ledger->free_from = Min(ledger->free_from, range->start);
 		}
 	}
 	amount_add(&ledger->finished, done);
 	return done;
+}
+
+/* Rows that wait keep their own times, unless the ledger is short of room. */
+static bool
+may_join(const Ledger *ledger, const Range *first, const Range *second)
+{
+	return second->holders == 0 && first->state == second->state &&
+		   first->failures == second->failures &&
+		   (first->due == second->due ||
+			(ledger->count > MAX_RANGES / 2 && Max(first->due, second->due) != NEVER_DUE));
 }
 
 /* Joins like ranges that nobody holds, and raises the floor.  Cannot fail. */
@@ -293,16 +326,18 @@ ledger_tidy(Ledger *ledger)
 	int kept = 0;
 
 	Assert(LWLockHeldByMeInMode(ledger->lock, LW_EXCLUSIVE));
+	ledger->has_delays = false;
 	for (int i = 0; i < ledger->count; i++)
 	{
 		Range range = ledger->ranges[i];
 		Range *last = kept > 0 ? &ledger->ranges[kept - 1] : NULL;
 
+		ledger->has_delays |= range.state == RANGE_FREE && range.due != 0;
 		if (last == NULL && range.state == RANGE_DONE)
 			ledger->acknowledged = ledger->floor = range.end;
-		else if (last != NULL && range.holders == 0 && last->state == range.state &&
-				 last->failures == range.failures)
+		else if (last != NULL && may_join(ledger, last, &range))
 		{
+			last->due = Max(last->due, range.due);
 			last->end = range.end;
 			amount_add(&last->amount, range.amount);
 		}

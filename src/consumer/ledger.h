@@ -16,11 +16,13 @@
 #define FASTNOTIFY_LEDGER_H
 
 #include "datatype/timestamp.h"
+#include "lib/ilist.h"
 #include "nodes/pg_list.h"
 #include "storage/condition_variable.h"
 #include "storage/lwlock.h"
 
 #include "base/module.h"
+#include "consumer/retries.h"
 
 /* The end of the free range that follows all others. */
 #define LAST_POSITION PG_UINT64_MAX
@@ -40,8 +42,17 @@ typedef enum RangeState
 	RANGE_FREE,
 	RANGE_TAKEN,		 /* by one open transaction */
 	RANGE_ACKNOWLEDGING, /* by a fetch, in one or more open transactions */
+	RANGE_MOVING,		 /* into a lane or away, by one transaction; a rollback is no failure */
 	RANGE_DONE
 } RangeState;
+
+/* How the holder of a range has ended. */
+typedef enum Settlement
+{
+	SETTLE_DONE,
+	SETTLE_FAILED,
+	SETTLE_FAILED_ALONE /* and it had taken no other row */
+} Settlement;
 
 typedef struct Range
 {
@@ -49,8 +60,9 @@ typedef struct Range
 	uint64 end;
 	RangeState state;
 	int32 holders;
-	int32 failures; /* how many takers have rolled back */
-	Amount amount;	/* unless it is free */
+	int32 failures;	 /* how many takers have rolled back */
+	Amount amount;	 /* unless it is free, and has no "due" */
+	TimestampTz due; /* if it is not zero, no take gets it earlier; see retries.h */
 } Range;
 
 /*
@@ -73,6 +85,9 @@ typedef struct Ledger
 	Amount finished;  /* acknowledged or skipped; the source may count it, and reset it */
 	uint64 free_from; /* no range before this position is free */
 	Range last_fetch; /* the next fetch will probably acknowledge it, and need not read it again */
+	RetryPolicy retries;
+	bool has_delays;   /* has any free range a "due"? */
+	dlist_head takers; /* see subscription/takers.c */
 	int count;
 	int capacity;
 	Range *ranges;
@@ -82,6 +97,8 @@ typedef struct Ledger
 typedef struct LedgerSummary
 {
 	uint64 taken;
+	uint64 waiting;
+	uint64 dead;
 	Amount done; /* above the floor */
 } LedgerSummary;
 
@@ -128,8 +145,9 @@ extern Range ledger_range_at(const Ledger *ledger, uint64 position);
 extern Range ledger_first_free(const Ledger *ledger, uint64 position);
 extern uint64 ledger_done_since(const Ledger *ledger, uint64 position);
 extern LedgerSummary ledger_summary(const Ledger *ledger);
+extern bool ledger_has_room(Ledger *ledger, const Range *wanted);
 extern bool ledger_hold(Ledger *ledger, const Range *seen, const Range *wanted, bool extends);
-extern Amount ledger_settle(Ledger *ledger, uint64 start, uint64 end, bool committed);
+extern Amount ledger_settle(Ledger *ledger, uint64 start, uint64 end, Settlement how);
 extern void ledger_tidy(Ledger *ledger);
 extern bool ledger_skip(Ledger *ledger, uint64 from, uint64 to, Amount amount);
 extern void ledger_restore(Ledger *ledger, const LedgerCopy *copy);

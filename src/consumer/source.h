@@ -28,7 +28,8 @@ typedef struct SourceItem
 	Span payload;
 	int32 sender_pid;
 	TimestampTz commit_time;
-	bool is_refused; /* an event that the subscription's owner may not have */
+	bool is_refused;			  /* an event that the subscription's owner may not have */
+	FullTransactionId sender_xid; /* in a durable subscription */
 } SourceItem;
 
 typedef struct SourceScan
@@ -91,11 +92,15 @@ struct Source
 	uint64 token;
 	Oid owner;
 	NameData name;
+	bool is_durable;
 };
 
 extern void report_gap(const char *name, const char *cause);
 extern void require_ownership(const char *name, Oid owner);
 extern bool snapshot_sees(Snapshot snapshot, FullTransactionId xid, FullTransactionId next_xid);
 extern void lock_subscription_name(const char *name);
+extern void await_subscription_name(const char *name);
+extern SourceItem *source_row_at(const Source *source, uint64 position);
+extern SourceItem *source_item_copy(const SourceItem *item);
 
 #endif

@@ -187,6 +187,7 @@ check_backlogs(TimestampTz now)
 	{
 		DurableSubscription *subscription = recipient->subscription;
 		uint64 size = backlog_size(subscription->pending) + backlog_size(subscription->tentative) +
+					  backlog_size(lanes_amount(subscription->lanes)) +
 					  backlog_size(recipient->certain) + backlog_size(recipient->tentative);
 
 		if (size > limit)

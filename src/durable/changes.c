@@ -22,6 +22,7 @@
 #include "durable/load.h"
 #include "durable/log.h"
 #include "durable/maintenance.h"
+#include "durable/options.h"
 #include "durable/owners.h"
 #include "durable/reading.h"
 #include "durable/routes.h"
@@ -31,6 +32,8 @@ typedef enum DurableChangeKind
 {
 	CHANGE_CREATE,
 	CHANGE_REDEFINE,
+	CHANGE_CONFIGURE,
+	CHANGE_REORDER,
 	CHANGE_ADD_CHANNELS,
 	CHANGE_REMOVE_CHANNELS,
 	CHANGE_DROP
@@ -45,6 +48,8 @@ typedef struct DurableChange
 	uint64 token;					   /* of one that redefines */
 	Oid owner;						   /* likewise */
 	uint64 gaps_sent;				   /* likewise, as its statement found it */
+	Options options;				   /* of one that configures */
+	bool is_first;					   /* of those that reorder this subscription */
 } DurableChange;
 
 static List *changes;
@@ -147,6 +152,41 @@ durable_redefine(Definition *definition, uint64 token, Oid owner)
 	definition->owner = owner;
 	definition_insert(definition);
 	owner_dependency_add(owner);
+}
+
+/* Returns the options as they are for this transaction.  The caller has the ledger's lock. */
+Options
+durable_options(const DurableSubscription *subscription)
+{
+	for (int i = list_length(changes) - 1; i >= 0; i--)
+	{
+		const DurableChange *change = list_nth(changes, i);
+
+		if (change->kind == CHANGE_CONFIGURE && change->subscription == subscription)
+			return change->options;
+	}
+	return (Options){subscription->is_ordered, subscription->ledger.retries};
+}
+
+/* Stores new options, which hold for others from the commit on. */
+void
+durable_configure(const Definition *definition, Options options)
+{
+	begin_change(CHANGE_CONFIGURE, definition)->options = options;
+	options_write(durable_database(), definition->id, &options);
+}
+
+/* Keeps new takers of a subscription waiting, and its rows where they are, until we end. */
+void
+durable_begin_reordering(const Definition *definition)
+{
+	DurableChange *change = begin_change(CHANGE_REORDER, definition);
+	DurableSubscription *subscription = change->subscription;
+
+	LWLockAcquire(subscription->ledger.lock, LW_EXCLUSIVE);
+	change->is_first = subscription->reorderer == 0;
+	subscription->reorderer = MyProcPid;
+	LWLockRelease(subscription->ledger.lock);
 }
 
 /* Lists a subscription's channels and prefixes. */
@@ -303,6 +343,10 @@ settle_change(const DurableChange *change, bool committed)
 			maintenance_consider();
 		}
 	}
+	if (change->kind == CHANGE_CONFIGURE && committed)
+		durable_set_options(subscription, change->options);
+	if (change->kind == CHANGE_REORDER && change->is_first)
+		subscription->reorderer = 0;
 	if (change->kind == CHANGE_ADD_CHANNELS && change->number == subscription->first_change)
 	{
 		if (committed)
@@ -343,8 +387,13 @@ durable_changes_settle(SubTransactionId subid, bool committed)
 	{
 		ListCell *cell;
 
+		/* Takers go on only when the last of the options are in place. */
 		foreach(cell, changes)
-			finish_change(lfirst(cell), true);
+			if (((DurableChange *) lfirst(cell))->kind != CHANGE_REORDER)
+				finish_change(lfirst(cell), true);
+		foreach(cell, changes)
+			if (((DurableChange *) lfirst(cell))->kind == CHANGE_REORDER)
+				finish_change(lfirst(cell), true);
 		changes = NIL;
 	}
 	while ((change = staged_pop(&changes, subid)) != NULL)

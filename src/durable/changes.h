@@ -8,9 +8,12 @@
 #ifndef FASTNOTIFY_DURABLE_CHANGES_H
 #define FASTNOTIFY_DURABLE_CHANGES_H
 
-#include "durable/catalog.h"
+#include "durable/state.h"
 
 extern void durable_create(const char *name, Definition *definition);
+extern Options durable_options(const DurableSubscription *subscription);
+extern void durable_configure(const Definition *definition, Options options);
+extern void durable_begin_reordering(const Definition *definition);
 extern void durable_redefine(Definition *definition, uint64 token, Oid owner);
 extern void durable_drop(const Definition *definition);
 extern int durable_add_channels(const Definition *definition, const List *keys);

@@ -21,6 +21,7 @@
 #include "durable/budget.h"
 #include "durable/census.h"
 #include "durable/count.h"
+#include "durable/lane_count.h"
 
 /* A message counts against the limit with at most so many times the bytes that it takes. */
 #define MAX_BACKLOG_PER_BYTE 6
@@ -38,6 +39,7 @@ typedef struct Tally
 	Budget budget;
 	bool may_go_on;
 	MemoryContext row_context;
+	List *lanes; /* LaneTallies */
 } Tally;
 
 static void
@@ -137,6 +139,8 @@ finish(DurableDatabase *database)
 	{
 		DurableSubscription *subscription = database->subscriptions[i];
 
+		if (subscription->lanes != NULL)
+			subscription->lanes->is_counted = true;
 		if (subscription->at_load == NULL)
 			continue;
 		ledger_copy_free(subscription->at_load);
@@ -158,8 +162,20 @@ static void
 enter_tally(DurableDatabase *database, CountCursor start, const Tally *tally, bool is_last)
 {
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
-	if (database->is_counting && memcmp(&start, &database->counted, sizeof(start)) == 0)
+	if (database->is_counting && start.subscription == database->counted.subscription &&
+		start.position == database->counted.position &&
+		start.is_in_lanes == database->counted.is_in_lanes)
 	{
+		ListCell *cell;
+
+		foreach(cell, tally->lanes)
+		{
+			const LaneTally *lanes = lfirst(cell);
+			DurableSubscription *subscription = durable_subscription_find(database, lanes->id);
+
+			if (subscription != NULL && subscription->lanes != NULL)
+				durable_add_to_lanes(subscription, &lanes->totals);
+		}
 		for (int i = 0; i < tally->census->count; i++)
 		{
 			const Member *member = &tally->census->members[i];
@@ -203,7 +219,10 @@ count_step(DurableDatabase *database)
 
 	/* Long values need a snapshot. */
 	PushActiveSnapshot(GetCatalogSnapshot(RelationRelationId));
-	is_last = count_rows(&tally, database->loaded_at);
+	if (!start.is_in_lanes && count_rows(&tally, database->loaded_at))
+		tally.cursor = (CountCursor){.is_in_lanes = true};
+	is_last = tally.cursor.is_in_lanes &&
+			  lanes_count(database->loaded_at, &tally.cursor, &tally.budget, &tally.lanes);
 	PopActiveSnapshot();
 	enter_tally(database, start, &tally, is_last);
 	MemoryContextSwitchTo(caller);

@@ -15,11 +15,13 @@
 #include "durable/changes.h"
 #include "durable/durable.h"
 #include "durable/events.h"
+#include "durable/lane_writes.h"
 #include "durable/maintenance.h"
 #include "durable/reclaim.h"
 #include "durable/reserve.h"
 #include "durable/restore.h"
 #include "durable/routes.h"
+#include "durable/set_aside.h"
 #include "durable/startup.h"
 #include "durable/state.h"
 #include "send/outbox.h"
@@ -66,6 +68,7 @@ check_two_phase(void)
 static void
 rollback_to(SubTransactionId subid)
 {
+	lane_writes_settle(subid, false);
 	durable_changes_settle(subid, false);
 }
 
@@ -84,6 +87,8 @@ static void
 at_end(bool committed)
 {
 	routes_changed = durable_changes_exist() || restore_is_under_way();
+	set_aside_at_end(committed);
+	lane_writes_settle(InvalidSubTransactionId, committed);
 	reclaim_at_end(committed);
 	durable_changes_settle(InvalidSubTransactionId, committed);
 	events_finish(committed);

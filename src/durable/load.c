@@ -19,8 +19,10 @@
 
 #include "base/compat.h"
 #include "durable/continuity.h"
+#include "durable/lanes.h"
 #include "durable/load.h"
 #include "durable/log.h"
+#include "durable/options.h"
 #include "tables/dumped.h"
 
 /* Longer than any tail that can be lost, and short enough for millions of restarts. */
@@ -180,10 +182,15 @@ load_subscription(DurableDatabase *database, const Logs *logs, const Definition 
 	Acknowledged all = read_acknowledgements(logs, definition);
 	uint64 own_end = log_end(logs, ROW_MESSAGES, definition->id);
 	uint64 reached = log_end(logs, ROW_CHANGE, definition->id);
+	Options options = options_read(logs, definition->id);
+	bool may_have_lanes = has_gap || lanes_exist(logs, definition->id);
 	DurableSubscription *subscription;
 
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
 	subscription = durable_subscription_add(database, definition);
+	durable_set_options(subscription, options);
+	if (may_have_lanes)
+		durable_subscription_add_lanes(subscription, false);
 	subscription->committed = true;
 	subscription->gap_token = has_gap ? definition->token : 0;
 	subscription->last_end = Max(own_end, shared_end);

@@ -152,6 +152,18 @@ log_scan_between(Relation table, RowKind kind, uint64 subscription, uint64 after
 	return begin_scan(table, 4, kind, subscription, after, last);
 }
 
+/* Scans the rows of a kind that have a higher value than this in "subscription". */
+TableScan
+log_scan_above(Relation table, RowKind kind, uint64 subscription)
+{
+	ScanKeyData keys[2];
+
+	ScanKeyInit(&keys[0], LOG_KIND + 1, BTEqualStrategyNumber, F_CHAREQ, CharGetDatum(kind));
+	ScanKeyInit(&keys[1], LOG_SUBSCRIPTION + 1, BTGreaterStrategyNumber, F_INT8GT,
+				Int64GetDatum(subscription));
+	return table_scan_begin(table, INDEX_MAIN, SnapshotSelf, lengthof(keys), keys);
+}
+
 /* Fills in the first row that such a scan finds, without its last three fields. */
 static bool
 first_row(Relation table, RowKind kind, const uint64 *subscription, uint64 after, LogRow *row)
@@ -181,16 +193,6 @@ log_end(const Logs *logs, RowKind kind, uint64 subscription)
 		table_scan_end(&scan);
 	}
 	return row.upto;
-}
-
-/* Tells whether a table has a copy of this row of messages. */
-bool
-log_has_messages(Relation table, const LogRow *row)
-{
-	LogRow found;
-
-	return first_row(table, ROW_MESSAGES, &row->subscription, row->upto - 1, &found) &&
-		   found.upto == row->upto;
 }
 
 bool
@@ -247,19 +249,64 @@ log_message_size(const Message *message)
 		   INTALIGN(VARHDRSZ + message_payload(message).length);
 }
 
+/* Makes an array for so many elements, which take "size" bytes. */
+static ArrayType *
+make_array(Oid type, int count, Size size)
+{
+	ArrayType *array = palloc0(ARR_OVERHEAD_NONULLS(1) + size);
+
+	SET_VARSIZE(array, ARR_OVERHEAD_NONULLS(1) + size);
+	array->ndim = 1;
+	array->elemtype = type;
+	ARR_DIMS(array)[0] = count;
+	ARR_LBOUND(array)[0] = 1;
+	return array;
+}
+
+/* Makes the column "messages" of two texts. */
+Datum
+log_make_pair(Span first, Span second)
+{
+	ArrayType *array = make_array(
+		TEXTOID, 2, INTALIGN(VARHDRSZ + first.length) + INTALIGN(VARHDRSZ + second.length));
+
+	put_text(put_text(ARR_DATA_PTR(array), first), second);
+	return PointerGetDatum(array);
+}
+
+/* Makes the column "conditions" of a row that keeps further values there. */
+Datum
+log_make_values(const int64 *values, int count)
+{
+	ArrayType *array = make_array(INT8OID, count + 1, (count + 1) * sizeof(int64));
+
+	*(int64 *) ARR_DATA_PTR(array) = LOG_VALUES_VERSION;
+	memcpy(ARR_DATA_PTR(array) + sizeof(int64), values, count * sizeof(int64));
+	return PointerGetDatum(array);
+}
+
+/* Reads up to so many such values, and leaves those that the row lacks as they are. */
+void
+log_read_values(const LogRow *row, int64 *values, int count)
+{
+	ArrayType *array = row->conditions != 0 ? DatumGetArrayTypeP(row->conditions) : NULL;
+
+	if (array == NULL || ARR_NDIM(array) != 1 || ARR_HASNULL(array) ||
+		*(const int64 *) ARR_DATA_PTR(array) != LOG_VALUES_VERSION)
+		report_corruption();
+	memcpy(values, ARR_DATA_PTR(array) + sizeof(int64),
+		   Min(count, ARR_DIMS(array)[0] - 1) * sizeof(int64));
+	if (PointerGetDatum(array) != row->conditions)
+		pfree(array);
+}
+
 /* Makes the array of channels and payloads, whose elements take "size" bytes. */
 Datum
 log_make_messages(const Message *const *messages, int count, Size size)
 {
-	ArrayType *array = palloc0(ARR_OVERHEAD_NONULLS(1) + size);
-	char *place;
+	ArrayType *array = make_array(TEXTOID, 2 * count, size);
+	char *place = ARR_DATA_PTR(array);
 
-	SET_VARSIZE(array, ARR_OVERHEAD_NONULLS(1) + size);
-	array->ndim = 1;
-	array->elemtype = TEXTOID;
-	ARR_DIMS(array)[0] = 2 * count;
-	ARR_LBOUND(array)[0] = 1;
-	place = ARR_DATA_PTR(array);
 	for (int i = 0; i < count; i++)
 		place =
 			put_text(put_text(place, message_channel(messages[i])), message_payload(messages[i]));

@@ -8,11 +8,15 @@
 #define FASTNOTIFY_LOG_H
 
 #include "access/transam.h"
+#include "lib/stringinfo.h"
 
 #include "durable/state.h"
 
 #define LOG_FORMAT_VERSION 1
 #define NUM_LOGS 2
+
+/* The first element of "conditions" in the kinds of row that keep further values there. */
+#define LOG_VALUES_VERSION 1
 
 /* Stands in for the subscription in a row of messages that has several recipients. */
 #define SEVERAL_SUBSCRIPTIONS 0
@@ -24,7 +28,15 @@ typedef enum RowKind
 	ROW_GAP = 'g',
 	ROW_HEADER = 'h',
 	ROW_MESSAGES = 'm',
-	ROW_NATIVE = 'n'
+	ROW_NATIVE = 'n',
+
+	/* These are written only once the extension has been updated to 1.2. */
+	ROW_OPTIONS = 'o',
+	ROW_LANE_MESSAGE = 'w',
+	ROW_LANE_STATE = 's',
+	ROW_LIST_HEADS = 'e',
+	ROW_LIST_READY = 'r',
+	ROW_LIST_FAILED = 'f'
 } RowKind;
 
 /* The three last fields are zero for a null value, and may be toasted. */
@@ -58,15 +70,39 @@ typedef struct MessageReader
 	void *copy; /* of the messages, if one had to be made; the caller may free it */
 } MessageReader;
 
+/* Goes through rows of both tables. */
+typedef struct LogMerge
+{
+	const Logs *logs;
+	TableScan scans[NUM_LOGS];
+	LogRow rows[NUM_LOGS];
+	bool has_row[NUM_LOGS];
+	bool is_used[NUM_LOGS]; /* must the scan advance first? */
+	uint64 last_upto;
+	StringInfoData returned; /* the "since" of each row that had "last_upto" */
+} LogMerge;
+
 /* Takes a row of messages, and returns whether it wants another. */
 typedef bool (*RowVisitor)(const Logs *logs, const LogRow *row, void *arg);
 
 /* In log_access.c. */
 extern bool logs_open(Logs *logs);
+extern bool logs_open_with_long_values(Logs *logs);
 extern void logs_close(Logs *logs);
 extern Relation log_open_for_writing(const DurableDatabase *database);
 extern void log_visit_messages(const uint64 *subscriptions, int count, uint64 from, uint64 end,
 							   RowVisitor visit, void *arg);
+
+/* In log_search.c. */
+extern bool log_find_last(const Logs *logs, RowKind kind, uint64 subscription, uint64 last,
+						  LogRow *row);
+extern bool log_has_copy(Relation table, const LogRow *row);
+extern bool log_has_kind(Relation table, RowKind kind, uint64 subscription);
+extern bool log_next_key(const Logs *logs, RowKind kind, uint64 *subscription);
+extern void log_merge_begin(LogMerge *merge, const Logs *logs, RowKind kind, uint64 subscription,
+							int64 after);
+extern const LogRow *log_merge_next(LogMerge *merge);
+extern void log_merge_end(LogMerge *merge);
 
 extern uint64 log_size(Relation table);
 extern uint64 log_row_size(const LogRow *row);
@@ -76,8 +112,8 @@ extern TableScan log_scan_begin(Relation table, RowKind kind, const uint64 *subs
 								uint64 after);
 extern TableScan log_scan_between(Relation table, RowKind kind, uint64 subscription, uint64 after,
 								  uint64 last);
+extern TableScan log_scan_above(Relation table, RowKind kind, uint64 subscription);
 extern uint64 log_end(const Logs *logs, RowKind kind, uint64 subscription);
-extern bool log_has_messages(Relation table, const LogRow *row);
 extern bool log_has_header(Relation table);
 extern void log_insert_header(Relation table, uint64 position);
 extern bool logs_are_native(const Logs *logs);
@@ -85,6 +121,9 @@ extern bool log_has_gap(const Logs *logs, uint64 id, uint64 token);
 
 extern Size log_message_size(const Message *message);
 extern Datum log_make_messages(const Message *const *messages, int count, Size size);
+extern Datum log_make_pair(Span first, Span second);
+extern Datum log_make_values(const int64 *values, int count);
+extern void log_read_values(const LogRow *row, int64 *values, int count);
 extern MessageReader log_read_messages(const LogRow *row);
 extern void log_next_message(MessageReader *reader, Span *channel, Span *payload);
 

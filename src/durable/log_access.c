@@ -113,6 +113,20 @@ logs_open(Logs *logs)
 	return open_when_free(logs);
 }
 
+/* Likewise, for a caller that could not start again when it comes to a long value. */
+bool
+logs_open_with_long_values(Logs *logs)
+{
+	logs->obstacle = InvalidOid;
+	while (open_when_free(logs))
+	{
+		if (try_to_lock_long_values(logs, 0) && try_to_lock_long_values(logs, 1))
+			return true;
+		logs_close(logs);
+	}
+	return false;
+}
+
 void
 logs_close(Logs *logs)
 {

@@ -91,7 +91,7 @@ choose_and_do_step(DurableDatabase *database, bool in_worker)
 	bool needs_repair = false;
 	bool is_due = false;
 
-	if (count_step(database))
+	if ((in_worker && set_aside_step_in_worker(database)) || count_step(database))
 		return RECLAIM_AGAIN;
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
 	if (!database->may_be_restoring)
@@ -174,7 +174,7 @@ static bool
 is_left_with_work(const DurableDatabase *database)
 {
 	return !database->has_worker &&
-		   (database->is_counting ||
+		   (database->is_counting || database->has_much_to_set_aside ||
 			(!database->may_be_restoring && (database->needs_repair || reclaim_is_due(database))));
 }
 
@@ -257,15 +257,12 @@ maintenance_before_commit(void)
 
 /* Starts a worker if one is needed.  Cannot fail. */
 void
-maintenance_after_transaction(void)
+maintenance_call_worker(void)
 {
 	LWLock *lock = durable_lock(MyDatabaseId);
 	DurableDatabase *database;
 	bool is_needed;
 
-	if (!is_concerned)
-		return;
-	is_concerned = false;
 	LWLockAcquire(lock, LW_SHARED);
 	database = durable_database_find(MyDatabaseId);
 	is_needed = needs_worker(database) || needs_open_request(database);
@@ -283,6 +280,14 @@ maintenance_after_transaction(void)
 	if (database != NULL && database->count == 0)
 		durable_set_open_request(database, is_left_with_work(database));
 	LWLockRelease(lock);
+}
+
+void
+maintenance_after_transaction(void)
+{
+	if (is_concerned)
+		maintenance_call_worker();
+	is_concerned = false;
 }
 
 /* Says whether the database has a worker, and returns whether it had one. */
@@ -321,7 +326,7 @@ forget_work(void)
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
 	if ((database = durable_database_find(MyDatabaseId)) != NULL)
 	{
-		database->is_counting = database->needs_repair = false;
+		database->is_counting = database->needs_repair = database->has_much_to_set_aside = false;
 		database->size = database->churn = 0;
 		database->move.phase = MOVE_NONE;
 	}

@@ -30,12 +30,6 @@ typedef struct Reading
 	uint64 end; /* where it is to stop, or has stopped */
 } Reading;
 
-static DurableSubscription *
-subscription_of(const Source *source)
-{
-	return (DurableSubscription *) source->ledger;
-}
-
 static void
 report_closed(const Source *source)
 {
@@ -77,11 +71,20 @@ await_horizon(const DurableSubscription *subscription)
 	}
 }
 
+/* Opens the logs for reading lanes, unless the extension is gone. */
+bool
+durable_open_logs(const DurableSubscription *subscription, Logs *logs)
+{
+	(void) await_horizon(subscription);
+	return logs_open_with_long_values(logs);
+}
+
 /* Visits a row's messages.  Returns false, with "end" set to where it stopped, if it did. */
 static bool
 visit_messages(const LogRow *row, const SourceScan *scan, uint64 *end)
 {
-	SourceItem item = {row->since, .sender_pid = row->sender_pid, .commit_time = row->sent_at};
+	SourceItem item = {row->since, .sender_pid = row->sender_pid, .commit_time = row->sent_at,
+					   .sender_xid = row->sender_xid};
 	MessageReader reader = log_read_messages(row);
 	bool goes_on = true;
 
@@ -116,8 +119,8 @@ visit_row(const Logs *logs, const LogRow *row, void *arg)
 }
 
 /* Scans as a source does.  One that has been dropped has nothing. */
-static uint64
-scan_subscription(const DurableSubscription *subscription, const SourceScan *scan)
+uint64
+durable_scan(const DurableSubscription *subscription, const SourceScan *scan)
 {
 	uint64 horizon = await_horizon(subscription);
 	uint64 keys[] = {subscription->id, SEVERAL_SUBSCRIPTIONS};
@@ -139,7 +142,7 @@ scan_log(const Source *source, const SourceScan *scan)
 	/* From PostgreSQL 19 on, a scan can extend the visibility map. */
 	PG_TRY();
 	{
-		reached = scan_subscription(subscription_of(source), scan);
+		reached = durable_scan(durable_of(source), scan);
 	}
 	PG_CATCH();
 	{
@@ -151,36 +154,56 @@ scan_log(const Source *source, const SourceScan *scan)
 		report_closed(source);
 	if (durable_source_has_gap(source))
 		durable_report_gap(NameStr(source->name));
-	events_report_refusals(subscription_of(source));
+	events_report_refusals(durable_of(source));
 	return reached;
 }
 
 static List *
 list_channels(const Source *source)
 {
-	return channel_rows_list(subscription_of(source)->id, false);
+	return channel_rows_list(durable_of(source)->id, false);
 }
 
 static void
 touch(const Source *source)
 {
-	pg_atomic_write_u64(&subscription_of(source)->last_used, GetCurrentTimestamp());
+	pg_atomic_write_u64(&durable_of(source)->last_used, GetCurrentTimestamp());
 }
 
-/* Writes an acknowledgement.  That fails if a restore has made the rows free for others. */
+/*
+ * Returns the database's state for a reader that is about to write, or NULL if the extension is
+ * gone.  That fails if a restore has made the reader's rows free for others.
+ */
+DurableDatabase *
+durable_database_to_write(const DurableSubscription *subscription)
+{
+	DurableDatabase *database = durable_database();
+	bool was_rebuilt;
+
+	if (database == NULL || likely(!subscription->ledger.closed))
+		return database;
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_SHARED);
+	was_rebuilt = durable_subscription_find(database, subscription->id) != NULL;
+	LWLockRelease(durable_lock(MyDatabaseId));
+	if (was_rebuilt)
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+						errmsg("could not acknowledge notifications of subscription \"%s\" due to "
+							   "a concurrent restore",
+							   NameStr(subscription->name))));
+	return database;
+}
+
+/* Writes an acknowledgement. */
 static void
 record(const Source *source, uint64 start, uint64 end)
 {
-	LogRow row = {ROW_ACKNOWLEDGEMENT, subscription_of(source)->id, start, end};
-	DurableDatabase *database = durable_database();
+	LogRow row = {ROW_ACKNOWLEDGEMENT, durable_of(source)->id, start, end};
+	DurableDatabase *database = durable_database_to_write(durable_of(source));
 	Relation table;
-	bool was_rebuilt;
 
 	if (database == NULL)
 		return;
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_SHARED);
-	was_rebuilt =
-		source->ledger->closed && durable_subscription_find(database, row.subscription) != NULL;
 
 	/* If all before it is acknowledged, the row says so.  Otherwise it takes in the run just before it, if there is one.  Either way, loading need not read the rows that it repeats. */
 	if (start <= source->ledger->acknowledged)
@@ -188,11 +211,6 @@ record(const Source *source, uint64 start, uint64 end)
 	else if ((row.since = ledger_done_since(source->ledger, start)) < start)
 		row.sender_xid = FullTransactionIdFromU64(start);
 	LWLockRelease(durable_lock(MyDatabaseId));
-	if (was_rebuilt)
-		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-						errmsg("could not acknowledge notifications of subscription \"%s\" due to "
-							   "a concurrent restore",
-							   NameStr(source->name))));
 	table = log_open_for_writing(database);
 	PG_TRY();
 	{
@@ -210,7 +228,7 @@ record(const Source *source, uint64 start, uint64 end)
 static void
 discard(const Source *source, Amount amount, bool delivered, TimestampTz time)
 {
-	DurableSubscription *subscription = subscription_of(source);
+	DurableSubscription *subscription = durable_of(source);
 	Ledger *ledger = source->ledger;
 	TimestampTz now = GetCurrentTimestamp();
 
@@ -308,8 +326,8 @@ durable_find_oldest(uint64 id, TimestampTz *time)
 
 	/* Unlike a reference, a copy needs no cleanup after an error. */
 	if (subscription != NULL)
-		scan_subscription(&copy, &(SourceScan){Max(copy.ledger.floor, copy.unread_from),
-											   LAST_POSITION, 1, NULL, note_first, &first});
+		durable_scan(&copy, &(SourceScan){Max(copy.ledger.floor, copy.unread_from), LAST_POSITION,
+										  1, NULL, note_first, &first});
 	if (first.position != 0)
 	{
 		*time = first.commit_time;
@@ -334,9 +352,19 @@ durable_report_gap(const char *name)
 void
 durable_source(const Definition *definition, Source *source)
 {
-	*source = (Source){&durable_methods, &durable_subscription_retain(definition)->ledger,
-					   definition->token, definition->owner, definition->name};
+	*source = (Source){&durable_methods,  &durable_subscription_retain(definition)->ledger,
+					   definition->token, definition->owner,
+					   definition->name,  true};
 	maintenance_consider();
+}
+
+/* Likewise, for a caller that has the ledger's lock. */
+void
+durable_source_of(DurableSubscription *subscription, Source *source)
+{
+	ledger_retain(&subscription->ledger);
+	*source = (Source){&durable_methods,	&subscription->ledger, subscription->token,
+					   subscription->owner, subscription->name,	   true};
 }
 
 /* Tells whether readers with this source's token may have missed something. */
@@ -344,5 +372,5 @@ bool
 durable_source_has_gap(const Source *source)
 {
 	/* A reader that misses a change of this for lack of the lock finds the cause for itself. */
-	return subscription_of(source)->gap_token == source->token;
+	return durable_of(source)->gap_token == source->token;
 }

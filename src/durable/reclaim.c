@@ -38,6 +38,7 @@
 #include "durable/census.h"
 #include "durable/database_lock.h"
 #include "durable/dumps.h"
+#include "durable/lanes.h"
 #include "durable/reclaim.h"
 #include "durable/reserve.h"
 #include "durable/truncate.h"
@@ -75,12 +76,20 @@ static Move uncommitted;
  * ended can depend on it, so its row is given that bound when it is first moved.
  */
 static bool
-is_needed(const Census *census, LogRow *row)
+is_needed(const Step *step, LogRow *row)
 {
+	const Census *census = step->census;
+	Logs both = {{step->old, step->current}};
+	uint64 id = lane_row_subscription(row);
 	const Member *member;
 
 	if (row->kind == ROW_MESSAGES)
 		return census_recipients(census, NULL, row) != NIL;
+	if (id != 0)
+		return census_find(census, id) != NULL && lane_row_is_needed(&both, step->current, row);
+	if (row->kind == ROW_OPTIONS)
+		return census_find(census, row->subscription) != NULL &&
+			   row->upto == log_end(&both, ROW_OPTIONS, row->subscription);
 
 	/* The row of a gap on one channel has such a bound from the start. */
 	if ((row->kind != ROW_CHANGE && (row->kind != ROW_GAP || row->since == 0)) ||
@@ -98,8 +107,7 @@ sift_row(Step *step, HeapTuple tuple)
 	LogRow row;
 
 	log_row_from_tuple(step->old, tuple, &row);
-	if (!is_needed(step->census, &row) ||
-		(row.kind == ROW_MESSAGES && log_has_messages(step->current, &row)))
+	if (!is_needed(step, &row) || log_has_copy(step->current, &row))
 		return 0;
 	if (step->move.phase == MOVE_WEIGHING)
 	{
@@ -270,7 +278,8 @@ largest_backlog(const DurableDatabase *database)
 
 	Assert(LWLockHeldByMe(durable_lock(MyDatabaseId)));
 	for (int i = 0; i < database->count; i++)
-		largest = Max(largest, database->subscriptions[i]->pending.bytes);
+		largest = Max(largest, database->subscriptions[i]->pending.bytes +
+								   lanes_size(database->subscriptions[i]->lanes));
 	return largest;
 }
 

@@ -263,6 +263,8 @@ durable_subscription_add(DurableDatabase *database, const Definition *definition
 	subscription->owner = definition->owner;
 	subscription->name = definition->name;
 	subscription->token = definition->token;
+	subscription->loaded_at = database->loaded_at;
+	durable_set_options(subscription, DEFAULT_OPTIONS);
 	pg_atomic_init_u64(&subscription->last_used, 0);
 
 	memmove(&database->subscriptions[index + 1], &database->subscriptions[index],
@@ -270,6 +272,35 @@ durable_subscription_add(DurableDatabase *database, const Definition *definition
 	database->subscriptions[index] = subscription;
 	pg_atomic_add_fetch_u32(&shared->subscriptions, 1);
 	return subscription;
+}
+
+/* Gives a subscription its summary of lanes.  Unless they are new, nothing is known of them yet. */
+void
+durable_subscription_add_lanes(DurableSubscription *subscription, bool are_new)
+{
+	LaneSummary *summary = ledger_memory_alloc(sizeof(LaneSummary));
+
+	summary->is_counted = are_new;
+	for (LaneList list = 0; list < NUM_LISTS; list++)
+		summary->hints[list].from = are_new ? PG_INT64_MAX : PG_INT64_MIN + 1;
+	dlist_init(&summary->rollbacks);
+	subscription->lanes = summary;
+}
+
+void
+durable_add_to_lanes(DurableSubscription *subscription, const LaneTotals *totals)
+{
+	lane_totals_add(&subscription->lanes->totals, totals);
+	subscription->database->pending += totals->rows;
+}
+
+void
+durable_set_options(DurableSubscription *subscription, Options options)
+{
+	subscription->is_ordered = options.is_ordered;
+	subscription->ledger.retries = options.retries;
+	if (!options.is_ordered)
+		subscription->set_aside_upto = 0;
 }
 
 /* Closes a subscription.  The caller wakes its readers, and drops the database's reference. */
@@ -288,6 +319,14 @@ durable_subscription_remove(DurableSubscription *subscription)
 	if (subscription->at_load != NULL)
 		ledger_copy_free(subscription->at_load);
 	subscription->at_load = NULL;
+	if (subscription->lanes != NULL)
+	{
+		database->pending -= subscription->lanes->totals.rows;
+		database->churn += lanes_size(subscription->lanes);
+		holds_forget_rollbacks(subscription->lanes);
+		ledger_memory_free(subscription->lanes, sizeof(LaneSummary));
+	}
+	subscription->lanes = NULL;
 	subscription->ledger.closed = true;
 	subscription->database = NULL;
 	pg_atomic_sub_fetch_u32(&shared->subscriptions, 1);

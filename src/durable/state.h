@@ -13,14 +13,24 @@
 #include "storage/block.h"
 #include "storage/off.h"
 
-#include "consumer/ledger.h"
+#include "consumer/source.h"
 #include "durable/catalog.h"
+#include "durable/lane_summary.h"
 
 /* Senders hold up only the subscriptions that they write to, in a database with up to so many. */
 #define DRAFT_BITS 4096
 
 /* What a notification adds to a backlog's size, besides its channel and payload. */
 #define NOTIFICATION_OVERHEAD 64
+
+/* What fastnotify_configure() sets. */
+typedef struct Options
+{
+	bool is_ordered;
+	RetryPolicy retries;
+} Options;
+
+#define DEFAULT_OPTIONS ((Options){false, {USECS_PER_SEC, 0}})
 
 typedef struct DurableDatabase DurableDatabase;
 
@@ -52,7 +62,16 @@ typedef struct DurableSubscription
 	int32 changer_pid;
 	Amount tentative;
 
-	Amount pending; /* includes what senders are committing */
+	/* The rest of its Options is in the ledger. */
+	bool is_ordered;
+	int32 reorderer; /* the process that is changing that, or zero */
+
+	LaneSummary *lanes;	   /* NULL until it has had a lane, and once it is closed */
+	uint64 set_aside_upto; /* see set_aside.c */
+	int postponed;		   /* likewise */
+	bool favors_fresh;	   /* did the last take return a row that had waited? */
+
+	Amount pending; /* includes what senders are committing, and not what is in lanes */
 	uint64 delivered;
 	TimestampTz oldest;
 	TimestampTz last_delivery;
@@ -79,6 +98,7 @@ typedef struct CountCursor
 {
 	uint64 subscription;
 	uint64 position;
+	bool is_in_lanes; /* they come last */
 } CountCursor;
 
 typedef enum MovePhase
@@ -112,7 +132,7 @@ struct DurableDatabase
 	int count;
 	int capacity;
 	DurableSubscription **subscriptions; /* in the order of their ids */
-	uint64 pending;						 /* the sum of their counts */
+	uint64 pending;						 /* the sum of their counts, with the rows in lanes */
 	bool is_half_restored; /* there are channels, but their subscriptions are yet to come */
 	bool may_be_restoring; /* a restore may have more tables to fill; see load.c */
 
@@ -132,6 +152,9 @@ struct DurableDatabase
 	bool lacks_space; /* see reserve.c */
 	bool lacks_reserve;
 	int acknowledgements; /* rows written without a reserve, since they were last compacted */
+
+	/* See set_aside.c. */
+	bool has_much_to_set_aside;
 
 	/* See maintenance.c. */
 	bool needs_repair;
@@ -161,12 +184,21 @@ extern DurableSubscription *durable_subscription_find(const DurableDatabase *dat
 extern DurableSubscription *durable_subscription_add(DurableDatabase *database,
 													 const Definition *definition);
 extern void durable_subscription_remove(DurableSubscription *subscription);
+extern void durable_subscription_add_lanes(DurableSubscription *subscription, bool are_new);
+extern void durable_add_to_lanes(DurableSubscription *subscription, const LaneTotals *totals);
+extern void durable_set_options(DurableSubscription *subscription, Options options);
 extern void durable_set_open_request(DurableDatabase *database, bool is_open);
 extern void durable_add_pending(DurableSubscription *subscription, Amount amount);
 extern void durable_subtract_pending(DurableSubscription *subscription, Amount amount);
 extern uint64 durable_horizon(const DurableSubscription *subscription, int32 *blocked_by);
 extern Draft *draft_begin(DurableDatabase *database, uint64 count);
 extern void draft_end(Draft *draft);
+
+static inline DurableSubscription *
+durable_of(const Source *source)
+{
+	return (DurableSubscription *) source->ledger;
+}
 
 static inline uint64
 backlog_size(Amount amount)

@@ -19,9 +19,8 @@
 #include "miscadmin.h"
 #include "utils/hsearch.h"
 
+#include "durable/lanes.h"
 #include "durable/load.h"
-#include "durable/log.h"
-#include "durable/state.h"
 #include "durable/withheld.h"
 #include "privilege/privilege.h"
 
@@ -98,17 +97,10 @@ reported_until(uint64 id, uint64 digest)
 	return until;
 }
 
-static DurableSubscription *
-subscription_of(const Source *source)
-{
-	return (DurableSubscription *) source->ledger;
-}
-
 bool
 withheld_was_reported(const Source *source, const SourceItem *item)
 {
-	return item->position <
-		   reported_until(subscription_of(source)->id, channel_digest(item->channel));
+	return item->position < reported_until(durable_of(source)->id, channel_digest(item->channel));
 }
 
 /*
@@ -118,7 +110,7 @@ withheld_was_reported(const Source *source, const SourceItem *item)
 void
 withheld_report(const Source *source, Span channel)
 {
-	DurableSubscription *subscription = subscription_of(source);
+	DurableSubscription *subscription = durable_of(source);
 
 	LWLockAcquire(source->ledger->lock, LW_EXCLUSIVE);
 	if (subscription->token == source->token)
@@ -151,6 +143,17 @@ note_if_withheld(const SourceItem *item, void *arg)
 	return true;
 }
 
+/* A lane has the rows of one channel. */
+static Sweep
+note_lane_if_withheld(const Logs *logs, const Lane *lane, void *survey)
+{
+	const SourceItem *head = lane_copy_head(logs, lane);
+
+	if (head != NULL)
+		(void) note_if_withheld(head, survey);
+	return SWEEP_KEEP;
+}
+
 /* Records, as a gap ends, the channels whose waiting rows the reader will not get. */
 void
 withheld_note_reported(const Source *source)
@@ -160,7 +163,7 @@ withheld_note_reported(const Source *source)
 	const DurableDatabase *database = durable_database();
 	Survey survey = {source->owner};
 	SourceScan scan = {.to = LAST_POSITION, .visit = note_if_withheld, .arg = &survey};
-	LogRow row = {ROW_GAP, subscription_of(source)->id};
+	LogRow row = {ROW_GAP, durable_of(source)->id};
 	HASH_SEQ_STATUS status;
 	const uint64 *digest;
 	Relation table;
@@ -174,6 +177,8 @@ withheld_note_reported(const Source *source)
 	survey.digests = hash_create("fastnotify withheld channels", 16, &control,
 								 HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	source->methods->scan(source, &scan);
+	(void) lanes_sweep(durable_of(source), LIST_HEADS, PG_INT64_MAX, note_lane_if_withheld,
+					   &survey);
 
 	table = log_open_for_writing(database);
 	hash_seq_init(&status, survey.digests);

@@ -15,8 +15,9 @@
 #include "base/compat.h"
 #include "sql/arguments.h"
 #include "sql/execute_privilege.h"
-#include "subscription/read.h"
+#include "sql/subscription_arguments.h"
 #include "subscription/subscribe.h"
+#include "subscription/take.h"
 #include "subscription/wait.h"
 
 /* An id is a Cursor in hexadecimal. */
@@ -33,7 +34,7 @@ SQL_FUNCTION(fastnotify_wait);
 
 static const NullableDatum null_argument = {.isnull = true};
 
-static Datum
+Datum
 format_id(Cursor cursor)
 {
 	Cursor big_endian = {pg_hton64(cursor.token), pg_hton64(cursor.position)};
@@ -43,7 +44,7 @@ format_id(Cursor cursor)
 	return PointerGetDatum(cstring_to_text_with_len(digits, ID_LENGTH));
 }
 
-static Cursor
+Cursor
 parse_id(NullableDatum value)
 {
 	Span id = datum_span(value);
@@ -62,7 +63,7 @@ parse_id(NullableDatum value)
 }
 
 /* Checks the call, and returns its first argument. */
-static char *
+char *
 subscription_name(FunctionCallInfo fcinfo, const char *function)
 {
 	require_listening_allowed(function);
@@ -152,13 +153,20 @@ fastnotify_unsubscribe(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(unsubscribe(subscription_name(fcinfo, "fastnotify_unsubscribe()")));
 }
 
-/* Returns the channel to add or remove.  That is for those who could replace them all. */
-static ChannelKey *
-key_argument(FunctionCallInfo fcinfo)
+/* Changing a part of a subscription is for those who could subscribe anew. */
+void
+require_subscribe_privilege(FunctionCallInfo fcinfo)
 {
 	static const Oid types[] = {TEXTOID, TEXTARRAYOID, BOOLOID, BOOLOID, TEXTARRAYOID};
 
 	require_execute(fcinfo, "fastnotify_subscribe", types, lengthof(types));
+}
+
+/* Returns the channel to add or remove. */
+static ChannelKey *
+key_argument(FunctionCallInfo fcinfo)
+{
+	require_subscribe_privilege(fcinfo);
 	require_argument(fcinfo->args[2], "prefix");
 	return make_key(fcinfo->args[1], PG_GETARG_BOOL(2));
 }
@@ -229,11 +237,11 @@ fastnotify_take(PG_FUNCTION_ARGS)
 	uint64 max_count = max_count_argument(fcinfo->args[1]);
 
 	InitMaterializedSRF(fcinfo, 0);
-	read_take(subscription_reader(name, NULL), max_count, &(RowSink){put_row, fcinfo->resultinfo});
+	take_rows(subscription_reader(name, NULL), max_count, &(RowSink){put_row, fcinfo->resultinfo});
 	return (Datum) 0;
 }
 
-static double
+double
 interval_milliseconds(const Interval *interval)
 {
 	double days = (double) interval->month * DAYS_PER_MONTH + interval->day;

@@ -14,13 +14,16 @@
 #include "base/settings.h"
 #include "durable/changes.h"
 #include "durable/count.h"
+#include "durable/holds.h"
 #include "durable/load.h"
 #include "durable/maintenance.h"
 #include "durable/reading.h"
+#include "privilege/privilege.h"
 #include "sql/execute_privilege.h"
 #include "sql/view_rows.h"
 #include "store/inbox.h"
 #include "subscription/subscription.h"
+#include "subscription/takers.h"
 
 SQL_FUNCTION(fastnotify_stat_subscriptions);
 
@@ -41,6 +44,13 @@ typedef struct Row
 	uint64 delivered;
 	TimestampTz last_delivery;
 	TimestampTz last_used;
+	List *takers;
+	TimestampTz oldest_taken;
+	int64 waiting;
+	int64 dead;
+	Options options;
+	bool has_rows_in_log;
+	bool has_rows_in_lanes;
 	bool has_gap;
 	bool may_drop; /* does the caller own the database of this durable one? */
 } Row;
@@ -66,12 +76,43 @@ column_keys(View *view, const Row *row, bool is_prefix)
 	column_text_array(view, names_sort_unique(names));
 }
 
-/* Adds a row.  Until the extension is updated, the columns from "prefixes" on are dropped. */
+/* Tells whether the owner may not listen on a channel that the subscription names. */
+static bool
+lacks_privilege(const Row *row)
+{
+	ListCell *cell;
+
+	foreach(cell, row->keys)
+	{
+		const ChannelKey *key = lfirst(cell);
+
+		if (!key->is_prefix &&
+			!privilege_has(row->owner, (Span){key->name, key->length}, PRIVILEGE_LISTEN))
+			return true;
+	}
+	return false;
+}
+
+/* Fills in what the ledger knows, and returns its summary.  The caller has its lock. */
+static LedgerSummary
+copy_from_ledger(Row *row, const Ledger *ledger)
+{
+	LedgerSummary summary = ledger_summary(ledger);
+
+	row->takers = takers_list(ledger, &row->oldest_taken, &row->taken);
+	row->taken += summary.taken;
+	row->waiting = summary.waiting;
+	row->dead = summary.dead;
+	return summary;
+}
+
+/* Adds a row.  Until the extension is updated, the columns that it lacks are dropped. */
 static void
 put_row(View *view, const Row *row)
 {
 	uint64 limit = row->is_durable ? SETTING_BYTES(max_durable_backlog)
 								   : SETTING_BYTES(max_subscription_backlog);
+	bool knows_rules = row->has_keys && row->dbid == MyDatabaseId;
 
 	columns_database(view, row->dbid);
 	columns_role(view, row->owner);
@@ -81,7 +122,8 @@ put_row(View *view, const Row *row)
 		column_keys(view, row, false);
 		column(view, Int64GetDatum(row->pending.count));
 		column(view, Int64GetDatum(row->pending.bytes));
-		column_interval(view, row->pending.count > 0, Max(GetCurrentTimestamp() - row->oldest, 0));
+		column_interval(view, row->pending.count > 0 && row->oldest != DT_NOEND,
+						Max(GetCurrentTimestamp() - row->oldest, 0));
 		column_if(view, row->blocked_by != 0, Int32GetDatum(row->blocked_by));
 		column(view, Int64GetDatum(row->delivered));
 		column_time(view, row->last_delivery);
@@ -92,6 +134,15 @@ put_row(View *view, const Row *row)
 		column(view, Int64GetDatum(limit));
 		column(view, Float8GetDatum((double) row->size / limit));
 		column(view, BoolGetDatum(row->has_gap));
+		column_int_array(view, row->takers);
+		column_interval(view, row->takers != NIL,
+						Max(GetCurrentTimestamp() - row->oldest_taken, 0));
+		column(view, Int64GetDatum(Max(row->waiting, 0)));
+		column(view, Int64GetDatum(Max(row->dead, 0)));
+		column_if(view, knows_rules, BoolGetDatum(knows_rules && lacks_privilege(row)));
+		column_if(view, row->is_durable, BoolGetDatum(row->options.is_ordered));
+		column_interval(view, row->is_durable, row->options.retries.delay);
+		column_if(view, row->is_durable, Int32GetDatum(row->options.retries.max_attempts));
 	}
 	view_end_row(view);
 }
@@ -109,7 +160,7 @@ put_inbox_row(View *view, int inbox)
 		(ledger = subscription_retain_ledger(ref.inbox)) == NULL)
 		return;
 	LWLockAcquire(ledger->ledger.lock, LW_SHARED);
-	summary = ledger_summary(&ledger->ledger);
+	summary = copy_from_ledger(&row, &ledger->ledger);
 	LWLockRelease(ledger->ledger.lock);
 	ledger_release(&ledger->ledger);
 
@@ -123,7 +174,6 @@ put_inbox_row(View *view, int inbox)
 	row.name = ref.name;
 	row.pending = (Amount){status.pending, status.pending_bytes};
 	amount_subtract(&row.pending, summary.done);
-	row.taken = summary.taken;
 	row.oldest = status.oldest;
 	row.blocked_by = status.blocked_by;
 	row.delivered = status.delivered + summary.done.count;
@@ -145,14 +195,25 @@ copy_durable_row(const DurableSubscription *subscription, void *rows)
 				 .is_durable = true,
 				 .id = subscription->id,
 				 .pending = subscription->pending,
-				 .size = backlog_size(subscription->pending),
-				 .taken = ledger_summary(&subscription->ledger).taken,
-				 .oldest = subscription->oldest,
+				 .options = {subscription->is_ordered, subscription->ledger.retries},
+				 .has_rows_in_log = subscription->pending.count > 0,
+				 .has_rows_in_lanes = lanes_amount(subscription->lanes).count > 0,
+				 .oldest = subscription->pending.count > 0 ? subscription->oldest : DT_NOEND,
 				 .delivered = subscription->delivered,
 				 .last_delivery = subscription->last_delivery,
 				 .last_used = pg_atomic_read_u64(
 					 &unconstify(DurableSubscription *, subscription)->last_used),
 				 .has_gap = subscription->gap_token == subscription->token};
+	(void) copy_from_ledger(row, &subscription->ledger);
+	amount_add(&row->pending, lanes_amount(subscription->lanes));
+	row->size = backlog_size(row->pending);
+	if (row->has_rows_in_lanes)
+	{
+		row->oldest = Min(row->oldest, subscription->lanes->totals.oldest);
+		row->waiting += subscription->lanes->totals.waiting;
+		row->dead += subscription->lanes->totals.dead;
+		holds_count_rollbacks(subscription->lanes, &row->waiting, &row->dead);
+	}
 	durable_horizon(subscription, &row->blocked_by);
 	*(List **) rows = lappend(*(List **) rows, row);
 }
@@ -169,8 +230,14 @@ complete_durable_row(Row *row)
 	row->may_drop = has_privs_of_role(GetUserId(), ROLE_PG_DATABASE_OWNER);
 	row->has_keys = true;
 	row->keys = durable_channel_keys(&definition);
-	if (row->pending.count > 0)
+	if (row->has_rows_in_log)
 		durable_find_oldest(row->id, &row->oldest);
+	if (row->has_rows_in_lanes)
+	{
+		TimestampTz in_lanes = lanes_find_oldest(row->id);
+
+		row->oldest = row->has_rows_in_log ? Min(row->oldest, in_lanes) : in_lanes;
+	}
 }
 
 /*
@@ -227,7 +294,7 @@ fastnotify_stat_subscriptions(PG_FUNCTION_ARGS)
 {
 	View view;
 
-	/* This also serves as fastnotify_stat_subscriptions_extra(). */
+	/* This also serves as the functions that have more columns. */
 	require_execute(fcinfo, "fastnotify_stat_subscriptions", NULL, 0);
 	view_begin(&view, fcinfo);
 	subscriptions_expire_abandoned();

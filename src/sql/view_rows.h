@@ -8,7 +8,7 @@
 #include "datatype/timestamp.h"
 #include "funcapi.h"
 
-#define MAX_VIEW_COLUMNS 24
+#define MAX_VIEW_COLUMNS 32
 
 typedef struct View
 {

@@ -12,8 +12,17 @@
 
 #include "base/staged.h"
 #include "base/test_step.h"
+#include "durable/holds.h"
+#include "durable/lane_writes.h"
+#include "durable/reading.h"
+#include "durable/set_aside.h"
 #include "subscription/claims.h"
 #include "subscription/cursors.h"
+#include "subscription/outcomes.h"
+#include "subscription/takers.h"
+
+/* A commit that writes more rows to lanes than this would hold their lock for too long in a step. */
+#define FEW_WRITES 1000
 
 typedef struct Claim
 {
@@ -24,6 +33,7 @@ typedef struct Claim
 	uint64 end;
 	uint64 recorded_start;		/* includes what the ledger has skipped just before */
 	uint64 acknowledged_before; /* the reader's, for a rollback */
+	uint64 rows;
 } Claim;
 
 static List *readers;
@@ -77,9 +87,9 @@ reader_resume_position(const Reader *reader)
 	return position;
 }
 
-/* Holds a range until the end of the subtransaction.  See ledger_hold(). */
+/* Holds a range until the end of the subtransaction, with the ledger's lock.  See ledger_hold(). */
 bool
-reader_claim(Reader *reader, const Range *seen, const Range *wanted)
+reader_claim_locked(Reader *reader, const Range *seen, const Range *wanted)
 {
 	Ledger *ledger = reader->source.ledger;
 	Claim *last = claims == NIL ? NULL : llast(claims);
@@ -97,13 +107,9 @@ reader_claim(Reader *reader, const Range *seen, const Range *wanted)
 						 wanted->start, wanted->start, reader->acknowledged};
 	}
 
-	test_step("read-claiming");
-	LWLockAcquire(ledger->lock, LW_EXCLUSIVE);
 	held = ledger_hold(ledger, seen, wanted, extends);
 	if (held && claim->start == ledger->floor)
 		claim->recorded_start = ledger->acknowledged;
-	LWLockRelease(ledger->lock);
-
 	if (!held)
 	{
 		if (!extends)
@@ -114,8 +120,37 @@ reader_claim(Reader *reader, const Range *seen, const Range *wanted)
 	if (wanted->state == RANGE_ACKNOWLEDGING)
 		reader->acknowledged = Max(reader->acknowledged, wanted->end);
 	else
-		cursors_note_take();
+		reader->has_held = true;
+	if (wanted->state == RANGE_TAKEN)
+		claim->rows += wanted->amount.count;
 	return true;
+}
+
+bool
+reader_claim(Reader *reader, const Range *seen, const Range *wanted)
+{
+	bool held;
+
+	test_step("read-claiming");
+	LWLockAcquire(reader->source.ledger->lock, LW_EXCLUSIVE);
+	held = reader_claim_locked(reader, seen, wanted);
+	LWLockRelease(reader->source.ledger->lock);
+	return held;
+}
+
+/* Tells whether this transaction has taken a position from the log. */
+bool
+reader_has_taken(const Reader *reader, uint64 position)
+{
+	for (int i = list_length(claims) - 1; i >= 0; i--)
+	{
+		const Claim *claim = list_nth(claims, i);
+
+		if (claim->reader == reader && claim->state == RANGE_TAKEN && claim->start <= position &&
+			position < claim->end)
+			return true;
+	}
+	return false;
 }
 
 /* Remembers that a fetch has returned the notifications between two positions. */
@@ -167,10 +202,43 @@ record_claims(void)
 	}
 }
 
+/* Takes the lock of the lanes if it is needed, and tells whether we are to set rows aside. */
+static bool
+lock_lanes(void)
+{
+	ListCell *cell;
+
+	foreach(cell, readers)
+	{
+		const Source *source = &((Reader *) lfirst(cell))->source;
+
+		if (source->is_durable && outcomes_to_write() <= FEW_WRITES &&
+			set_aside_begin(durable_of(source)))
+			return true;
+	}
+	if (outcomes_to_write() > 0)
+		(void) lanes_lock(ShareLock, true);
+	return false;
+}
+
+static void
+pre_commit(void)
+{
+	bool sets_aside = lock_lanes();
+	ListCell *cell;
+
+	record_claims();
+	if (outcomes_to_write() > 0)
+		foreach(cell, readers)
+			outcomes_write(lfirst(cell));
+	if (sets_aside)
+		set_aside_step();
+}
+
 static void
 check_two_phase(void)
 {
-	if (claims != NIL)
+	if (claims != NIL || outcomes_to_write() > 0)
 		ereport(ERROR,
 				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				 errmsg("cannot PREPARE a transaction that has acknowledged notifications")));
@@ -184,21 +252,41 @@ finish_settling(Reader *reader, bool committed)
 	LWLockAcquire(source->ledger->lock, LW_EXCLUSIVE);
 	ledger_tidy(source->ledger);
 	LWLockRelease(source->ledger->lock);
+	reader->settled.count += reader->delivered_besides;
 	if (committed)
 		source->methods->discard(source, reader->settled, true, reader->oldest_left);
 	else
 		ledger_wake_taker(source->ledger);
+	if (!committed && source->is_durable)
+		set_aside_postpone(durable_of(source));
 	reader->is_settling = false;
+}
+
+/* Tells how a subtransaction and its children end for the rows that they have taken. */
+static Settlement
+settlement_of(SubTransactionId subid, bool committed)
+{
+	uint64 rows;
+
+	if (committed)
+		return SETTLE_DONE;
+	rows = outcomes_count_lane_attempts(subid);
+	for (int i = list_length(claims) - 1; i >= 0 && ((Claim *) list_nth(claims, i))->subid >= subid;
+		 i--)
+		rows += ((Claim *) list_nth(claims, i))->rows;
+	return rows == 1 ? SETTLE_FAILED_ALONE : SETTLE_FAILED;
 }
 
 /* Acknowledges or frees the claims of a subtransaction and its children.  Cannot fail. */
 static void
 settle_claims(SubTransactionId subid, bool committed)
 {
-	bool any = false;
+	Settlement how = settlement_of(subid, committed);
+	bool any = outcomes_settle(subid, how);
 	Claim *claim;
 	ListCell *cell;
 
+	lane_writes_settle(subid, committed);
 	while ((claim = staged_pop(&claims, subid)) != NULL)
 	{
 		Reader *reader = claim->reader;
@@ -207,14 +295,18 @@ settle_claims(SubTransactionId subid, bool committed)
 		if (claim->start < claim->end)
 		{
 			LWLockAcquire(ledger->lock, LW_EXCLUSIVE);
-			amount_add(&reader->settled,
-					   ledger_settle(ledger, claim->start, claim->end, committed));
+			amount_add(&reader->settled, ledger_settle(ledger, claim->start, claim->end, how));
 			LWLockRelease(ledger->lock);
 			reader->is_settling = any = true;
 		}
 		reader->acknowledged = claim->acknowledged_before;
 		pfree(claim);
 	}
+	if (any && committed)
+		test_step("claims-settled");
+	holds_settle(subid, committed);
+	foreach(cell, readers)
+		taker_leave(lfirst(cell), subid);
 	if (!any)
 		return;
 	cursors_settle(subid, committed);
@@ -246,7 +338,7 @@ has_work(void)
 	return readers != NIL;
 }
 
-const Participant claims_participant = {.pre_commit = record_claims,
+const Participant claims_participant = {.pre_commit = pre_commit,
 										.check_two_phase = check_two_phase,
 										.rollback_to = rollback_to,
 										.at_end = at_end,

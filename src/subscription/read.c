@@ -13,10 +13,8 @@
 #include "utils/snapmgr.h"
 
 #include "privilege/privilege.h"
+#include "subscription/configure.h"
 #include "subscription/read.h"
-
-/* One call stops after about this many bytes, whatever its max_count. */
-#define MAX_CALL_BYTES ((uint64) 64 * 1024 * 1024)
 
 /* These bound the memory of a portion. */
 #define MAX_PORTION_ROWS 1024
@@ -43,8 +41,8 @@ typedef struct Portion
 } Portion;
 
 /* Raises an error unless the owner may listen on all channels that the subscription names. */
-static void
-check_rights(const Source *source)
+void
+read_check_rights(const Source *source)
 {
 	static struct
 	{
@@ -69,17 +67,34 @@ check_rights(const Source *source)
 	passed[slot].owner = source->owner;
 }
 
-static SourceItem *
-copy_item(const SourceItem *item)
+/*
+ * Tells whether the owner may have a row.  If not, the row is to be left out, unless this raises the
+ * error for one that must not be left out in silence.
+ */
+bool
+read_may_return(const Source *source, const SourceItem *item)
 {
-	SourceItem *copy = palloc(sizeof(SourceItem) + item->channel.length + item->payload.length);
-	char *text = (char *) (copy + 1);
+	if (likely(privilege_has(source->owner, item->channel, PRIVILEGE_LISTEN)))
+		return true;
+	read_check_rights(source);
+	if (!source->methods->may_leave_out(source, item))
+		source->methods->report_left_out(source, item->channel);
+	return false;
+}
 
-	*copy = *item;
-	copy->channel.data = memcpy(text, item->channel.data, item->channel.length);
-	copy->payload.data =
-		memcpy(text + item->channel.length, item->payload.data, item->payload.length);
-	return copy;
+/* Discards at once some positions that have nothing for any reader, where that is possible. */
+void
+read_skip(const Source *source, uint64 from, uint64 to, Amount amount)
+{
+	bool skipped;
+
+	if (to <= from)
+		return;
+	LWLockAcquire(source->ledger->lock, LW_EXCLUSIVE);
+	skipped = ledger_skip(source->ledger, from, to, amount);
+	LWLockRelease(source->ledger->lock);
+	if (skipped)
+		source->methods->discard(source, amount, false, 0);
 }
 
 static bool
@@ -93,7 +108,7 @@ add_to_portion(const SourceItem *item, void *arg)
 	if (item->is_refused || !privilege_has(source->owner, item->channel, PRIVILEGE_LISTEN))
 	{
 		if (source->methods->may_leave_out != NULL && !source->methods->may_leave_out(source, item))
-			portion->lost = copy_item(item);
+			portion->lost = source_item_copy(item);
 		return portion->lost == NULL;
 	}
 
@@ -104,7 +119,7 @@ add_to_portion(const SourceItem *item, void *arg)
 	portion->range.end = item->position + 1;
 	portion->range.amount = portion->visited;
 	if (portion->keeps)
-		portion->items = lappend(portion->items, copy_item(item));
+		portion->items = lappend(portion->items, source_item_copy(item));
 	portion->is_full =
 		portion->rows == portion->wanted || (portion->keeps && portion->bytes >= MAX_PORTION_BYTES);
 	return !portion->is_full;
@@ -121,12 +136,11 @@ read_portion(const Source *source, const Range *range, uint64 wanted, bool keeps
 	SourceScan scan = {range->start,   range->end,
 					   portion.wanted, keeps ? GetActiveSnapshot() : NULL,
 					   add_to_portion, &portion};
-	Ledger *ledger = source->ledger;
 
 	CHECK_FOR_INTERRUPTS();
 	portion.range.start = range->start;
 	portion.reached = source->methods->scan(source, &scan);
-	check_rights(source);
+	read_check_rights(source);
 	if (portion.lost != NULL)
 		source->methods->report_left_out(source, portion.lost->channel);
 	if (portion.rows > 0)
@@ -134,29 +148,22 @@ read_portion(const Source *source, const Range *range, uint64 wanted, bool keeps
 
 	portion.range.end = portion.reached;
 	portion.range.amount = portion.visited;
-	if (portion.reached > range->start)
-	{
-		bool skipped;
-
-		LWLockAcquire(ledger->lock, LW_EXCLUSIVE);
-		skipped = ledger_skip(ledger, range->start, portion.reached, portion.visited);
-		LWLockRelease(ledger->lock);
-		if (skipped)
-			source->methods->discard(source, portion.visited, false, 0);
-	}
+	read_skip(source, range->start, portion.reached, portion.visited);
 	return portion;
 }
 
-/* Returns the range at a position, or with "free" the first free one from there on. */
+/* Returns the range at a position, or for a take the first from there on that is free and due. */
 static Range
-next_range(const Source *source, uint64 position, bool free)
+next_range(const Source *source, uint64 position, Take *take)
 {
 	Ledger *ledger = source->ledger;
 	Range range;
 	bool closed;
 
 	LWLockAcquire(ledger->lock, LW_SHARED);
-	range = free ? ledger_first_free(ledger, position) : ledger_range_at(ledger, position);
+	range = take != NULL ? ledger_first_free(ledger, position) : ledger_range_at(ledger, position);
+	while (take != NULL && take_must_wait_for(take, range.due))
+		range = ledger_first_free(ledger, range.end);
 	closed = ledger->closed;
 	LWLockRelease(ledger->lock);
 	if (closed)
@@ -170,7 +177,7 @@ next_unacknowledged(const Source *source, uint64 position)
 {
 	Range range;
 
-	while ((range = next_range(source, position, false)).state == RANGE_DONE)
+	while ((range = next_range(source, position, NULL)).state == RANGE_DONE)
 		position = range.end;
 	return range;
 }
@@ -204,6 +211,27 @@ note_position(const SourceItem *item, void *arg)
 	return false;
 }
 
+/* A fetch reads only the log, and knows nothing of channels that takers hold. */
+static void
+check_fetchable(const Reader *reader)
+{
+	const char *name = NameStr(reader->source.name);
+
+	if (!reader->source.is_durable)
+		return;
+	if (reader_options(reader).is_ordered)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("cannot fetch from ordered subscription \"%s\"", name),
+						errhint("Read it with fastnotify_take().")));
+	if (reader_has_lane_rows(reader))
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("cannot fetch from subscription \"%s\" while it has failed "
+							   "notifications",
+							   name),
+						errdetail("A fetch would skip them."),
+						errhint("Take them, or drop them with fastnotify_discard().")));
+}
+
 /* Raises an error unless a reader can go on from this position without missing anything. */
 void
 read_check_position(const Reader *reader, uint64 after)
@@ -212,6 +240,7 @@ read_check_position(const Reader *reader, uint64 after)
 	uint64 acknowledged = acknowledged_position(source);
 	uint64 found = 0;
 
+	check_fetchable(reader);
 	if (after > acknowledged)
 	{
 		if (last_fetch(source).end == after)
@@ -272,7 +301,7 @@ acknowledge(Reader *reader, uint64 after)
 
 	while (position < after)
 	{
-		Range seen = next_range(source, position, false);
+		Range seen = next_range(source, position, NULL);
 		Range wanted = {seen.start, Min(seen.end, after), RANGE_ACKNOWLEDGING};
 
 		CHECK_FOR_INTERRUPTS();
@@ -292,7 +321,7 @@ acknowledge(Reader *reader, uint64 after)
 }
 
 static void
-put_rows(const Portion *portion, int attempts, const RowSink *sink)
+put_rows(const Portion *portion, const RowSink *sink)
 {
 	ListCell *cell;
 
@@ -300,7 +329,7 @@ put_rows(const Portion *portion, int attempts, const RowSink *sink)
 	{
 		const SourceItem *item = lfirst(cell);
 
-		sink->put((Cursor){portion->source->token, item->position + 1}, item, attempts, sink->arg);
+		sink->put((Cursor){portion->source->token, item->position + 1}, item, 0, sink->arg);
 	}
 }
 
@@ -337,7 +366,7 @@ read_fetch(Reader *reader, uint64 after, uint64 max_count, const RowSink *sink)
 	uint64 rows = 0;
 	uint64 bytes = 0;
 
-	check_rights(source);
+	read_check_rights(source);
 	read_check_position(reader, after);
 	acknowledge(reader, after);
 
@@ -348,7 +377,7 @@ read_fetch(Reader *reader, uint64 after, uint64 max_count, const RowSink *sink)
 
 		if (portion.rows > 0)
 		{
-			put_rows(&portion, 0, sink);
+			put_rows(&portion, sink);
 			reader_note_fetched(reader, ((SourceItem *) linitial(portion.items))->position,
 								portion.range.end);
 			remember_fetch(source, &portion.range, rows > 0);
@@ -364,67 +393,19 @@ read_fetch(Reader *reader, uint64 after, uint64 max_count, const RowSink *sink)
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
+
+	/* A row may have been set aside while we were reading. */
+	check_fetchable(reader);
 }
 
-/* Returns and holds the oldest free rows.  One that has failed before comes alone. */
-void
-read_take(Reader *reader, uint64 max_count, const RowSink *sink)
-{
-	const Source *source = &reader->source;
-	MemoryContext context = make_portion_context();
-	MemoryContext caller = MemoryContextSwitchTo(context);
-	uint64 rows = 0;
-	uint64 bytes = 0;
-	bool more = true;
-
-	check_rights(source);
-	while (more && rows < max_count && bytes < MAX_CALL_BYTES)
-	{
-		Range range = next_range(source, 0, true);
-		Portion portion;
-
-		if (range.failures > 0 && rows > 0)
-			break;
-		MemoryContextReset(context);
-		portion = read_portion(source, &range, range.failures > 0 ? 1 : max_count - rows, true);
-
-		/*
-		 * Hold the range even if it gave no row, because all of it was left out or was for other
-		 * subscriptions.  Our commit then acknowledges it.  Otherwise it would stay free for ever,
-		 * and keep the ledger's floor from rising.
-		 */
-		portion.range.state = RANGE_TAKEN;
-		if ((portion.visited.count > 0 || portion.reached == range.end) &&
-			!reader_claim(reader, &range, &portion.range))
-			continue;
-
-		put_rows(&portion, range.failures + 1, sink);
-		rows += portion.rows;
-		bytes += portion.bytes;
-		more = portion.is_full || portion.reached == range.end ||
-			   next_range(source, 0, true).start < range.start;
-		if (portion.rows > 0)
-			reader->oldest_left = portion.last_time;
-		if (portion.rows > 0 && range.failures > 0)
-			break;
-	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(context);
-
-	if (rows > 0)
-		pg_atomic_write_u64(&source->ledger->promised_at, 0);
-	if (rows > 0 && more)
-		ledger_wake_taker(source->ledger);
-}
-
-/* Looks for a row in the ranges from a position on: the free ones, or all unacknowledged. */
+/* Looks for a row in the ranges from a position on: those that a take may have, or all unacknowledged. */
 static bool
-find_row(const Source *source, uint64 position, bool free, TimestampTz *commit_time)
+find_row(const Source *source, uint64 position, Take *take, TimestampTz *commit_time)
 {
 	for (;;)
 	{
-		Range range =
-			free ? next_range(source, position, true) : next_unacknowledged(source, position);
+		Range range = take != NULL ? next_range(source, position, take)
+								   : next_unacknowledged(source, position);
 		Portion portion = read_portion(source, &range, 1, false);
 
 		*commit_time = portion.first_time;
@@ -438,14 +419,56 @@ find_row(const Source *source, uint64 position, bool free, TimestampTz *commit_t
 bool
 read_first_after(Reader *reader, uint64 after, TimestampTz *commit_time)
 {
-	return find_row(&reader->source, after, false, commit_time);
+	return find_row(&reader->source, after, NULL, commit_time);
 }
 
-/* Tells whether a take, with a new snapshot, would return a row. */
-bool
-read_can_take(Reader *reader)
+/* Takes the oldest rows that are free and due.  One that has failed before comes alone. */
+void
+take_in_any_order(Take *take)
 {
-	TimestampTz commit_time;
+	Reader *reader = take->reader;
+	const Source *source = &reader->source;
+	MemoryContext context;
+	MemoryContext caller;
+	bool more = true;
 
-	return find_row(&reader->source, 0, true, &commit_time);
+	if (take->sink == NULL)
+	{
+		take->rows += take_wants_more(take) && find_row(source, 0, take, &take->oldest);
+		return;
+	}
+	context = make_portion_context();
+	caller = MemoryContextSwitchTo(context);
+	while (more && take_wants_more(take))
+	{
+		Range range = next_range(source, 0, take);
+		Portion portion;
+		ListCell *cell;
+
+		if (range.failures > 0 && take->rows > 0)
+			break;
+		MemoryContextReset(context);
+		portion = read_portion(source, &range,
+							   range.failures > 0 ? 1 : take->max_count - take->rows, true);
+
+		/*
+		 * Hold the range even if it gave no row, because all of it was left out or was for other
+		 * subscriptions.  Our commit then acknowledges it.  Otherwise it would stay free for ever,
+		 * and keep the ledger's floor from rising.
+		 */
+		portion.range.state = RANGE_TAKEN;
+		if ((portion.visited.count > 0 || portion.reached == range.end) &&
+			!reader_claim(reader, &range, &portion.range))
+			continue;
+
+		foreach(cell, portion.items)
+			take_put(take, lfirst(cell), range.failures);
+		more = portion.is_full || portion.reached == range.end ||
+			   next_range(source, 0, take).start < range.start;
+		if (portion.rows > 0)
+			reader->oldest_left = portion.last_time;
+	}
+	take->leaves_more |= more;
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
 }

@@ -11,6 +11,7 @@
 
 #include "base/compat.h"
 #include "durable/changes.h"
+#include "durable/lane_writes.h"
 #include "durable/load.h"
 #include "durable/reading.h"
 #include "durable/withheld.h"
@@ -90,6 +91,27 @@ subscription_reader(const char *name, const uint64 *token)
 		durable_report_gap(name);
 	if (token != NULL && *token != reader->source.token)
 		report_ending(name, token, true);
+	return reader;
+}
+
+void
+require_durable(const Reader *reader)
+{
+	if (!reader->source.is_durable)
+		ereport(ERROR,
+				(errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				 errmsg("subscription \"%s\" is not durable", NameStr(reader->source.name))));
+}
+
+/* Finds a durable subscription whose options are to change.  It may have a gap. */
+Reader *
+subscription_to_configure(const char *name, Definition *definition)
+{
+	Found found = find_own(name, true, NULL);
+	Reader *reader = open_reader(&found);
+
+	require_durable(reader);
+	*definition = found.definition;
 	return reader;
 }
 
@@ -196,6 +218,7 @@ subscribe(const SubscribeRequest *request)
 			durable_report_gap(request->name);
 		durable_redefine(&found.definition, durable_random(), found.definition.owner);
 		reader = open_reader(&found);
+		lanes_repair(durable_of(&reader->source));
 		withheld_note_reported(&reader->source);
 	}
 	if (request->keys != NIL)

@@ -5,6 +5,7 @@
 #ifndef FASTNOTIFY_SUBSCRIBE_H
 #define FASTNOTIFY_SUBSCRIBE_H
 
+#include "durable/catalog.h"
 #include "subscription/claims.h"
 
 typedef enum Durability
@@ -27,6 +28,8 @@ extern Cursor subscribe(const SubscribeRequest *request);
 extern bool unsubscribe(const char *name);
 extern bool subscription_add_channel(const char *name, ChannelKey *key);
 extern bool subscription_remove_channel(const char *name, ChannelKey *key);
+extern void require_durable(const Reader *reader);
+extern Reader *subscription_to_configure(const char *name, Definition *definition);
 extern Reader *subscription_reader(const char *name, const uint64 *token);
 
 #endif

@@ -4,7 +4,7 @@
  *
  * Of those who wait to take, a sender wakes one, and a taker that leaves rows behind wakes
  * the next.  The others look for themselves now and then, and step in if the one that was
- * woken has taken nothing in time.
+ * woken has taken nothing in time.  Nobody is woken for a row that falls due, so each also looks then.
  */
 #include "postgres.h"
 
@@ -21,7 +21,7 @@
 
 #include "base/test_step.h"
 #include "base/wait_events.h"
-#include "subscription/read.h"
+#include "subscription/take.h"
 #include "subscription/wait.h"
 
 /* Tells whether a plan does nothing but evaluate this call and return its result. */
@@ -90,12 +90,12 @@ is_promised(Ledger *ledger)
 
 /* Tells whether this waiter should go and take.  One that was not woken gives way. */
 static bool
-should_take(Reader *reader, bool gives_way)
+should_take(Reader *reader, bool gives_way, TimestampTz *next_due)
 {
 	Ledger *ledger = reader->source.ledger;
 	uint64 promised_at = pg_atomic_read_u64(&ledger->promised_at);
 
-	if (!read_can_take(reader) || (gives_way && is_promised(ledger)))
+	if (!take_is_possible(reader, next_due) || (gives_way && is_promised(ledger)))
 		return false;
 	return pg_atomic_compare_exchange_u64(&ledger->promised_at, &promised_at,
 										  GetCurrentTimestamp()) ||
@@ -125,15 +125,18 @@ wait_for_rows(Reader *reader, const uint64 *after, double milliseconds, const No
 	for (;;)
 	{
 		double remaining = milliseconds - (GetCurrentTimestamp() - start) / 1000.0;
+		TimestampTz next_due = NEVER_DUE;
 		TimestampTz commit_time;
 
 		if (after != NULL)
 			read_check_position(reader, *after);
 		found = after != NULL ? read_first_after(reader, *after, &commit_time)
-							  : should_take(reader, timed_out && remaining > 0);
+							  : should_take(reader, timed_out && remaining > 0, &next_due);
 		if (found || remaining <= 0)
 			break;
 
+		if (next_due != NEVER_DUE)
+			remaining = Min(remaining, Max((next_due - GetCurrentTimestamp()) / 1000.0, 1));
 		MemoryContextReset(context);
 		if (is_alone)
 			give_up_xmin();

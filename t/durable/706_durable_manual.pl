@@ -1,6 +1,7 @@
-# The example and the consumer in the manual's page on durable subscriptions.
+# The examples and the webhook worker in the manual's pages on durable subscriptions.
 
 use v5.36;
+use IO::Socket::INET;
 use IPC::Run;
 use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
@@ -11,37 +12,70 @@ use Fastnotify::Test;
 my $node = new_node();
 examples_hold($node, 'durable-subscriptions.md');
 
-connect_to($node)->query(<<~'SQL');
-	SELECT fastnotify_unsubscribe('invoices');
-	CREATE TABLE orders AS SELECT 1 AS id;
-	CREATE TABLE invoices (id int PRIMARY KEY CHECK (id > 0));
-	CREATE TABLE set_aside (payload text);
-	SQL
-my ($program) = slurp_file('docs/durable-subscriptions.md') =~ /^```python\n(.*?)^```$/ms;
-local @ENV{qw(PGHOST PGPORT PGDATABASE PGUSER)} =
-  ($node->host, $node->port, 'postgres', scalar getpwuid $>);
-my $consumer = IPC::Run::start([ "$ENV{FASTNOTIFY_TOOLS}/drivers/bin/python", '-c', $program ],
-	'>' => '/dev/null');
-END { local $?; $consumer->kill_kill if $consumer; }
+is(connect_to($node)->query('SELECT count(*) FROM pg_stat_fastnotify_subscriptions'),
+	0, 'the recipe for staging leaves no subscription');
+examples_hold($node, 'durable-failures.md');
 
-sub invoices_become ($expected, $title)
+connect_to($node)->query(<<~'SQL');
+	SELECT fastnotify_unsubscribe('hooks');
+	CREATE TABLE orders AS SELECT 1 AS id, 'new' AS status;
+	SQL
+
+# This test is the endpoint.
+my $endpoint = IO::Socket::INET->new(LocalAddr => '127.0.0.1', Listen => 8, Timeout => 60) or die;
+my ($program) = slurp_file('docs/durable-subscriptions.md') =~ /^```python\n(.*?)^```$/ms;
+local @ENV{qw(PGHOST PGPORT PGDATABASE PGUSER WEBHOOK_URL no_proxy)} = (
+	$node->host, $node->port, 'postgres',
+	scalar getpwuid $>,
+	'http://127.0.0.1:' . $endpoint->sockport, '*');
+my $worker = IPC::Run::start([ "$ENV{FASTNOTIFY_TOOLS}/drivers/bin/python", '-c', $program ],
+	'>' => '/dev/null');
+END { local $?; $worker->kill_kill if $worker; }
+
+my %keys;
+
+# Returns the body of the next call, after answering with the status that the code gives.
+sub next_call ($status_for = undef)
 {
-	return ok(wait_for_query($node, 'SELECT array_agg(id ORDER BY id) FROM invoices', $expected),
-		$title);
+	my $socket = $endpoint->accept or die 'no call has come';
+	my $head = do { local $/ = "\r\n\r\n"; <$socket> };
+	read $socket, my $body, ($head =~ /^Content-Length: (\d+)/mi)[0];
+	$keys{$body}{ ($head =~ /^Idempotency-Key: (\w+)/mi)[0] }++;
+	my $status = $status_for ? $status_for->($body) : 200;
+	print $socket "HTTP/1.0 $status Status\r\n\r\n";
+	return $body;
 }
 
-invoices_become('{1}', 'the consumer subscribes, and catches up');
-connect_to($node)->query("SELECT pg_notify('orders', unnest('{2,poison,3}'::text[]))");
-invoices_become('{1,2,3}', 'it gets past a poison message');
-is(connect_to($node)->query('TABLE set_aside'), 'poison', 'which it sets aside');
+sub all_are_acknowledged ()
+{
+	return wait_for_query($node, 'SELECT pending = 0 FROM pg_stat_fastnotify_subscriptions');
+}
 
-$node->stop('immediate');
-$node->start;
-connect_to($node)->query("NOTIFY orders, '4'");
-invoices_become('{1,2,3,4}', 'it reconnects after a crash');
+is(next_call(), 'order.1 new', 'the worker subscribes, and catches up');
+all_are_acknowledged();
 
 connect_to($node)
-  ->query("INSERT INTO orders VALUES (-1), (5); SELECT fastnotify_unsubscribe('invoices')");
-invoices_become('{1,2,3,4,5}', 'and resynchronizes after a gap, past a poison order');
+  ->query(q{NOTIFY "order.1", 'paid'; NOTIFY "order.1", 'sent'; NOTIFY "order.2", 'new'});
+my $failures = 0;
+is(
+	join(
+		', ',
+		map {
+			next_call(sub ($body) { $body =~ /paid/ && $failures++ < 3 ? 503 : 200 })
+		} 1 .. 6),
+	'order.1 paid, order.2 new, order.1 paid, order.1 paid, order.1 paid, order.1 sent',
+	'an outage delays one order, keeps its sequence, and repeats nothing else');
+is(keys %{ $keys{'order.1 paid'} }, 1, 'each attempt has the same key');
+all_are_acknowledged();
+
+connect_to($node)->query(q{NOTIFY "order.3", 'new'});
+next_call(sub ($body) { $node->stop('immediate'); $node->start; 200 });
+is(next_call(), 'order.3 new', 'after a crash before the commit, the call is repeated');
+is(keys %{ $keys{'order.3 new'} }, 1, 'with the same key');
+all_are_acknowledged();
+
+connect_to($node)
+  ->query("UPDATE orders SET status = 'lost'; SELECT fastnotify_unsubscribe('hooks')");
+is(next_call(), 'order.1 lost', 'it resynchronizes after a gap');
 
 done_testing();

@@ -18,7 +18,8 @@ $admin->query(<<~'SQL');
 	CREATE ROLE stats LOGIN IN ROLE pg_read_all_stats;
 	SQL
 
-# A situation in which no column is null, but for the courier, which only an idle listener has.
+# A situation in which no column is null, but for the courier, which only an idle listener has,
+# and for what only takers and durable subscriptions have.
 my $alice = connect_to($node, user => 'alice');
 $alice->query("SELECT fastnotify_listen('secret'), fastnotify_listen('secret', 'secret crew')");
 my $after = subscribe($alice, 'secret feed', 'secret');
@@ -41,7 +42,7 @@ sub seen_by ($client, $view)
 {
 	my $row = view_row($client, $view);
 	$row->{lag} = 'some' if $row->{lag};
-	delete $row->{courier_pid};
+	delete @$row{qw(courier_pid taken_lag ordered retry_delay max_attempts)};
 	return $row;
 }
 

@@ -217,6 +217,18 @@ $admin->query('COMMIT');
 scrape_when(0, 'fastnotify_durable', col => 'backlog_usage');
 
 trouble(
+	'a dead row',
+	sub {
+		$admin->query("SELECT fastnotify_configure('secret', max_attempts => 1); NOTIFY kept");
+		$admin->query("SELECT fastnotify_retry('secret', id) FROM fastnotify_take('secret')");
+	},
+	[ 1, 'fastnotify_durable', col => 'dead' ],
+	1,
+	'DurableDead');
+$admin->query("SELECT fastnotify_discard('secret', id) FROM fastnotify_failed('secret')");
+scrape_when(0, 'fastnotify_durable', col => 'dead');
+
+trouble(
 	'a durable subscription whose server has run without the library',
 	sub {
 		for my $libraries ('', 'fastnotify')

@@ -52,6 +52,13 @@ SELECT set_eq(
         'fastnotify_add_channel(name text, channel text, prefix boolean DEFAULT false) boolean',
         'fastnotify_remove_channel(name text, channel text, prefix boolean DEFAULT false) boolean',
         'fastnotify_take(name text, max_count integer DEFAULT 100) record',
+        'fastnotify_configure(name text, ordered boolean DEFAULT NULL::boolean, '
+            'retry_delay interval DEFAULT NULL::interval, '
+            'max_attempts integer DEFAULT NULL::integer) void',
+        'fastnotify_retry(name text, id text, delay interval DEFAULT NULL::interval, '
+            'error text DEFAULT NULL::text) boolean',
+        'fastnotify_discard(name text, id text) boolean',
+        'fastnotify_failed(name text) record',
         'fastnotify_unsubscribe(name text) boolean',
         'fastnotify_fetch(name text, after text, max_count integer DEFAULT 1000) record',
         'fastnotify_wait(name text, after text, timeout interval) boolean',

@@ -1,6 +1,6 @@
 -- Who may use what.
 BEGIN;
-SELECT plan(19);
+SELECT plan(20);
 
 CREATE ROLE regress_plain;
 CREATE ROLE regress_monitor IN ROLE pg_monitor;
@@ -57,7 +57,7 @@ REVOKE EXECUTE ON FUNCTION
 SET ROLE regress_plain;
 SELECT throws_ok(format('SELECT %I()', name), '42501', NULL, name || ' follows its sibling')
 FROM unnest('{fastnotify_stat_server_extra, fastnotify_stat_loans,
-              fastnotify_stat_subscriptions_extra}'::text[]) name;
+              fastnotify_stat_subscriptions_extra, fastnotify_stat_subscriptions_full}'::text[]) name;
 RESET ROLE;
 
 -- Strict default privileges close the functions that applications call, but

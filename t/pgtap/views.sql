@@ -26,7 +26,9 @@ INSERT INTO expected VALUES
      'datid oid, datname name, usesysid oid, usename name, name text, channels _text, '
      'pending int8, pending_bytes int8, lag interval, blocked_by int4, delivered int8, '
      'last_delivery timestamptz, last_used timestamptz, prefixes _text, durable bool, '
-     'taken int8, backlog_limit int8, backlog_usage float8, gap bool'),
+     'taken int8, backlog_limit int8, backlog_usage float8, gap bool, taker_pids _int4, '
+     'taken_lag interval, waiting int8, dead int8, lacks_privilege bool, ordered bool, '
+     'retry_delay interval, max_attempts int4'),
     ('pg_stat_fastnotify_bypasses',
      'datid oid, datname name, without_extension int8, not_accelerated int8, outside_plan int8, '
      'last_bypass timestamptz'),

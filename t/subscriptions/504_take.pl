@@ -19,6 +19,10 @@ sub for_both_kinds ($title, $code)
 	{
 		my $name = 's' . ++$serial;
 		my $after = subscribe_as($kind, $sender, $name, $name);
+
+		# t/durable/760_retries.pl has the delays.
+		$sender->query("SELECT fastnotify_configure('$name', retry_delay => '0')")
+		  if $kind eq 'durable';
 		subtest "$title ($kind)" => sub { $code->($name, $after) };
 	}
 	return;

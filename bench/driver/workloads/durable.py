@@ -64,6 +64,44 @@ def in_turn(*sides: Side, count: int = 0) -> list[Side]:
     return [replace(side, method="fill_and_take", count=count) for side in sides]
 
 
+CHANNELS = 10_000
+ANY_CHANNEL = f"'key.' || floor(random() * {CHANNELS})"
+NUMBERS = f"generate_series($2::int, $2::int + {BATCH - 1}) AS n"
+
+
+def keyed(name: str, *, ordered: bool) -> Side:
+    """Send each message on a random channel.  The generator is told that it came on its own."""
+    return Side(
+        name,
+        "queues",
+        replace(
+            BATCHES,
+            send=f"SELECT count(pg_notify('{name}.' || {ANY_CHANNEL}, {padded('n', PAYLOAD)}))"
+            f" FROM {NUMBERS}",
+            fetch=f"SELECT id, 'c0', payload FROM fastnotify_take('{name}', {BATCH})",
+        ),
+        setup=f"SELECT fastnotify_subscribe('{name}', prefixes => '{{{name}.}}', durable => true),"
+        f" fastnotify_configure('{name}', ordered => {ordered})",
+    )
+
+
+# Without the second index, which is not pgmq's own, a read scans the table once for each group.
+PGMQ_GROUPED = replace(
+    pgmq(BATCHES),
+    load=replace(
+        BATCHES,
+        send="SELECT count(*) FROM pgmq.send_batch('bench',"
+        f" ARRAY(SELECT to_jsonb({padded('n', PAYLOAD)}) FROM {NUMBERS}),"
+        f" ARRAY(SELECT jsonb_build_object('x-pgmq-group', {ANY_CHANNEL}) FROM {NUMBERS}))",
+        fetch=f"WITH m AS MATERIALIZED (SELECT * FROM pgmq.read_grouped('bench', 60, {BATCH}))"
+        " SELECT msg_id, 'c0', message #>> '{}' FROM m"
+        " WHERE msg_id IN (SELECT pgmq.delete('bench', ARRAY(SELECT msg_id FROM m)))",
+    ),
+    setup="SELECT pgmq.create('bench'); SELECT pgmq.create_fifo_index('bench');"
+    " CREATE INDEX ON pgmq.q_bench"
+    " (coalesce(headers ->> 'x-pgmq-group', '_default_fifo_group'), msg_id)",
+)
+
 TOGETHER = replace(BATCHES, window=100_000)
 WAITING = replace(
     SINGLES,
@@ -90,6 +128,21 @@ DURABLE = [
         in_turn(durable(BATCHES), pgmq(BATCHES), count=1000),
         [Figure("durable", "pgmq", 2.5), Figure("durable", "pgmq", 3, metric="take_rate")],
         max_rounds=7,
+        one_server=True,
+    ),
+    Workload(
+        "durable-ordered",
+        "4 takers take 100 at a time from 10,000 channels, with and without order",
+        in_turn(keyed("ordered", ordered=True), keyed("unordered", ordered=False), count=1000),
+        [Figure("ordered", "unordered", 0.6, metric="take_rate")],
+        one_server=True,
+    ),
+    Workload(
+        "durable-grouped",
+        "the same in order, against pgmq's read_grouped() and delete(), with a backlog of 10,000",
+        in_turn(keyed("ordered", ordered=True), PGMQ_GROUPED, count=100),
+        [Figure("ordered", "pgmq", 3, metric="take_rate")],
+        max_rounds=3,
         one_server=True,
     ),
     Workload(

@@ -52,7 +52,11 @@ sub stress_ok ($senders, $readers, @options)
 		'deliveries to worker groups',
 		(
 			$senders == $readers
-			? ('deliveries to durable subscriptions', 'commands of an operator')
+			? (
+				'deliveries to durable subscriptions',
+				'commands of an operator',
+				'rows taken in order',
+				'rows retried')
 			: ()),
 		'rows taken',
 		'rows taken again',

@@ -1,0 +1,13 @@
+/*
+ * options.h
+ *	  What fastnotify_configure() sets for a durable subscription.
+ */
+#ifndef FASTNOTIFY_OPTIONS_H
+#define FASTNOTIFY_OPTIONS_H
+
+#include "durable/log.h"
+
+extern Options options_read(const Logs *logs, uint64 id);
+extern void options_write(const DurableDatabase *database, uint64 id, const Options *options);
+
+#endif

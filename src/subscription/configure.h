@@ -1,0 +1,15 @@
+/*
+ * configure.h
+ *	  Sets the options of a durable subscription.
+ */
+#ifndef FASTNOTIFY_CONFIGURE_H
+#define FASTNOTIFY_CONFIGURE_H
+
+#include "durable/state.h"
+#include "subscription/reader.h"
+
+extern Options reader_options(const Reader *reader);
+extern void configure(Reader *reader, const Definition *definition, Options options);
+extern bool reader_has_lane_rows(const Reader *reader);
+
+#endif

@@ -1,0 +1,166 @@
+/*
+ * takers.c
+ *	  The open transactions that have taken from a subscription.
+ *
+ * The view shows them, and a change of "ordered" waits for them, since takers of the two kinds do
+ * not keep out of each other's way.  A transaction enters the list before it takes, under the lock
+ * under which it learns whether the subscription is ordered.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+
+#include "base/compat.h"
+#include "durable/changes.h"
+#include "durable/reading.h"
+#include "subscription/takers.h"
+
+/* The ledger's lock protects it. */
+typedef struct Taker
+{
+	dlist_node link;
+	int32 pid;
+	VirtualTransactionId transaction;
+	TimestampTz oldest; /* the commit time of its oldest row, or DT_NOEND */
+	uint64 from_lanes;	/* how many of its rows the ledger does not know of */
+} Taker;
+
+static TakeMode
+mode_of(const Reader *reader)
+{
+	const DurableSubscription *subscription = durable_of(&reader->source);
+	TakeMode mode = {.is_first = reader->taker == NULL};
+
+	if (reader->source.is_durable)
+	{
+		mode.is_ordered = durable_options(subscription).is_ordered;
+		mode.has_lanes = subscription->lanes != NULL;
+		mode.favors_fresh = subscription->favors_fresh;
+	}
+	return mode;
+}
+
+TakeMode
+taker_mode(Reader *reader)
+{
+	TakeMode mode;
+
+	LWLockAcquire(reader->source.ledger->lock, LW_SHARED);
+	mode = mode_of(reader);
+	LWLockRelease(reader->source.ledger->lock);
+	return mode;
+}
+
+static bool
+is_reordered_by_another(const Source *source)
+{
+	return source->is_durable && !source->ledger->closed && durable_of(source)->reorderer != 0 &&
+		   durable_of(source)->reorderer != MyProcPid;
+}
+
+/* Makes this transaction a taker, if it is none yet. */
+TakeMode
+taker_enter(Reader *reader)
+{
+	Ledger *ledger = reader->source.ledger;
+	TakeMode mode;
+	Taker *taker;
+
+	if (reader->taker != NULL)
+		return taker_mode(reader);
+	LWLockAcquire(ledger->lock, LW_EXCLUSIVE);
+	while (unlikely(is_reordered_by_another(&reader->source)))
+	{
+		LWLockRelease(ledger->lock);
+		await_subscription_name(NameStr(reader->source.name));
+		LWLockAcquire(ledger->lock, LW_EXCLUSIVE);
+	}
+	mode = mode_of(reader);
+	taker = ledger_memory_alloc(sizeof(Taker));
+	*taker =
+		(Taker){.pid = MyProcPid,
+				.transaction = {server_backend_id(my_backend_number()), proc_local_xid(MyProc)},
+				.oldest = DT_NOEND};
+	dlist_push_tail(&ledger->takers, &taker->link);
+	reader->taker = taker;
+	reader->taker_subid = GetCurrentSubTransactionId();
+	LWLockRelease(ledger->lock);
+	return mode;
+}
+
+/* Notes what a take has returned.  A transaction that holds nothing is no taker after all. */
+void
+taker_note_take(Reader *reader, const TakeMode *mode, TimestampTz oldest, bool had_waited)
+{
+	if (mode->is_first && !reader->has_held)
+	{
+		taker_leave(reader, InvalidSubTransactionId);
+		return;
+	}
+	LWLockAcquire(reader->source.ledger->lock, LW_EXCLUSIVE);
+	reader->taker->oldest = Min(reader->taker->oldest, oldest);
+	reader->taker->from_lanes = reader->from_lanes;
+	if (reader->source.is_durable)
+		durable_of(&reader->source)->favors_fresh = had_waited;
+	LWLockRelease(reader->source.ledger->lock);
+}
+
+/* Follows the end of a subtransaction and its children, or of the transaction.  Cannot fail. */
+void
+taker_leave(Reader *reader, SubTransactionId subid)
+{
+	bool leaves = reader->taker_subid >= subid;
+
+	if (reader->taker == NULL)
+		return;
+	LWLockAcquire(reader->source.ledger->lock, LW_EXCLUSIVE);
+	reader->taker->from_lanes = reader->from_lanes;
+	if (leaves)
+		dlist_delete(&reader->taker->link);
+	LWLockRelease(reader->source.ledger->lock);
+	if (!leaves)
+		return;
+	ledger_memory_free(reader->taker, sizeof(Taker));
+	reader->taker = NULL;
+	reader->has_held = false;
+}
+
+/* Waits until there is no taker.  The caller is none, and keeps new ones out. */
+void
+takers_await(Ledger *ledger)
+{
+	for (;;)
+	{
+		VirtualTransactionId transaction = {0};
+
+		LWLockAcquire(ledger->lock, LW_SHARED);
+		if (!dlist_is_empty(&ledger->takers))
+			transaction = dlist_head_element(Taker, link, &ledger->takers)->transaction;
+		LWLockRelease(ledger->lock);
+		if (!VirtualTransactionIdIsValid(transaction))
+			return;
+		VirtualXactLock(transaction, true);
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
+/* Returns the processes that hold rows, the one that has been at it longest first. */
+List *
+takers_list(const Ledger *ledger, TimestampTz *oldest, uint64 *from_lanes)
+{
+	List *pids = NIL;
+	dlist_iter iter;
+
+	*oldest = DT_NOEND;
+	*from_lanes = 0;
+	dlist_foreach(iter, &unconstify(Ledger *, ledger)->takers)
+	{
+		const Taker *taker = dlist_container(Taker, link, iter.cur);
+
+		if (taker->oldest != DT_NOEND)
+			pids = lappend_int(pids, taker->pid);
+		*oldest = Min(*oldest, taker->oldest);
+		*from_lanes += taker->from_lanes;
+	}
+	return pids;
+}
