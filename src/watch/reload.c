@@ -30,7 +30,7 @@ typedef struct Reload
 	HTAB *by_name;
 	List *channels;		   /* the same, in the order in which they were found */
 	bool is_due;		   /* has anything changed? */
-	bool is_paused;		   /* will changes go unannounced from now on? */
+	bool is_paused;		   /* will all changes go unannounced from now on? */
 	bool has_new_template; /* then that holds for the channels that only the old one gives */
 } Reload;
 
@@ -336,16 +336,18 @@ compare(Oid table, const Shape *before, const Shape *after)
 	reload = reload_of(&command.reloads,
 					   after != NULL ? after->source->definition : before->source->definition);
 	reload->is_due = true;
+	reload->is_paused |= !is_live && table == reload->definition->root;
 	if (was_live && !keeps_route && !before->channels_are_read)
 	{
 		read_channels(reload, before->source, table, false);
 		reload->has_new_template |= after != NULL;
 	}
-	if (after != NULL)
-	{
+
+	/* Clients may have kept rows that left during a pause.  Only a fixed channel is still known. */
+	if (before != NULL && !was_live && placeholder_count(after->source->definition) == 0)
+		add_channel(reload, after->source, linitial(after->source->definition->literals), true);
+	else if (after != NULL)
 		read_channels(reload, after->source, table, true);
-		reload->is_paused |= !is_live;
-	}
 }
 
 static int
@@ -404,16 +406,11 @@ finish_command(void)
 	foreach(cell, command.reloads)
 	{
 		const Reload *reload = lfirst(cell);
-		const Watch *definition = reload->definition;
 
-		if (!reload->is_due)
-			continue;
-		if (!can_be_watched(definition->root))
+		if (reload->is_due && !can_be_watched(reload->definition->root))
 			send_reload(reload, RESET_EMPTY);
-		else if (reload->is_paused || !newest_catalog_row(TriggerRelationId, definition->origin))
-			send_reload(reload, RESET_PAUSED);
-		else
-			send_reload(reload, RESET_RELOAD);
+		else if (reload->is_due)
+			send_reload(reload, reload->is_paused ? RESET_PAUSED : RESET_RELOAD);
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(command.memory);

@@ -86,6 +86,9 @@ note_recomputed(Oid relation, const char *column, bool recurses)
 {
 	ListCell *cell;
 
+	/* The statement has IF EXISTS. */
+	if (!OidIsValid(relation))
+		return;
 	foreach(cell, recurses ? find_all_inheritors(relation, AccessExclusiveLock, NULL)
 						   : list_make1_oid(relation))
 		if (get_attnum(lfirst_oid(cell), column) > 0)

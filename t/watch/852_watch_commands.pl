@@ -81,7 +81,7 @@ subtest 'rows cannot be unlogged' => sub {
 		SQL
 	is(
 		hears("SELECT fastnotify_watch('u', 't')", 'INSERT INTO u VALUES (1)'),
-		't INSERT id=1',
+		't TRUNCATE reload; t INSERT id=1',
 		'but a watch from an old dump goes on');
 };
 
@@ -134,6 +134,9 @@ each_gives(
 	  . "INSERT INTO q VALUES (1, 'a'); SELECT fastnotify_watch('q', 't.{l}')" =>
 	  't.a TRUNCATE reload',
 	'DROP DOMAIN label CASCADE' => 't.a TRUNCATE reload paused');
+
+is($writer->sqlstate("ALTER TABLE IF EXISTS nothing $_"), '00000', "no table: $_")
+  for 'ALTER x TYPE int', 'DETACH PARTITION x CONCURRENTLY';
 
 subtest 'a drop that cascades to the table' => sub {
 	hears(<<~'SQL');

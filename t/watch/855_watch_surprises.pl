@@ -129,6 +129,17 @@ subtest 'a load with all triggers disabled' => sub {
 		'enabling what is enabled sends nothing');
 };
 
+subtest 'a fixed channel that is emptied during a pause' => sub {
+	watched('f', '(id int PRIMARY KEY, v text)', 't', "1, 'a'");
+	is(
+		hears(
+			'ALTER TABLE f DISABLE TRIGGER ALL',
+			'DELETE FROM f',
+			'ALTER TABLE f ENABLE TRIGGER ALL'),
+		't TRUNCATE reload paused; t TRUNCATE reload',
+		'is told at both ends');
+};
+
 subtest 'a cast to json that fails' => sub {
 	$writer->query(<<~'SQL');
 		CREATE TYPE span AS RANGE (subtype = int);

@@ -51,7 +51,7 @@ for my $what (sort keys %commands)
 		start_with('p');
 		is(
 			hears('ALTER TABLE p2 DISABLE TRIGGER USER', "UPDATE p SET tenant = 'c' WHERE id = 20"),
-			't.b TRUNCATE reload paused',
+			't.b TRUNCATE reload',
 			'a disabled trigger misses a change');
 		is(hears($command), "${first}t.c TRUNCATE reload", 'so clients must reload');
 

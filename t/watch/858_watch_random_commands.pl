@@ -80,6 +80,7 @@ sub partition_command ()
 # Returns statements, of which each is a transaction.  After the last, the table is watched.
 sub changing_commands ($is_partitioned)
 {
+	state $labels = 0;
 	my ($n, $column) = (int rand 100, pick(qw(n size pair)));
 	my $label = $writer->query('SELECT (enum_range(NULL::size))[' . pick(1, 2) . ']');
 	my $unheard = pick('TRUNCATE w', write_rows(), "DELETE FROM w WHERE tenant = 'a'");
@@ -101,7 +102,7 @@ sub changing_commands ($is_partitioned)
 		["ALTER TABLE w ALTER n TYPE bigint USING n + 1, ALTER tenant TYPE text USING 'a'"],
 		["ALTER TABLE w ALTER spare TYPE int, ALTER n TYPE int USING $n"],
 		[ 'ALTER TABLE w DROP CONSTRAINT w_pkey', $unheard, 'ALTER TABLE w ADD PRIMARY KEY (id)' ],
-		[ "ALTER TYPE size RENAME VALUE '$label' TO 'v" . int(rand 1e9) . "'" ],
+		[ "ALTER TYPE size RENAME VALUE '$label' TO 'v" . ++$labels . "'" ],
 		[ map { "ALTER TYPE pair $_" } 'ADD ATTRIBUTE y int', 'DROP ATTRIBUTE y' ],
 		[ map { "ALTER TYPE pair RENAME ATTRIBUTE $_" } 'x TO z', 'z TO x' ],
 		[ 'CREATE CAST (size AS json) WITH FUNCTION shout', 'DROP CAST (size AS json)' ])->@*;
