@@ -18,9 +18,9 @@
 #include "base/settings.h"
 #include "base/shared.h"
 #include "consumer/slot_table.h"
+#include "group/gaps.h"
 #include "group/group.h"
 #include "latch_wakeup.h"
-#include "privilege/audience.h"
 #include "shmem_dir.h"
 #include "store/evict.h"
 #include "store/inbox.h"
@@ -30,9 +30,6 @@
 /* One claim must fit into a socket that is writable. */
 #define CLAIM_SIZE 4096
 #define CLAIM_COUNT 32
-
-/* For how many tables a group remembers a gap.  A further one is left to the member that gets it. */
-#define MAX_GAPS 64
 
 /* How many members are picked before the lock is released to wake them. */
 #define WAKE_BATCH 64
@@ -57,8 +54,7 @@ typedef struct WorkerGroup
 	int nready;
 	uint64 credited; /* the sum of the members' credit */
 	uint64 position; /* in the inbox */
-	int ngaps;
-	Oid gaps[MAX_GAPS]; /* the watched tables whose next event needs a reload */
+	GroupGaps gaps;
 } WorkerGroup;
 
 /* Protected by its group's lock.  The member may read its credit without. */
@@ -173,54 +169,6 @@ member_has_credit(GroupMember *member)
 	return pg_atomic_read_u64(&member->credit) > 0;
 }
 
-/*
- * Remembers a gap, or marks the event that follows one.  Returns whether the member is still to
- * get the message.  Unlike a lone listener, it cannot remember a gap for itself: the next event may
- * go to another member.
- */
-static bool
-follow_gaps(WorkerGroup *group, Message *message)
-{
-	Oid watched = audience_table(message);
-	int place = 0;
-
-	while (place < group->ngaps && group->gaps[place] != watched)
-		place++;
-	if (message->kind == MESSAGE_GAP && place < MAX_GAPS)
-	{
-		group->gaps[place] = watched;
-		group->ngaps = Max(group->ngaps, place + 1);
-		return false;
-	}
-	if (message->kind == MESSAGE_EVENT && place < group->ngaps)
-	{
-		group->gaps[place] = group->gaps[--group->ngaps];
-		message->kind = MESSAGE_EVENT_AFTER_GAP;
-	}
-	return true;
-}
-
-/* Takes the gaps that the group remembers out of a batch. */
-static void
-keep_gaps(WorkerGroup *group, Batch *batch)
-{
-	for (int offset = 0; offset < batch->buffer.len;)
-	{
-		char *start = batch->buffer.data + offset;
-		Message *message = unconstify(Message *, notification_message((Notification *) start));
-		int size = notification_size(message);
-
-		if (likely(message->kind == MESSAGE_PLAIN) || follow_gaps(group, message))
-			offset += size;
-		else
-		{
-			batch->buffer.len -= size;
-			batch->count--;
-			memmove(start, start + size, batch->buffer.len - offset);
-		}
-	}
-}
-
 /* Moves notifications from the group's inbox into the batch, as far as the credit goes. */
 void
 member_claim(GroupMember *member, Batch *batch)
@@ -236,7 +184,7 @@ member_claim(GroupMember *member, Batch *batch)
 
 	/* Credit can be for what is behind a sender that is committing, which will dispatch. */
 	update_member(member, member->idle, batch->count == 0 ? 0 : credit - batch->count);
-	keep_gaps(group, batch);
+	group_gaps_follow(&group->gaps, batch);
 	dispatch_and_unlock(group);
 }
 
@@ -271,7 +219,7 @@ create_group(uint32 hash, const ChannelKey *key, const char *name, Oid role)
 	namestrcpy(&group->name, name);
 	group->inbox = inbox_open(inbox, role);
 	group->position = 0;
-	group->ngaps = 0;
+	group->gaps.count = 0;
 	return group;
 }
 
