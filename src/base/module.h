@@ -58,7 +58,7 @@ typedef struct Module
 	/* Hears that an object is being created, altered, dropped or truncated. */
 	void (*object_accessed)(ObjectAccessType access, Oid classid, Oid objectid, int subid);
 
-	/* Hears that an expression is about to use a function.  This enlists nobody. */
+	/* Hears that pg_notify(), or a function that is not built in, will be used.  Enlists nobody. */
 	void (*function_used)(Oid function);
 
 	/* May refuse a statement that needs these privileges of this role on a table. */

@@ -3,12 +3,16 @@
  *	  Sets the server's hook variables.
  *
  * Each hook also calls the one that another library had installed before.
+ *
+ * What runs for every statement of every session, here and in the modules, is marked as hot.  The
+ * linker then puts it together, so that it takes few places in the processor's caches.
  */
 #include "postgres.h"
 
 #include "executor/executor.h"
 #include "optimizer/planner.h"
 #include "storage/ipc.h"
+#include "utils/fmgroids.h"
 #include "utils/memutils.h"
 
 #include "base/compat.h"
@@ -79,7 +83,7 @@ is_routine(const Node *statement)
 	return IsA(statement, NotifyStmt) || IsA(statement, ListenStmt) || IsA(statement, UnlistenStmt);
 }
 
-static void
+static pg_attribute_hot void
 on_utility(PlannedStmt *statement, const char *query, bool read_only_tree,
 		   ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
 		   DestReceiver *dest, QueryCompletion *completion)
@@ -105,7 +109,7 @@ on_needs_fmgr(Oid function)
 	return false;
 }
 
-static PlannedStmt *
+static pg_attribute_hot PlannedStmt *
 on_planning(PLANNER_PARAMETERS)
 {
 	PlannedStmt *statement =
@@ -115,7 +119,7 @@ on_planning(PLANNER_PARAMETERS)
 	return statement;
 }
 
-static void
+static pg_attribute_hot void
 on_executor_start(QueryDesc *query, int flags)
 {
 	if ((transaction_concerns & CONCERN_LISTENING) || query->plannedstmt->invalItems != NIL)
@@ -124,13 +128,17 @@ on_executor_start(QueryDesc *query, int flags)
 																						 flags);
 }
 
-static void
+static pg_attribute_hot void
 on_object_access(ObjectAccessType access, Oid classid, Oid objectid, int subid, void *arg)
 {
 	if (next.object_access_hook != NULL)
 		next.object_access_hook(access, classid, objectid, subid, arg);
 	if (access == OAT_FUNCTION_EXECUTE)
-		CALL_MODULES(function_used, objectid);
+	{
+		/* A function that was created in single-user mode has an OID below the normal ones. */
+		if (objectid >= FirstGenbkiObjectId || objectid == F_PG_NOTIFY)
+			CALL_MODULES(function_used, objectid);
+	}
 	else if (access != OAT_NAMESPACE_SEARCH)
 	{
 		enlist(CONCERN_ALL);
@@ -138,7 +146,7 @@ on_object_access(ObjectAccessType access, Oid classid, Oid objectid, int subid, 
 	}
 }
 
-static bool
+static pg_attribute_hot bool
 on_permission_check(PERMISSION_PARAMETERS)
 {
 	ListCell *cell;

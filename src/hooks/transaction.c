@@ -180,7 +180,7 @@ call_after_locks(bool committed)
  * Records the outcome.  If an abort follows a commit, because another callback failed, the
  * commit stands.
  */
-static void
+static pg_attribute_hot void
 end_transaction(bool committed)
 {
 	if (outcome != OUTCOME_NONE)
@@ -190,7 +190,7 @@ end_transaction(bool committed)
 		CALL_PARTICIPANTS(transaction_concerns, at_end, committed);
 }
 
-static void
+static pg_attribute_hot void
 on_transaction_event(XactEvent event, void *arg)
 {
 	switch (event)
@@ -228,7 +228,7 @@ on_subtransaction_event(SubXactEvent event, SubTransactionId subid, SubTransacti
 		CALL_PARTICIPANTS(transaction_concerns, rollback_to, subid);
 }
 
-static void
+static pg_attribute_hot void
 on_resource_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level, void *arg)
 {
 	bool committed = outcome == OUTCOME_COMMITTED;

@@ -31,7 +31,7 @@ rewrite_call(Oid *funcid)
 	left_builtin |= *funcid == F_PG_NOTIFY;
 }
 
-static bool
+static pg_attribute_hot bool
 rewrite_node(Node *node, void *context)
 {
 	if (node == NULL || IsA(node, Var) || IsA(node, Const))
@@ -78,7 +78,7 @@ rewrite_modify_table(ModifyTable *plan)
 	rewrite(merge_join_conditions(plan));
 }
 
-static void
+static pg_attribute_hot void
 rewrite_plan(Plan *plan)
 {
 	ListCell *cell;
@@ -156,7 +156,7 @@ rewrite_all_plans(PlannedStmt *statement)
 }
 
 /* Rewrites a new plan.  One that keeps pg_notify() is marked, as depending on that. */
-static void
+static pg_attribute_hot void
 rewrite_statement(PlannedStmt *statement)
 {
 	left_builtin = false;

@@ -82,15 +82,17 @@ check_builtin(Oid builtin)
 
 /*
  * Checks a function that the server is about to use.  A stand-in needs the privilege of its
- * built-in.  One that was created in single-user mode has an OID below the normal ones.
+ * built-in.
  */
 static void
 function_used(Oid funcid)
 {
-	if (funcid == F_PG_NOTIFY && !announcing)
-		bypass_note_builtin();
-	if (funcid < FirstGenbkiObjectId)
+	if (funcid == F_PG_NOTIFY)
+	{
+		if (!announcing)
+			bypass_note_builtin();
 		return;
+	}
 	for (int i = 0; i < NUM_STAND_INS; i++)
 		if (funcid == stand_in_oid(i))
 			check_builtin(builtins[i]);

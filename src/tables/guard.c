@@ -73,7 +73,7 @@ check_reader(StoredTable which, Oid role)
 }
 
 /* A DELETE needs no lock: its snapshot is older than our check, and sees no later row. */
-static void
+static pg_attribute_hot void
 table_accessed(Oid relid, uint64 privileges, Oid role)
 {
 	StoredTable which = stored_table_of(relid);

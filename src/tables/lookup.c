@@ -232,7 +232,7 @@ stored_table_find(StoredTable which)
  * Tells which of the tables a relation is, if any.  For most others, the name is enough.  While one
  * is missing from the extension, any of its name is taken for it.
  */
-StoredTable
+pg_attribute_hot StoredTable
 stored_table_of(Oid relid)
 {
 	HeapTuple tuple;
