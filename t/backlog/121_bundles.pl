@@ -44,6 +44,22 @@ subtest 'a wide transaction' => sub {
 	baseline_ok($node, 'it', $all, $even);
 };
 
+subtest 'a bundle on disk is given up' => sub {
+	my ($client, $other) = (stuck_listener($node, qw(c0 c1)), listener_on($node, qw(c0 c1)));
+	my $sender = arm(connect_to($node), pause => 'send-stored');
+	$sender->start(series_sql("'c' || n % 2", 6000, batch => 6000));
+	wait_paused($node, $sender);
+	my @files = spill_files($node);
+	ok(@files > 0, 'it has been written');
+	$other->query("SELECT fastnotify_unlisten('c1')");
+	resume($node, $sender)->finish_query;
+	is(scalar(grep { -e } @files), 0, 'its files go when the listeners have changed');
+	series_ok($other, 3000, 'one gets a channel', from => 2, step => 2);
+	$client->query('COMMIT');
+	series_ok($client, 6000, 'the other both');
+	baseline_ok($node, 'it', $client, $other);
+};
+
 subtest 'the views' => sub {
 	my $client = listener_on($node, qw(a b px py));
 	$client->query("SELECT fastnotify_listen_prefix('p')");
