@@ -54,8 +54,11 @@ write_runs(const Mailing *mailing, uint64 size)
 {
 	Routing *routing = &current.routing;
 	RunWriter writer;
+	int storing = 0;
 
-	run_writer_begin(&writer, mailing->pid, size, routing->nappends);
+	for (int i = 0; i < routing->nappends; i++)
+		storing += routing->appends[i].stored.count > 0;
+	run_writer_begin(&writer, mailing->pid, size, storing);
 	for (int i = 0; i < routing->nappends; i++)
 	{
 		const Selection *selection = &routing->selections[i];

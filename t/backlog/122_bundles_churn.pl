@@ -50,6 +50,17 @@ subtest 'against a model' => sub {
 	wait_for_exit($_->{client}) for @listeners;
 };
 
+subtest 'bundles that are too large for the memory' => sub {
+	my $client = stuck_listener($node, @ALL);
+	my $before = spill_files($node);
+	send_series($admin, "'c' || n % $CHANNELS", 200 * 70, batch => 70);
+	cmp_ok(spill_files($node) - $before, '<', 100, 'do not keep a small file each');
+	$client->query('COMMIT');
+	series_ok($client, 200 * 70, 'all arrive');
+	$client->disconnect;
+	wait_for_exit($client);
+};
+
 subtest 'beside senders' => sub {
 	my $COUNT = 12_000;
 	my ($steady, $changing) = (stuck_listener($node, @ALL), listener_on($node, @ALL[ 1 .. $#ALL ]));
