@@ -148,7 +148,7 @@ subtest 'a drop that cascades to the table' => sub {
 		SQL
 	each_gives('DROP TYPE kind CASCADE' => 't.a TRUNCATE');
 
-	# The table for long values is made anew, and so is dropped before the triggers.
+	# The table for long values is dropped before the table itself.
 	my $long = 'x' x 60;
 	hears(<<~"SQL");
 		CREATE TABLE l (id int PRIMARY KEY, tenant text, filler text);
@@ -156,6 +156,8 @@ subtest 'a drop that cascades to the table' => sub {
 		ALTER TABLE l ALTER id TYPE bigint, ALTER tenant SET STORAGE EXTERNAL, ALTER filler SET STORAGE PLAIN;
 		INSERT INTO l VALUES (1, '$long', repeat('x', 4000));
 		SQL
+	my $toast = $writer->query("SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 'l'");
+	is($writer->query("SELECT count(*) FROM $toast"), 1, "a channel's value is stored out of line");
 	each_gives('DROP TABLE l' => "t.$long TRUNCATE");
 };
 
