@@ -7,6 +7,10 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_conversion.h"
+#include "catalog/pg_namespace.h"
+#include "mb/pg_wchar.h"
+
 #include "base/compat.h"
 #include "durable/lanes.h"
 
@@ -22,18 +26,63 @@ enum
 	NUM_STATE_VALUES
 };
 
+/* Returns a channel in UTF-8, or as it is if that cannot be had. */
+static Span
+in_utf8(Span channel, char buffer[MAX_CONVERSION_GROWTH * MAX_CHANNEL_LENGTH + 1])
+{
+	int encoding = GetDatabaseEncoding();
+	bool is_ascii = true;
+	Oid conversion;
+
+	if (encoding == PG_UTF8)
+		return channel;
+	for (size_t i = 0; i < channel.length; i++)
+		is_ascii &= !IS_HIGHBIT_SET(channel.data[i]);
+	if (is_ascii ||
+		!OidIsValid(conversion = FindDefaultConversion(PG_CATALOG_NAMESPACE, encoding, PG_UTF8)) ||
+		pg_do_encoding_conversion_buf(conversion, encoding, PG_UTF8, (unsigned char *) channel.data,
+									  channel.length, (unsigned char *) buffer,
+									  MAX_CONVERSION_GROWTH * MAX_CHANNEL_LENGTH + 1,
+									  true) != channel.length)
+		return channel;
+	return cstring_span(buffer);
+}
+
+/* Lets each bit of a number affect all others.  No two numbers give the same result. */
+static inline uint64
+scramble(uint64 number)
+{
+	for (int i = 0; i < 2; i++)
+		number = (number ^ number >> 32) * UINT64CONST(0x9E3779B97F4A7C15);
+	return number ^ number >> 32;
+}
+
 /*
  * Returns the key of the lane that a notification belongs in.  It is positive as a bigint.  Two
  * channels that had the same key would be kept in order as if they were one.
+ *
+ * Keys are in dumps, so they must not depend on the database's encoding, nor on the byte order, as
+ * the server's hash functions do.
  */
 uint64
 lane_key(uint64 id, bool is_ordered, const SourceItem *item)
 {
-	uint64 hash = is_ordered ? hash_bytes_extended((const unsigned char *) item->channel.data,
-												   item->channel.length, id)
-							 : id * UINT64CONST(0x9E3779B97F4A7C15) + item->position;
+	char buffer[MAX_CONVERSION_GROWTH * MAX_CHANNEL_LENGTH + 1];
+	uint64 key = scramble(id);
+	Span name;
 
-	return hash & PG_INT64_MAX;
+	if (!is_ordered)
+		return (key + item->position) & PG_INT64_MAX;
+	name = in_utf8(item->channel, buffer);
+	for (size_t start = 0; start < name.length; start += sizeof(uint64))
+	{
+		uint64 word = 0;
+
+		for (size_t i = start; i < Min(start + sizeof(uint64), name.length); i++)
+			word = word << 8 | (unsigned char) name.data[i];
+		key = scramble(scramble(key ^ word));
+	}
+	return key & PG_INT64_MAX;
 }
 
 static int64

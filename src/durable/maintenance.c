@@ -63,6 +63,9 @@ static int disk_failures;
 /* Has this transaction used durable subscriptions? */
 static bool is_concerned;
 
+/* Has it set rows aside?  One step is enough for a commit. */
+static bool has_done_step;
+
 /* Was there no worker slot when this process last looked?  It has not looked at first. */
 static bool may_have_to_help = true;
 
@@ -71,6 +74,12 @@ void
 maintenance_consider(void)
 {
 	is_concerned = true;
+}
+
+void
+maintenance_note_step(void)
+{
+	is_concerned = has_done_step = true;
 }
 
 static bool
@@ -249,6 +258,8 @@ take_up_request(void)
 void
 maintenance_before_commit(void)
 {
+	if (has_done_step)
+		return;
 	if (is_concerned && TransactionIdIsValid(GetTopTransactionIdIfAny()))
 		stand_in();
 	else if (unlikely(durable_has_open_requests()) && is_ordinary_transaction())
@@ -287,7 +298,7 @@ maintenance_after_transaction(void)
 {
 	if (is_concerned)
 		maintenance_call_worker();
-	is_concerned = false;
+	is_concerned = has_done_step = false;
 }
 
 /* Says whether the database has a worker, and returns whether it had one. */

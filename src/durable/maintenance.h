@@ -9,6 +9,7 @@ struct DurableDatabase;
 
 extern void maintenance_consider(void);
 extern void maintenance_before_commit(void);
+extern void maintenance_note_step(void);
 extern void maintenance_call_worker(void);
 extern void maintenance_after_transaction(void);
 

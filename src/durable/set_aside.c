@@ -275,6 +275,7 @@ write_step(LaneWriter *writer, void *arg)
 void
 set_aside_step(void)
 {
+	maintenance_note_step();
 	lanes_write(durable_of(&step.source), write_step, NULL);
 }
 

@@ -83,6 +83,26 @@ subtest 'a dump that lacks a part of the log' => sub {
 	is_whole($copy, $expected =~ s/^\w{16}/$token/gmr, 'after subscribing, it');
 };
 
+subtest 'a restore into another encoding' => sub {
+	my $channel = "'latin.' || chr(233)";
+	$client->query("CREATE DATABASE $_->[0] TEMPLATE template0 LOCALE 'C' ENCODING '$_->[1]'")
+	  for [qw(latin LATIN1)], [qw(unicode UTF8)];
+	my $latin = connect_to($node, database => 'latin');
+	$latin->query('CREATE EXTENSION fastnotify');
+	outbox($latin, 'latin', 'true');
+	$latin->query("SELECT pg_notify($channel, 'a1')");
+	fail_next($latin, 'latin', "'1h'");
+	my $dump = $node->basedir . '/latin.sql';
+	$node->run_log([ 'pg_dump', '-f', $dump, 'latin' ]) or die;
+	$node->run_log([ qw(psql -Xq -v ON_ERROR_STOP=1 -f), $dump, 'unicode' ]) or die;
+
+	my $copy = connect_to($node, database => 'unicode');
+	$copy->query("SELECT pg_notify($channel, 'a2')");
+	is(take($copy, 'latin'), '', 'keeps a channel blocked whose bytes it changes');
+	act_on($copy, 'latin', retry => 'a1');
+	is(drain_all($copy, 'latin'), 'a1#2 a2', 'and in order');
+};
+
 subtest 'backing out' => sub {
 	is($client->sqlstate(PostgreSQL::Test::Utils::slurp_file('fastnotify_backout.sql')),
 		'55006', 'is refused for failed rows alone');
