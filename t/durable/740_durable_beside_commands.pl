@@ -20,6 +20,7 @@ my @churn = (
 
 $client->query('CREATE ROLE one; CREATE ROLE two');
 subscribe_as(durable => $client, 's', 'a');
+$client->query("SELECT fastnotify_configure('s', retry_delay => '0')");
 
 sub wait_for_lock ($waiter)
 {
