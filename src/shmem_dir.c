@@ -378,8 +378,8 @@ registry_key(const Stream *stream)
 }
 
 /* Pins the stream with this key and returns 1, or returns 0 if nobody listens there. */
-int
-registry_pin_if_heard(const ChannelKey *key, Stream **match)
+static int
+pin_if_heard(const ChannelKey *key, Stream **match)
 {
 	Channel *channel = dshash_find(channels, key, false);
 	bool is_heard;
@@ -393,11 +393,14 @@ registry_pin_if_heard(const ChannelKey *key, Stream **match)
 	return is_heard;
 }
 
-/* Pins the streams that a notification on this channel goes to, and returns their number. */
+/*
+ * Pins the streams that a notification on this channel goes to, and returns their number.  The
+ * channel's own comes first.
+ */
 int
 registry_lookup(const ChannelKey *key, Stream *matches[MAX_MATCHES])
 {
-	int count = registry_pin_if_heard(key, matches);
+	int count = pin_if_heard(key, matches);
 	uint32 hash = key->dbid;
 
 	for (int length = 0; length <= key->length && pg_atomic_read_u32(&shared->prefixes) > 0;
@@ -408,7 +411,7 @@ registry_lookup(const ChannelKey *key, Stream *matches[MAX_MATCHES])
 			ChannelKey prefix;
 
 			channel_key_init(&prefix, key->dbid, (Span){key->name, length}, true);
-			count += registry_pin_if_heard(&prefix, &matches[count]);
+			count += pin_if_heard(&prefix, &matches[count]);
 		}
 		hash = extend_prefix_hash(hash, key->name[length]);
 	}

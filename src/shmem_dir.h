@@ -35,7 +35,6 @@ typedef struct ChannelInfo
 extern const Module registry_module;
 
 /* A stream exists for as long as it is pinned.  Each registration has a pin. */
-extern int registry_pin_if_heard(const ChannelKey *key, Stream **match);
 extern int registry_lookup(const ChannelKey *key, Stream *matches[MAX_MATCHES]);
 extern void registry_pin(Stream *stream);
 extern void registry_unpin(Stream *stream);

@@ -157,24 +157,6 @@ take_match(Routing *routing, Targets *targets)
 	return add_append(routing);
 }
 
-/* Lets the latest route's channel be bundled, if anybody listens on it by name. */
-static void
-allow_bundle(Routing *routing, const Targets *targets, int route)
-{
-	uint64 prefixes = NO_BUNDLE + 1;
-
-	/* The channel's own stream has been taken last. */
-	for (int i = targets->starts[route]; i < targets->count; i++)
-	{
-		StreamAppend *append = &routing->appends[targets->targets[i]];
-
-		if (registry_key(append->stream)->is_prefix)
-			prefixes += (uintptr_t) append->stream;
-		else
-			append->matches = prefixes;
-	}
-}
-
 static void
 form_bundles(Routing *routing)
 {
@@ -224,17 +206,22 @@ route_find_streams(const Mailing *mailing, Routing *routing, ChannelTest is_hear
 	for (int route = 0; route < routing->nsamples; route++)
 	{
 		ChannelKey key;
+		uint64 kind;
 
 		CHECK_FOR_INTERRUPTS();
 		targets.starts[route] = targets.count;
 		channel_key_init(&key, mailing->dbid, message_channel(routing->samples[route]), false);
-		for (nmatches = registry_lookup(&key, matches); nmatches > 0; targets.count++)
+		nmatches = registry_lookup(&key, matches);
+		kind = may_bundle ? bundle_kind(matches, nmatches) : NO_BUNDLE;
+		for (; nmatches > 0; targets.count++)
 		{
 			targets.targets = grow(targets.targets, targets.count, sizeof(int));
 			targets.targets[targets.count] = take_match(routing, &targets);
 		}
-		if (may_bundle)
-			allow_bundle(routing, &targets, route);
+
+		/* The channel's own stream has been taken last. */
+		if (kind != NO_BUNDLE)
+			routing->appends[targets.targets[targets.count - 1]].kind = kind;
 	}
 	targets.starts[routing->nsamples] = targets.count;
 	form_bundles(routing);

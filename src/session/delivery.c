@@ -267,7 +267,6 @@ int32
 delivery_run_up_to(uint64 stamp)
 {
 	bool is_done = false;
-	OrderKey stop;
 
 	running = true;
 	groups_set_idle(false);
@@ -283,8 +282,7 @@ delivery_run_up_to(uint64 stamp)
 
 	if (is_done || !inbox_has_pending(inbox.number))
 		return 0;
-	stop = inbox_stopped_at(inbox);
-	return stop.stamp <= stamp ? stop.pid : 0;
+	return batch.holdup.stamp <= stamp ? batch.holdup.pid : 0;
 }
 
 /* Sends what is buffered.  A member that would have to wait for its client is not idle. */

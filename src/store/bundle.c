@@ -10,12 +10,15 @@
  *
  * Small transactions would still spread a listener's backlog over all its channels.  So while there is
  * backlog, a bundle, even of one channel, may take in a host: a channel with the same listeners to
- * which this transaction sends nothing, but where this process has stored an earlier one.
+ * which this transaction sends nothing, but where this process has stored an earlier one.  A host
+ * is not announced, so a listen can begin there while the sender is still committing.  It does not get
+ * the bundle, but its own messages wait behind it; see find_lowest().
  *
- * The sender forms bundles from sums that it reads without a lock, which is only a guess.  It checks
- * the registrations themselves when it links its runs and takes its stamp, with the locks of all the
- * streams.  If a listen has begun or ended meanwhile, it starts again without bundles.  Each inbox
- * thus gets exactly the messages that it would have got from separate runs, under the same stamp.
+ * The sender bundles channels of one "kind": a hash of their listeners, which it reads without a lock.
+ * That is only a guess.  It checks the registrations themselves when it links its runs and takes its
+ * stamp, with the locks of all the streams.  If a listen has begun or ended meanwhile, it starts again
+ * without bundles.  Each inbox thus gets exactly the messages that it would have got from separate
+ * runs, under the same stamp.  model/bundle.pml checks this and the two rules below.
  *
  * What differs is which registration holds them, and that matters only when one ends:
  *
@@ -30,7 +33,6 @@
  */
 #include "postgres.h"
 
-#include "common/hashfn.h"
 #include "utils/memutils.h"
 
 #include "base/settings.h"
@@ -66,7 +68,7 @@ typedef struct FirstAppend
 #define SH_ELEMENT_TYPE FirstAppend
 #define SH_KEY_TYPE uint64
 #define SH_KEY kind
-#define SH_HASH_KEY(tb, key) murmurhash32((uint32) (key))
+#define SH_HASH_KEY(tb, key) ((uint32) (key))
 #define SH_EQUAL(tb, a, b) ((a) == (b))
 #define SH_SCOPE static inline
 #define SH_DECLARE
@@ -76,11 +78,31 @@ typedef struct FirstAppend
 /* For bundle_confirm(), which cannot allocate: the inboxes that listen on the first stream. */
 static bool *is_listener;
 
-/* Returns a number that is equal for channels that can be in one bundle. */
-static uint64
-kind_of(Stream *stream, uint64 matches)
+/* Returns what an inbox or a prefix, known by some number, adds to the kind of a channel. */
+uint64
+bundle_term(uint64 number)
 {
-	return pg_atomic_read_u64(&stream->listener_sum) + matches;
+	/* Each step spreads some bits over the others, and none makes two terms equal. */
+	number *= UINT64CONST(0x9E3779B97F4A7C15);
+	number = (number ^ number >> 32) * UINT64CONST(0x9E3779B97F4A7C15);
+	return number ^ number >> 32;
+}
+
+/*
+ * Returns the kind of a channel, given what registry_lookup() has found for it.  That is a sum over its
+ * listeners and its prefixes, or NO_BUNDLE if nobody listens on it by name.
+ */
+uint64
+bundle_kind(Stream *const *matches, int count)
+{
+	uint64 kind;
+
+	if (count == 0 || registry_key(matches[0])->is_prefix)
+		return NO_BUNDLE;
+	kind = pg_atomic_read_u64(&matches[0]->listener_sum);
+	for (int i = 1; i < count; i++)
+		kind += bundle_term((uintptr_t) matches[i]);
+	return kind;
 }
 
 /* Adds an append that is alone to the bundle of an earlier one. */
@@ -108,9 +130,9 @@ bundles_form(StreamAppend *appends, int count)
 		FirstAppend *first;
 		bool found;
 
-		if (appends[i].matches == NO_BUNDLE)
+		if (appends[i].kind == NO_BUNDLE)
 			continue;
-		first = firsts_insert(firsts, kind_of(appends[i].stream, appends[i].matches), &found);
+		first = firsts_insert(firsts, appends[i].kind, &found);
 		if (found)
 			bundle_add(appends, first->index, i);
 		else
@@ -129,14 +151,22 @@ seems_behind(Stream *stream)
 	return !dlist_is_empty(&stream->runs) && queue_size_at_most() > SETTING_BYTES(queue_memory) / 8;
 }
 
-/* Tells whether a stream can host a bundle.  Two appends of one transaction may not share a stream. */
-static bool
-can_host(Stream *stream, const StreamAppend *appends, int count, int first, uint64 kind)
+/*
+ * Pins a host's stream, and returns it if it can still serve.  Its listeners and prefixes may have
+ * changed since it was remembered, and two appends of one transaction may not share a stream.
+ */
+static Stream *
+pin_host(const Host *host, const StreamAppend *appends, int count)
 {
-	for (int i = 0; i < count; i++)
-		if (appends[i].stream == stream)
-			return false;
-	return kind_of(stream, appends[first].matches) == kind;
+	Stream *matches[MAX_MATCHES];
+	int nmatches = registry_lookup(&host->key, matches);
+	bool can_serve = bundle_kind(matches, nmatches) == host->kind && matches[0] == host->stream;
+
+	for (int i = 0; i < count && can_serve; i++)
+		can_serve = appends[i].stream != host->stream;
+	for (int i = can_serve ? 1 : 0; i < nmatches; i++)
+		registry_unpin(matches[i]);
+	return can_serve ? matches[0] : NULL;
 }
 
 /*
@@ -147,25 +177,20 @@ Stream *
 bundle_find_host(const StreamAppend *appends, int count, int first)
 {
 	Stream *lowest = appends[first].stream;
+	uint64 kind = appends[first].kind;
 	Stream *stream;
-	uint64 kind;
 	Host *host;
 
-	if (count > MAX_STREAMS_TO_HOST || appends[first].bundle != first ||
-		appends[first].matches == NO_BUNDLE || !seems_behind(lowest))
+	if (count > MAX_STREAMS_TO_HOST || appends[first].bundle != first || kind == NO_BUNDLE ||
+		!seems_behind(lowest))
 		return NULL;
-	kind = kind_of(lowest, appends[first].matches);
-	host = &hosts[murmurhash32((uint32) kind) % REMEMBERED_HOSTS];
+	host = &hosts[kind % REMEMBERED_HOSTS];
 	for (int i = appends[first].next_in_bundle; i != 0; i = appends[i].next_in_bundle)
 		lowest = Min(lowest, appends[i].stream);
 
-	if (host->kind == kind && host->stream != NULL && host->stream < lowest &&
-		registry_pin_if_heard(&host->key, &stream))
-	{
-		if (stream == host->stream && can_host(stream, appends, count, first, kind))
-			return stream;
-		registry_unpin(stream);
-	}
+	if (host->kind == kind && host->stream < lowest &&
+		(stream = pin_host(host, appends, count)) != NULL)
+		return stream;
 	if (host->kind != kind || host->stream != lowest)
 		*host = (Host){kind, lowest, *registry_key(lowest)};
 	return NULL;

@@ -32,6 +32,7 @@ merge_begin(Merge *merge, Inbox *inbox, uint64 expected_size)
 	merge->load_size = Min(expected_size, PG_UINT32_MAX);
 	windows_prefetch(merge->windows, expected_size);
 	merge->avoids_files = merge->reads_on = merge->has_failed = false;
+	merge->holdup = (Holdup){0};
 }
 
 static OrderKey
@@ -171,9 +172,19 @@ find_lowest(Merge *merge, const OrderKey *at_most)
 			LoadResult result = load_window(merge, top, &key);
 
 			merge->has_failed = result == LOAD_FAILED;
-			if (result == LOAD_FAILED ||
-				(result == LOAD_BLOCKED && order_keys_compare(key, top->key) <= 0))
+			if (result == LOAD_FAILED)
 				return NULL;
+
+			/*
+			 * The sender's key may be below the top's, which then does not name that sender.  Its
+			 * run lies before the registration's start: a new listen does not wait for a sender
+			 * that uses the stream as a host.
+			 */
+			if (result == LOAD_BLOCKED && order_keys_compare(key, top->key) <= 0)
+			{
+				merge->holdup = (Holdup){key.pid, top->key.stamp};
+				return NULL;
+			}
 			if (result == LOAD_BLOCKED || result == LOAD_LATER)
 				places_raise_top_key(inbox, key);
 			if (result != LOADED)

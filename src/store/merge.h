@@ -22,6 +22,7 @@ typedef struct Merge
 	bool reads_on;	   /* see Peek */
 	bool has_failed;
 	FileProblem problem;
+	Holdup holdup;
 
 	/* What merge_next() has returned. */
 	Window *window;

@@ -141,6 +141,7 @@ inbox_peek(InboxRef ref, const Peek *peek, Batch *batch)
 		result = fill_batch(&merge, peek, last_read_at, batch);
 		batch->pending = pg_atomic_read_u64(&inbox->intake.pending);
 	}
+	batch->holdup = merge.holdup;
 	merge_end(&merge);
 	LWLockRelease(&inbox->lock);
 
@@ -149,23 +150,6 @@ inbox_peek(InboxRef ref, const Peek *peek, Batch *batch)
 	if (merge.has_failed && batch->count == 0)
 		file_report(ERROR, &merge.problem);
 	return result;
-}
-
-/*
- * After a peek that has found nothing, returns the place of the transaction that held it up.  If
- * none did, the stamp is the highest possible.
- */
-OrderKey
-inbox_stopped_at(InboxRef ref)
-{
-	Inbox *inbox = inbox_at(ref.number);
-	OrderKey key = {PG_UINT64_MAX};
-
-	LWLockAcquire(&inbox->lock, LW_EXCLUSIVE);
-	if (inbox_is_current(inbox, ref.generation) && places_top(inbox) != NULL)
-		key = places_top(inbox)->key;
-	LWLockRelease(&inbox->lock);
-	return key;
 }
 
 /*

@@ -50,6 +50,7 @@ typedef struct Batch
 	uint64 pending; /* in the whole inbox */
 	uint64 count;
 	bool splits_transaction; /* does the last one's transaction go on? */
+	Holdup holdup;			 /* for an empty batch */
 	StringInfoData buffer;
 } Batch;
 
@@ -63,7 +64,6 @@ typedef struct Consumed
 } Consumed;
 
 extern PeekResult inbox_peek(InboxRef ref, const Peek *peek, Batch *batch);
-extern OrderKey inbox_stopped_at(InboxRef ref);
 extern uint64 inbox_consume(InboxRef ref, const Consumed *consumed);
 
 /* The message has the sender's pid. */

@@ -10,6 +10,7 @@
 
 #include "base/compat.h"
 #include "shmem_dir.h"
+#include "store/bundle.h"
 #include "store/places.h"
 #include "store/registration.h"
 #include "store/run.h"
@@ -29,13 +30,8 @@ inbox_of(const Registration *registration)
 static uint64
 listener_term(const Registration *registration)
 {
-	uint64 term = registration->tentative_for != 0 ? (uintptr_t) registration
-												   : registration->intake->inbox + 1;
-
-	/* Each step spreads some bits over the others, and none makes two terms equal. */
-	term *= UINT64CONST(0x9E3779B97F4A7C15);
-	term = (term ^ term >> 32) * UINT64CONST(0x9E3779B97F4A7C15);
-	return term ^ term >> 32;
+	return bundle_term(registration->tentative_for != 0 ? (uintptr_t) registration
+														: registration->intake->inbox + 1);
 }
 
 /* Counts an open registration in its stream, or with -1 takes it out of the counts. */

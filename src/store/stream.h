@@ -27,6 +27,13 @@ typedef struct OrderKey
 	uint32 ordinal;
 } OrderKey;
 
+/* A sender that is still committing, and that a reader has stopped for.  All zero if there is none. */
+typedef struct Holdup
+{
+	int32 pid;
+	uint64 stamp; /* nothing that the reader has yet to get has a lower one */
+} Holdup;
+
 /* The part of an inbox that senders use.  They take no lock of the inbox. */
 typedef struct Intake
 {
@@ -50,18 +57,17 @@ typedef struct Intake
  */
 typedef struct Stream
 {
-	dlist_head runs;			  /* by address and by stamp, with gaps where nobody needs them */
-	dlist_head registrations;	  /* open and closed ones */
-	dlist_node loose_link;		  /* in its partition's list, while loose_size is not zero */
-	Run *first_committing;		  /* readers stop here */
-	uint64 end;					  /* the address of the next run */
-	uint64 last_committed;		  /* the highest stamp of a transaction that has committed */
-	pg_atomic_uint64 loose_size;  /* may be read without the lock */
-	pg_atomic_uint32 listeners;	  /* the open registrations */
-	pg_atomic_uint32 copy_takers; /* those of them with "takes_copies" */
-	pg_atomic_uint64
-		listener_sum; /* equal for streams that can share a bundle; changed atomically */
-	uint32 closed;	  /* the closed registrations */
+	dlist_head runs;			   /* by address and by stamp, with gaps where nobody needs them */
+	dlist_head registrations;	   /* open and closed ones */
+	dlist_node loose_link;		   /* in its partition's list, while loose_size is not zero */
+	Run *first_committing;		   /* readers stop here */
+	uint64 end;					   /* the address of the next run */
+	uint64 last_committed;		   /* the highest stamp of a transaction that has committed */
+	pg_atomic_uint64 loose_size;   /* may be read without the lock */
+	pg_atomic_uint32 listeners;	   /* the open registrations */
+	pg_atomic_uint32 copy_takers;  /* those of them with "takes_copies" */
+	pg_atomic_uint64 listener_sum; /* of their listener_term(); needs no lock */
+	uint32 closed;				   /* the closed registrations */
 	uint8 partition;
 	bool is_moving; /* move.c is copying runs, from move_address on */
 	uint64 move_address;
@@ -137,9 +143,9 @@ typedef struct StreamAppend
 	Tally sent; /* also what only core carries */
 
 	/* Only the first append of a bundle stores anything; see bundle.c. */
-	uint64 matches;		/* NO_BUNDLE, or equal for channels that the same prefixes match */
-	int bundle;			/* the index of that, which is this one's own if it is alone */
-	int next_in_bundle; /* or zero */
+	uint64 kind;		/* NO_BUNDLE, or equal for channels that seem to fit in one bundle */
+	int bundle;			/* the index of the bundle's first append; its own if it is alone */
+	int next_in_bundle; /* an index, or zero */
 } StreamAppend;
 
 extern const Module stream_module;
