@@ -29,6 +29,12 @@
 #define MAX_PORTION_ROWS 128
 #define MAX_PORTION_BYTES (256 * 1024)
 
+/* Reading through so many other positions is cheaper than starting a new scan. */
+#define MAX_SCAN_GAP 512
+
+/* With more ranges than this, takers are cutting up the ledger faster than it is being mended. */
+#define MANY_RANGES 1024
+
 /* After so many rollbacks, or commits that could not do a step, the worker is called. */
 #define MAX_POSTPONED 32
 
@@ -39,15 +45,21 @@ static struct
 	bool is_ordered;
 	uint64 upto;
 	Budget budget;
+	uint64 headed[64]; /* some keys whose lanes have a head before all that is yet to be added */
 	List *moved;	   /* Ranges */
 	bool is_in_worker; /* which goes on to other subscriptions */
 	bool has_written;
 	bool is_complete;
 } step;
 
+/* Some free ranges that are close to each other, and their first rows. */
 typedef struct Portion
 {
-	List *items;
+	Range ranges[MAX_PORTION_ROWS];
+	List *items[MAX_PORTION_ROWS];
+	bool follows_open[MAX_PORTION_ROWS]; /* is a range just before it unacknowledged? */
+	int count;
+	int current;
 	Amount amount;
 } Portion;
 
@@ -108,7 +120,7 @@ adopt(DurableSubscription *subscription)
 
 /*
  * Tells whether this transaction is to do a step, and if so takes the lock of the lanes.  It does
- * not wait for that, unless a worker was called in vain.  The library of 1.1 would not know of lanes,
+ * not wait for that, unless the work is piling up.  The library of 1.1 would not know of lanes,
  * so there are none until the extension has been updated.
  */
 bool
@@ -120,8 +132,10 @@ set_aside_begin(DurableSubscription *subscription)
 
 	LWLockAcquire(lock, LW_SHARED);
 	is_wanted = is_due(subscription);
-	must_wait = is_wanted && subscription->database->has_much_to_set_aside &&
-				subscription->database->lacks_worker;
+	must_wait =
+		is_wanted &&
+		(subscription->ledger.count > MANY_RANGES ||
+		 (subscription->database->has_much_to_set_aside && subscription->database->lacks_worker));
 	LWLockRelease(lock);
 	if (likely(!is_wanted) || extension_is_1_1())
 		return false;
@@ -165,73 +179,141 @@ add_to_portion(const SourceItem *item, void *arg)
 {
 	Portion *portion = arg;
 
-	portion->items = lappend(portion->items, source_item_copy(item));
+	while (portion->ranges[portion->current].end <= item->position)
+		portion->current++;
+	if (item->position < portion->ranges[portion->current].start)
+		return true;
+	portion->items[portion->current] =
+		lappend(portion->items[portion->current], source_item_copy(item));
 	amount_add(&portion->amount, (Amount){1, item->channel.length + item->payload.length});
 	return portion->amount.count < MAX_PORTION_ROWS && portion->amount.bytes < MAX_PORTION_BYTES;
 }
 
-/* Finds the next range to set aside, from a position on. */
+/* Lists the next ranges to set aside, from a position on.  Returns false if there are none. */
 static bool
-next_range(uint64 position, Range *range)
+list_ranges(uint64 position, Portion *portion)
 {
 	Ledger *ledger = step.source.ledger;
 
 	LWLockAcquire(ledger->lock, LW_SHARED);
-	*range = ledger_first_free(ledger, position);
-	while (range->due == 0 && range->start >= step.upto && range->end != LAST_POSITION)
-		*range = ledger_first_free(ledger, range->end);
+	position = ledger_first_free(ledger, position).start;
+	while (position != LAST_POSITION && portion->count < lengthof(portion->ranges))
+	{
+		Range range = ledger_range_at(ledger, position);
+
+		position = range.end;
+		if (range.state == RANGE_FREE && (range.due != 0 || range.start < step.upto))
+		{
+			range.end = range.due != 0 ? range.end : Min(range.end, step.upto);
+			portion->ranges[portion->count++] = range;
+			if (range.end < position)
+				break;
+		}
+		else if (portion->count > 0 && range.end - range.start > MAX_SCAN_GAP)
+			break;
+		else if (portion->count > 0 && range.state != RANGE_DONE)
+			portion->follows_open[portion->count] = true;
+	}
 	LWLockRelease(ledger->lock);
-	return range->due != 0 || range->start < step.upto;
+	return portion->count > 0;
 }
 
-/* Holds a part of a range, and acknowledges it.  Returns false if that cannot be done now. */
+/* Holds the first part of a range, which has these rows.  Returns false if that cannot be done now. */
 static bool
-hold_range(const Range *seen, Range wanted)
+hold_range(const Range *seen, uint64 end, const List *items)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 	Ledger *ledger = step.source.ledger;
+	Range wanted = {seen->start, end, RANGE_MOVING};
 	Range *moved = palloc0(sizeof(Range));
-	uint64 recorded_start = wanted.start;
+	ListCell *cell;
 	bool is_held;
 
 	step.moved = lappend(step.moved, moved);
 	MemoryContextSwitchTo(caller);
+	foreach(cell, items)
+	{
+		const SourceItem *item = lfirst(cell);
+
+		amount_add(&wanted.amount, (Amount){1, item->channel.length + item->payload.length});
+	}
 	LWLockAcquire(ledger->lock, LW_EXCLUSIVE);
 	is_held = ledger_has_room(ledger, &wanted) && ledger_hold(ledger, seen, &wanted, false);
-	if (wanted.start == ledger->floor)
-		recorded_start = ledger->acknowledged;
 	LWLockRelease(ledger->lock);
-	if (!is_held)
-		return false;
-	*moved = wanted;
-	step.has_written = true;
-	step.source.methods->record(&step.source, recorded_start, wanted.end);
-	return true;
+	if (is_held)
+		*moved = wanted;
+	step.has_written |= is_held;
+	return is_held;
 }
 
 static void
-write_portion(LaneWriter *writer, const Range *range, const List *items)
+write_rows(LaneWriter *writer, const Range *range, const List *items)
 {
-	uint64 previous = 0;
 	ListCell *cell;
 
 	foreach(cell, items)
 	{
 		const SourceItem *item = lfirst(cell);
 		uint64 key = lane_key(durable_of(&step.source)->id, step.is_ordered, item);
+		uint64 *headed = &step.headed[key % lengthof(step.headed)];
 		Lane old;
 
 		lane_add_row(writer, key, item, range->failures);
-		if (key != previous &&
+		if (key != *headed &&
 			((old = lane_writer_read(writer, key)).is_empty || old.head > item->position))
 			lane_replace(writer, &old,
 						 (Lane){key, .head = item->position, .failures = range->failures,
 								.due = range->due, .suspect_upto = old.suspect_upto});
-		previous = key;
+		*headed = key;
 	}
 }
 
-/* Returns false if some are left. */
+/* Acknowledges some positions, and what the ledger has skipped just before them. */
+static void
+acknowledge(uint64 start, uint64 end)
+{
+	Ledger *ledger = step.source.ledger;
+
+	LWLockAcquire(ledger->lock, LW_SHARED);
+	if (start == ledger->floor)
+		start = ledger->acknowledged;
+	LWLockRelease(ledger->lock);
+	step.source.methods->record(&step.source, start, end);
+}
+
+/*
+ * Sets aside what has been read of a portion, up to the first range that a taker has got meanwhile.
+ * One acknowledgement covers all that have only acknowledged ranges between them.  Returns where to go on.
+ */
+static uint64
+move_portion(LaneWriter *writer, const Portion *portion, uint64 reached)
+{
+	uint64 start = portion->ranges[0].start;
+	uint64 end = 0;
+
+	for (int i = 0; i < portion->count && portion->ranges[i].start < reached; i++)
+	{
+		const Range *range = &portion->ranges[i];
+
+		if (!hold_range(range, Min(range->end, reached), portion->items[i]))
+		{
+			reached = Min(range->end, reached);
+			break;
+		}
+		if (portion->follows_open[i])
+		{
+			acknowledge(start, end);
+			start = range->start;
+		}
+		write_rows(writer, range, portion->items[i]);
+		end = Min(range->end, reached);
+	}
+	if (end != 0)
+		acknowledge(start, end);
+	return reached;
+}
+
+/* Returns false if the budget has run out. */
 static bool
 move_ranges(LaneWriter *writer)
 {
@@ -240,22 +322,19 @@ move_ranges(LaneWriter *writer)
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	bool may_go_on = true;
 	uint64 position = 0;
-	Range range;
+	Portion *portion;
 
-	while (may_go_on && next_range(position, &range))
+	while (may_go_on && list_ranges(position, portion = palloc0(sizeof(Portion))))
 	{
-		Portion portion = {0};
-		SourceScan scan = {range.start,		 range.due != 0 ? range.end : Min(range.end, step.upto),
-						   MAX_PORTION_ROWS, NULL,
-						   add_to_portion,	 &portion};
+		SourceScan scan = {portion->ranges[0].start, portion->ranges[portion->count - 1].end,
+						   MAX_PORTION_ROWS,		 NULL,
+						   add_to_portion,			 portion};
 
 		position = durable_scan(durable_of(&step.source), &scan);
-		if (position <= range.start)
+		if (position <= scan.from)
 			break;
-		if (hold_range(&range,
-					   (Range){range.start, position, RANGE_MOVING, .amount = portion.amount}))
-			write_portion(writer, &range, portion.items);
-		may_go_on = budget_spend(&step.budget, portion.amount.bytes);
+		position = move_portion(writer, portion, position);
+		may_go_on = budget_spend(&step.budget, portion->amount.bytes);
 		MemoryContextReset(context);
 	}
 	MemoryContextSwitchTo(caller);
@@ -267,6 +346,7 @@ static void
 write_step(LaneWriter *writer, void *arg)
 {
 	step.budget = budget_for_step();
+	memset(step.headed, 0xff, sizeof(step.headed));
 	step.is_complete = record_rollbacks(writer) && move_ranges(writer);
 	test_step("lanes-set-aside");
 }

@@ -333,11 +333,12 @@ claim_candidates(Round *round)
 {
 	Take *take = round->take;
 	const Ledger *ledger = take->reader->source.ledger;
+	Candidate *candidate = round->candidates;
+	const Candidate *end = candidate + round->count;
 	uint64 rows = take->rows;
 	Run run = {0};
 
-	for (Candidate *candidate = round->candidates;
-		 candidate < round->candidates + round->count && !take->is_closed; candidate++)
+	for (; candidate < end && !take->is_closed; candidate++)
 	{
 		const SourceItem *item = candidate->item;
 		bool has_room;
@@ -360,6 +361,10 @@ claim_candidates(Round *round)
 			!has_room || rows == take->max_count || (rows > 0 && run.seen.failures > 0);
 	}
 	claim_run(take, &run);
+
+	/* The rows that we have only read are for the next take, and need not be set aside. */
+	if (candidate < end)
+		take->order->set_aside_upto = Min(take->order->set_aside_upto, candidate->start);
 }
 
 /* Holds the ranges that have no row of this subscription.  They would keep the floor from rising. */
