@@ -55,12 +55,25 @@ shared_struct(const char *name, Size size)
 }
 
 /*
+ * Gives a mapping's pages back to the operating system, where it can take them.  A crash is often for
+ * lack of memory, and a core dump makes it provide every page.
+ */
+static void
+discard_pages(void *address, Size size)
+{
+#ifdef MADV_REMOVE
+	(void) madvise(address, size, MADV_REMOVE);
+#endif
+}
+
+/*
  * Like shared_struct(), for memory that is sized for a limit which few servers come near.
  *
  * In the server's own segment it would take huge pages, used or not, and a pool of those that is too
  * small is given up altogether.  So it gets a mapping of ordinary pages, which the operating system
- * provides when they are first touched.  It does not start as zeroes: after a crash the postmaster
- * uses the same mapping again, since the logger would keep an old one alive.
+ * provides when they are first touched.  After a crash the postmaster uses the same mapping again,
+ * since the logger would keep an old one alive.  So the caller must not expect zeroes, and must ask
+ * for the same size each time.
  */
 void *
 shared_mapping(const char *name, Size size)
@@ -74,8 +87,14 @@ shared_mapping(const char *name, Size size)
 	if (is_requesting)
 		return NULL;
 	foreach(cell, mappings)
-		if (strcmp(((Mapping *) lfirst(cell))->name, name) == 0)
-			return ((Mapping *) lfirst(cell))->address;
+	{
+		mapping = lfirst(cell);
+		if (strcmp(mapping->name, name) == 0)
+		{
+			discard_pages(mapping->address, size);
+			return mapping->address;
+		}
+	}
 
 	mapping = palloc(sizeof(Mapping));
 	mapping->name = name;
