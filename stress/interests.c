@@ -70,6 +70,15 @@ compose_listen(Actor *actor, Interests *interests, Script *script)
 	take_up(interests, BY_PREFIX + prefix);
 }
 
+/* Adds an unlisten that ends both ways of listening on a given channel. */
+void
+compose_unlisten_from(Interests *interests, int channel, Script *script)
+{
+	add(script, "UNLISTEN %s;", channel_names[channel]);
+	give_up(interests, BY_FUNCTION + channel, 1);
+	give_up(interests, BY_STATEMENT + channel, 1);
+}
+
 void
 compose_unlisten(Actor *actor, Interests *interests, Script *script)
 {
@@ -99,11 +108,7 @@ compose_unlisten(Actor *actor, Interests *interests, Script *script)
 		give_up(interests, BY_FUNCTION + channel, 1);
 	}
 	else
-	{
-		add(script, "UNLISTEN %s;", channel_names[channel]);
-		give_up(interests, BY_FUNCTION + channel, 1);
-		give_up(interests, BY_STATEMENT + channel, 1);
-	}
+		compose_unlisten_from(interests, channel, script);
 }
 
 /*

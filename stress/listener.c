@@ -41,8 +41,15 @@ change_in_step(Listener *listener, Interests *interests, const char *preamble)
 		else
 			compose_listen(actor, interests, &script);
 	}
+
+	/* One of the channels holds the others' bundles, and no client can tell which. */
+	for (int channel = 0; channel < SHARED_CHANNELS && this_round.alike; channel++)
+	{
+		if (one_in(actor, 3))
+			compose_unlisten_from(interests, channel, &script);
+	}
 	status = run_step(listener, interests, &script);
-	if (one_in(actor, 3))
+	if (this_round.alike || one_in(actor, 3))
 		nap(actor, 30000);
 	return status;
 }
@@ -120,6 +127,8 @@ listen_without_block(Listener *listener, uint32_t count)
 		compose_listen_on(actor, &interests, BROADCAST_CHANNEL, &script);
 		compose_listen_on(actor, &interests, OWN_CHANNEL(actor), &script);
 	}
+	for (int channel = 0; channel < SHARED_CHANNELS && this_round.alike; channel++)
+		compose_listen_on(actor, &interests, channel, &script);
 	while (count-- > 0)
 		compose_listen(actor, &interests, &script);
 	if (run_step(listener, &interests, &script) == DONE)
@@ -177,6 +186,10 @@ change_in_block(Listener *listener)
 	}
 	if (status == DONE)
 		end_block(listener, &interests, begin, opened);
+
+	/* One listener that lacks a channel keeps it out of all bundles. */
+	if (this_round.alike && listener->connection->conn != NULL)
+		listen_without_block(listener, 0);
 }
 
 static void

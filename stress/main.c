@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define SHAPES 4
+#define SHAPES 5
 
 Options options = {.conninfo = "", .seed = 1, .deliveries = 1000000, .bulk = 20000, .timeout = 60};
 Round this_round;
@@ -219,23 +219,25 @@ dismiss(Actor *actor)
 }
 
 /*
- * Rounds take four shapes in turn: many small transactions, for the races;
+ * Rounds take five shapes in turn: many small transactions, for the races;
  * large ones, for the backlog; very few, since only the end of a round can show
- * a lost wakeup; and broadcasts between private messages, for the space.
+ * a lost wakeup; broadcasts between private messages, for the space; and readers
+ * that all have the same channels, for the bundles.
  */
 static void
 choose_shape(Actor *chooser)
 {
-	static const uint32_t least_transactions[SHAPES] = {60, 15, 3, 30};
+	static const uint32_t least_transactions[SHAPES] = {60, 15, 3, 30, 100};
 	int shape = this_round.number % SHAPES;
 	uint32_t least = least_transactions[shape];
 
 	this_round.bulky = shape == 1;
 	this_round.crowded = shape == 3;
+	this_round.alike = shape == 4;
 	this_round.transactions_per_sender = (int) (least + random_below(chooser, least));
 	this_round.durable = this_round.number % 3 == 0 && !options.standby;
 	this_round.ordered = this_round.durable && this_round.number / 3 % 3 != 2;
-	this_round.operated = this_round.number % 4 != 2 && !options.standby;
+	this_round.operated = shape != 2 && !options.standby;
 	this_round.lossy_groups = this_round.number % 3 == 2;
 	this_round.stopping = false;
 	for (int prefix = 0; prefix < PREFIXES; prefix++)

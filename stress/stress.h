@@ -279,6 +279,7 @@ typedef struct Round
 	int transactions_per_sender;
 	bool bulky;		   /* has large transactions and payloads */
 	bool crowded;	   /* has broadcasts and private messages, for readers that stall */
+	bool alike;		   /* readers have nearly all shared channels, which thus form bundles */
 	bool durable;	   /* has durable subscriptions, which make senders write */
 	bool ordered;	   /* the durable pool keeps each channel in order */
 	bool operated;	   /* has an operator at work on the extension's tables */
@@ -350,6 +351,7 @@ extern void compose_single(Transaction *transaction, int channel, Script *script
 extern Interests begin_changes(const Interests *committed);
 extern void compose_listen_on(Actor *actor, Interests *interests, int channel, Script *script);
 extern void compose_listen(Actor *actor, Interests *interests, Script *script);
+extern void compose_unlisten_from(Interests *interests, int channel, Script *script);
 extern void compose_unlisten(Actor *actor, Interests *interests, Script *script);
 extern void describe_phase(Phase *phase, const Interests *interests, const Listen *steps);
 

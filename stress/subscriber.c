@@ -28,6 +28,8 @@ random_channels(Actor *actor)
 
 	if (this_round.crowded)
 		shared = ONLY(BROADCAST_CHANNEL) | ONLY(random_below(actor, SHARED_CHANNELS));
+	if (this_round.alike)
+		shared = ONLY(SHARED_CHANNELS) - 1;
 	return shared | ONLY(OWN_CHANNEL(actor));
 }
 
