@@ -43,9 +43,6 @@ typedef enum MessageKind
 	MESSAGE_EVENT_AFTER_GAP /* only in a batch that a worker group has handed out */
 } MessageKind;
 
-/* The payload of a gap for a row that gave no valid channel.  Other gaps have none. */
-#define GAP_WITHOUT_CHANNEL "?"
-
 /*
  * Messages lie back to back, each padded to four bytes.  In a batch, the part from "pid" to the
  * payload's zero is the body of a NotificationResponse in the server's encoding.
@@ -121,12 +118,6 @@ message_payload(const Message *message)
 	if (unlikely(message->kind != MESSAGE_PLAIN))
 		payload.length -= message_audience(message).length + AUDIENCE_OVERHEAD;
 	return payload;
-}
-
-static inline bool
-gap_has_no_channel(const Message *gap)
-{
-	return message_payload(gap).length > 0;
 }
 
 /* Writes a plain message, except for the union and the padding. */

@@ -284,6 +284,38 @@ privilege_may_listen(Oid role, Span channel, bool *is_protected)
 	return !question.is_protected || (question.granted & PRIVILEGE_LISTEN) != 0;
 }
 
+/* Takes a prefix's right to notify away if a rule under that prefix denies it. */
+static void
+check_rule_below(const RuleRow *row, void *context)
+{
+	Question *prefix = context;
+	Question rule = {prefix->role, row->name, row->is_prefix};
+
+	if (prefix->granted == PRIVILEGE_NONE || row->name.length < prefix->name.length ||
+		memcmp(row->name.data, prefix->name.data, prefix->name.length) != 0)
+		return;
+	answer(&rule);
+	prefix->granted &= rule.granted;
+}
+
+bool
+privilege_may_notify_all(Oid role, Span name, bool is_prefix)
+{
+	Question question = {role, {name.data, Min(name.length, MAX_CHANNEL_LENGTH)}, is_prefix};
+	Relation table;
+
+	(void) privilege_version();
+	answer(&question);
+	if (!question.is_protected)
+		question.granted = PRIVILEGE_NOTIFY;
+	if (!question.is_protected && is_prefix && (table = rule_table_open()) != NULL)
+	{
+		rule_table_visit_all(table, check_rule_below, &question);
+		rule_table_close(table);
+	}
+	return (question.granted & PRIVILEGE_NOTIFY) != 0;
+}
+
 static void
 filter_rule(Span name, bool is_prefix)
 {

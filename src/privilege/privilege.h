@@ -43,6 +43,9 @@ extern bool privilege_may_listen(Oid role, Span channel, bool *is_protected);
 /* Is the channel protected?  For a prefix: is every channel that starts with it? */
 extern bool privilege_protects(Span name, bool is_prefix);
 
+/* May the role notify on the channel or, for a prefix, on every one that starts with it? */
+extern bool privilege_may_notify_all(Oid role, Span name, bool is_prefix);
+
 /* Raises an ERROR with SQLSTATE 42501 unless the role has the privilege. */
 extern void privilege_require(Oid role, Span channel, Privilege privilege);
 

@@ -33,14 +33,12 @@ make_key(Debt *debt, const Message *message)
 	return (Span){(const char *) debt, offsetof(Debt, channel) + length};
 }
 
-/* A row without a channel is missing from no channel's copy, so no reload could bring it. */
 void
 reloads_note_gap(const Message *gap)
 {
 	Debt debt;
 
-	if (!gap_has_no_channel(gap))
-		span_map_add_key(&debts, make_key(&debt, gap));
+	span_map_add_key(&debts, make_key(&debt, gap));
 }
 
 /* Makes the payload of a reload, with the table's name as an event has it. */

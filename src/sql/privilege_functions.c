@@ -21,6 +21,7 @@
 #include "privilege/privilege.h"
 #include "sql/arguments.h"
 #include "tables/guard.h"
+#include "watch/approval.h"
 
 SQL_FUNCTION(fastnotify_protect);
 SQL_FUNCTION(fastnotify_unprotect);
@@ -114,6 +115,8 @@ fastnotify_grant(PG_FUNCTION_ARGS)
 
 	require_role(row.grantee);
 	rule_table_add(&row);
+	if (row.privilege == PRIVILEGE_NOTIFY && row.is_prefix)
+		approve_after_grant();
 	PG_RETURN_VOID();
 }
 

@@ -25,6 +25,7 @@
 #include "catalog/pg_namespace.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/inval.h"
 
 #include "base/compat.h"
 #include "base/message.h"
@@ -32,6 +33,7 @@
 
 #define CHANGES_ONLY "c"
 #define OLD_VALUES "o"
+#define UNAPPROVED "u"
 
 /* Takes the literals and the placeholders' names from a template, or returns what is wrong. */
 const char *
@@ -91,13 +93,21 @@ definition_template(const Watch *definition, bool with_names)
 	return template.data;
 }
 
+/* Tells whether two templates differ at most in the columns that they name. */
+bool
+definitions_share_text(const Watch *a, const Watch *b)
+{
+	return strcmp(definition_template(a, false), definition_template(b, false)) == 0;
+}
+
 /* Returns the row trigger's arguments, as a list of String nodes. */
 List *
 definition_arguments(const Watch *definition)
 {
 	Node *template = (Node *) makeString(definition_template(definition, false));
-	char *options = psprintf("%s%s", definition->changes_only ? CHANGES_ONLY : "",
-							 definition->old_values ? OLD_VALUES : "");
+	char *options = psprintf("%s%s%s", definition->changes_only ? CHANGES_ONLY : "",
+							 definition->old_values ? OLD_VALUES : "",
+							 definition->is_unapproved ? UNAPPROVED : "");
 	List *arguments = list_make2(makeString("1"), template);
 	ListCell *cell;
 
@@ -114,8 +124,9 @@ static Watch *
 read_arguments(int count, char **arguments)
 {
 	Watch *definition = palloc0(sizeof(Watch));
-	bool is_second = count >= 4 && strcmp(arguments[0], "2") == 0 &&
-					 strspn(arguments[3], CHANGES_ONLY OLD_VALUES) == strlen(arguments[3]);
+	bool is_second =
+		count >= 4 && strcmp(arguments[0], "2") == 0 &&
+		strspn(arguments[3], CHANGES_ONLY OLD_VALUES UNAPPROVED) == strlen(arguments[3]);
 	int first_column = is_second ? 4 : 2;
 
 	if (!(is_second || (count >= 2 && strcmp(arguments[0], "1") == 0)) ||
@@ -125,6 +136,8 @@ read_arguments(int count, char **arguments)
 	definition->name = pstrdup(is_second ? arguments[2] : "");
 	definition->changes_only = is_second && strstr(arguments[3], CHANGES_ONLY) != NULL;
 	definition->old_values = is_second && strstr(arguments[3], OLD_VALUES) != NULL;
+	definition->is_unapproved =
+		is_second && definition->literals != NIL && strstr(arguments[3], UNAPPROVED) != NULL;
 	definition->columns = NIL;
 	for (int i = first_column; i < count; i++)
 		definition->columns = lappend(definition->columns, pstrdup(arguments[i]));
@@ -216,8 +229,9 @@ definition_named(Oid table, const char *name)
 	return NULL;
 }
 
-static void
-store_arguments(const Watch *definition)
+/* Writes the arguments of a locked table's row trigger. */
+void
+definition_store(Oid table, const Watch *definition)
 {
 	Relation catalog = table_open(TriggerRelationId, RowExclusiveLock);
 	HeapTuple tuple = newest_catalog_row(TriggerRelationId, definition->trigger);
@@ -236,10 +250,11 @@ store_arguments(const Watch *definition)
 		heap_modify_tuple_by_cols(tuple, RelationGetDescr(catalog), 1, &column, &value, &is_null);
 	((Form_pg_trigger) GETSTRUCT(tuple))->tgnargs = list_length(arguments);
 	CatalogTupleUpdate(catalog, &tuple->t_self, tuple);
+	CacheInvalidateRelcacheByRelid(table);
 	table_close(catalog, RowExclusiveLock);
 }
 
-/* Follows the renaming of a column, which has locked the table and invalidates its cache entry. */
+/* Follows the renaming of a column, which has locked the table. */
 void
 definitions_rename_column(Oid table, const char *old_name, const char *new_name)
 {
@@ -254,7 +269,7 @@ definitions_rename_column(Oid table, const char *old_name, const char *new_name)
 			if (strcmp(lfirst(cell), old_name) == 0)
 				lfirst(cell) = unconstify(char *, new_name);
 		if (definition->literals != NIL && list_member_ptr(definition->columns, new_name))
-			store_arguments(definition);
+			definition_store(table, definition);
 	}
 }
 
@@ -290,4 +305,26 @@ newest_catalog_row(Oid classid, Oid objectid)
 	systable_endscan(scan);
 	table_close(catalog, AccessShareLock);
 	return tuple;
+}
+
+/* Returns copies of the rows of pg_depend that refer to an object. */
+List *
+dependents_of(Oid classid, Oid objectid)
+{
+	Relation catalog = table_open(DependRelationId, AccessShareLock);
+	List *dependents = NIL;
+	ScanKeyData keys[2];
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&keys[0], Anum_pg_depend_refclassid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(classid));
+	ScanKeyInit(&keys[1], Anum_pg_depend_refobjid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(objectid));
+	scan = systable_beginscan(catalog, DependReferenceIndexId, true, NULL, lengthof(keys), keys);
+	while (OidIsValid(objectid) && (tuple = systable_getnext(scan)) != NULL)
+		dependents = lappend(dependents, GETSTRUCT(heap_copytuple(tuple)));
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return dependents;
 }

@@ -5,6 +5,7 @@
 #ifndef FASTNOTIFY_DEFINITION_H
 #define FASTNOTIFY_DEFINITION_H
 
+#include "catalog/pg_depend.h"
 #include "catalog/pg_trigger.h"
 #include "utils/reltrigger.h"
 
@@ -16,6 +17,7 @@ typedef struct Watch
 	List *columns;	/* names: one for each placeholder, and then those for "row" */
 	bool changes_only;
 	bool old_values;
+	bool is_unapproved; /* see approval.c */
 
 	Oid trigger; /* this table's row trigger */
 	Oid origin;	 /* that of the watched table, which identifies the watch */
@@ -31,14 +33,17 @@ placeholder_count(const Watch *definition)
 
 extern const char *definition_parse(Watch *definition, const char *template);
 extern char *definition_template(const Watch *definition, bool with_names);
+extern bool definitions_share_text(const Watch *a, const Watch *b);
 extern List *definition_arguments(const Watch *definition);
 extern Watch *definition_of_trigger(Oid table, const Trigger *trigger);
 extern List *definitions_of(Oid table, Form_pg_trigger *truncate_trigger);
 extern Watch *definition_named(Oid table, const char *name);
+extern void definition_store(Oid table, const Watch *definition);
 extern void definitions_rename_column(Oid table, const char *old_name, const char *new_name);
 
 extern Oid watch_trigger_function(void);
 extern bool trigger_fires(char firing);
 extern HeapTuple newest_catalog_row(Oid classid, Oid objectid);
+extern List *dependents_of(Oid classid, Oid objectid);
 
 #endif

@@ -7,14 +7,14 @@
  * cause.  The warning shows no value, since the writer may have no right to read any.
  *
  * A gap stands in for an event that was withheld.  It travels like one, but no client sees it.  It
- * gives a subscription FN001, and a connection a reload ahead of the table's next event.
+ * gives a subscription FN001, and a connection a reload ahead of the table's next event.  A row
+ * that has no channel is in no client's copy, and so leaves no gap.
  *
  * All events of a watch have one audience, made of every column that any of them can carry.  A
  * role thus gets all of them or none, and never a copy with rows missing.
  */
 #include "postgres.h"
 
-#include "mb/pg_wchar.h"
 #include "utils/memutils.h"
 
 #include "base/compat.h"
@@ -31,7 +31,7 @@ typedef enum Obstacle
 	OBSTACLE_NO_LIBRARY,
 	OBSTACLE_DROPPED_COLUMN,
 	OBSTACLE_NO_CHANNEL,
-	OBSTACLE_NO_GRANT,
+	OBSTACLE_NO_GRANT, /* from here on, the event has a channel */
 	OBSTACLE_OPEN_CHANNEL
 } Obstacle;
 
@@ -104,35 +104,6 @@ event_outlive_table(EventSource *source)
 	source->table = NULL;
 }
 
-/*
- * Tells a channel's consumers that an event was withheld.  The channel is empty if the row gave no
- * valid name.  Then the gap is for subscriptions whose prefix covers all of the template's channels.
- *
- * A gap needs no right to notify, since the lack of that is what it reports.  Any role can make a
- * temporary table, and could end other roles' subscriptions with it, so those send none.
- */
-static void
-send_gap(const EventSource *source, Span channel)
-{
-	char name[MAX_CHANNEL_LENGTH];
-	Span payload = {"", 0};
-
-	if (source->is_temporary)
-		return;
-	if (channel.length == 0)
-	{
-		const char *start = linitial(source->definition->literals);
-		int length = pg_mbcliplen(start, strlen(start), sizeof(name) - 1);
-
-		/* A control character keeps the name from being empty, or that of a real channel. */
-		memcpy(name, start, length);
-		name[length] = '\001';
-		channel = (Span){name, length + 1};
-		payload = cstring_span(GAP_WITHOUT_CHANNEL);
-	}
-	outbox_add_event(MESSAGE_GAP, channel, payload, audience_of(source, false), 0);
-}
-
 /* Tells whether a warning about a table is this transaction's first for that cause. */
 static bool
 is_first_warning(Oid table, Obstacle cause)
@@ -166,6 +137,15 @@ find_obstacle(const EventSource *source, Span channel)
 	return OBSTACLE_NONE;
 }
 
+/* Tells whether a gap may be sent; see approval.c.  No subscription relies on a temporary table. */
+static bool
+may_report_gap(const EventSource *source, Span channel, Obstacle obstacle, bool is_reset)
+{
+	return obstacle >= OBSTACLE_NO_GRANT && !source->is_temporary &&
+		   (obstacle != OBSTACLE_NO_GRANT || !source->definition->is_unapproved ||
+			(!is_reset && privilege_has(GetUserId(), channel, PRIVILEGE_NOTIFY)));
+}
+
 /* Hands an event to the outbox, or reports that it is withheld.  Every event passes through here. */
 static void
 send_event(const EventSource *source, Span channel, Span payload, bool is_reset, int flags)
@@ -178,10 +158,9 @@ send_event(const EventSource *source, Span channel, Span payload, bool is_reset,
 		return;
 	}
 	if (obstacle != OBSTACLE_NO_LIBRARY)
-	{
 		counter_add(COUNTER_UNDELIVERABLE, 1);
-		send_gap(source, channel);
-	}
+	if (may_report_gap(source, channel, obstacle, is_reset))
+		outbox_add_event(MESSAGE_GAP, channel, cstring_span(""), audience_of(source, false), 0);
 	if (is_first_warning(source->definition->root, obstacle))
 		ereport(WARNING, (errcode(obstacles[obstacle].sqlstate),
 						  errmsg("change of watched table %s was not announced", source->name),

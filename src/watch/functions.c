@@ -17,6 +17,7 @@
 #include "base/compat.h"
 #include "base/settings.h"
 #include "privilege/privilege.h"
+#include "watch/approval.h"
 #include "watch/install.h"
 #include "watch/reload.h"
 
@@ -148,12 +149,16 @@ check_length(const EventSource *source)
 					 MAX_CHANNEL_LENGTH, length));
 }
 
-/* Locks the table and its partitions, and refuses a watch that is known now not to work. */
+/*
+ * Locks the table and its partitions, and refuses a watch that is known now not to work.
+ * One that keeps the text of its template also keeps its approval, or the lack of that.
+ */
 static void
-check_watch(const Watch *definition, LOCKMODE lockmode)
+check_watch(Watch *definition, LOCKMODE lockmode)
 {
 	Span start = cstring_span(linitial(definition->literals));
 	bool is_prefix = placeholder_count(definition) > 0;
+	const Watch *existing;
 	EventSource *source;
 	Relation table;
 	ListCell *cell;
@@ -185,6 +190,12 @@ check_watch(const Watch *definition, LOCKMODE lockmode)
 						 quote_literal_cstr(start.data), is_prefix ? ", prefix => true" : "")));
 	if (!is_prefix)
 		privilege_require(source->owner, start, PRIVILEGE_NOTIFY);
+
+	existing = definition_named(definition->root, definition->name);
+	if (existing != NULL && definitions_share_text(existing, definition))
+		definition->is_unapproved = existing->is_unapproved;
+	else
+		definition->is_unapproved = !deserves_approval(definition);
 }
 
 static void
@@ -222,10 +233,12 @@ add_watch(Watch *definition, const NullableDatum *arguments)
 
 	/* Applications repeat the call at each start, so a first look keeps no writer waiting. */
 	check_watch(definition, AccessShareLock);
-	if (is_installed(definition))
-		return;
-	check_watch(definition, ShareRowExclusiveLock);
-	reloads_run(install, definition, NULL);
+	if (!is_installed(definition))
+	{
+		check_watch(definition, ShareRowExclusiveLock);
+		reloads_run(install, definition, NULL);
+	}
+	approve_if_deserved(definition);
 }
 
 Datum

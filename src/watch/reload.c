@@ -20,6 +20,7 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "watch/approval.h"
 #include "watch/install.h"
 #include "watch/reload.h"
 
@@ -390,6 +391,8 @@ compare_table(const NotedTable *noted)
 					(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					 errmsg("rows of watched table %s cannot be unlogged", after->source->name),
 					 errdetail("A crash would remove them, and clients would not be told.")));
+		if (before != NULL && before->source->owner != after->source->owner)
+			approve_if_deserved(after->source->definition);
 		compare(noted->table, before, after);
 	}
 }

@@ -214,9 +214,7 @@ sources_share_content(const EventSource *a, const EventSource *b)
 bool
 sources_share_channels(const EventSource *a, const EventSource *b)
 {
-	return strcmp(definition_template(a->definition, false),
-				  definition_template(b->definition, false)) == 0 &&
-		   b->placeholders != NULL &&
+	return definitions_share_text(a->definition, b->definition) && b->placeholders != NULL &&
 		   same_columns(a->placeholders, b->placeholders, placeholder_count(a->definition), false);
 }
 

@@ -11,47 +11,23 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "access/table.h"
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
 #include "catalog/partition.h"
 #include "catalog/pg_cast.h"
 #include "catalog/pg_constraint.h"
-#include "catalog/pg_depend.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_type.h"
 #include "commands/tablecmds.h"
 #include "storage/lmgr.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
 #include "base/utility_call.h"
+#include "watch/approval.h"
 #include "watch/install.h"
 #include "watch/reload.h"
 #include "watch/watch.h"
-
-/* Returns copies of the rows of pg_depend that refer to a type. */
-static List *
-dependents_of(Oid type)
-{
-	Relation catalog = table_open(DependRelationId, AccessShareLock);
-	List *dependents = NIL;
-	ScanKeyData keys[2];
-	SysScanDesc scan;
-	HeapTuple tuple;
-
-	ScanKeyInit(&keys[0], Anum_pg_depend_refclassid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(TypeRelationId));
-	ScanKeyInit(&keys[1], Anum_pg_depend_refobjid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(type));
-	scan = systable_beginscan(catalog, DependReferenceIndexId, true, NULL, lengthof(keys), keys);
-	while (OidIsValid(type) && (tuple = systable_getnext(scan)) != NULL)
-		dependents = lappend(dependents, GETSTRUCT(heap_copytuple(tuple)));
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return dependents;
-}
 
 /*
  * Notes the columns that have a type in them whose values will read differently.  The server does
@@ -63,7 +39,7 @@ note_type(Oid type)
 	ListCell *cell;
 
 	check_stack_depth();
-	foreach(cell, dependents_of(type))
+	foreach(cell, dependents_of(TypeRelationId, type))
 	{
 		Form_pg_depend user = lfirst(cell);
 
@@ -96,7 +72,7 @@ note_recomputed(Oid relation, const char *column, bool recurses)
 								FATE_RECOMPUTED);
 	if (get_rel_relkind(relation) != RELKIND_COMPOSITE_TYPE)
 		return;
-	foreach(cell, dependents_of(get_rel_type_id(relation)))
+	foreach(cell, dependents_of(TypeRelationId, get_rel_type_id(relation)))
 	{
 		Form_pg_depend user = lfirst(cell);
 
@@ -239,17 +215,31 @@ relation_dropped(Oid relation)
 
 /*
  * A CREATE TRIGGER with our function restores a watch, and sends nothing.  Events go out with the
- * owner's rights, so the TRIGGER privilege is not enough for it.
+ * owner's rights, so the TRIGGER privilege is not enough for it.  Nor can it claim an approval.
  */
 static void
 trigger_accessed(ObjectAccessType access, Form_pg_trigger trigger)
 {
 	bool is_new = access == OAT_POST_CREATE && trigger->tgfoid == watch_trigger_function();
+	ListCell *cell;
 
 	if (!is_new || !IsA(running_statement, CreateTrigStmt))
+	{
 		reloads_note_table(trigger->tgrelid, is_new ? trigger->oid : InvalidOid);
-	else if (!OidIsValid(trigger->tgparentid))
+		return;
+	}
+	if (!OidIsValid(trigger->tgparentid))
 		require_table_owner(trigger->tgrelid);
+	CommandCounterIncrement();
+	foreach(cell, definitions_of(trigger->tgrelid, NULL))
+	{
+		Watch *watch = lfirst(cell);
+
+		if (watch->trigger != trigger->oid || watch->literals == NIL || deserves_approval(watch))
+			continue;
+		watch->is_unapproved = true;
+		definition_store(trigger->tgrelid, watch);
+	}
 }
 
 /* The key of a watched table is that of its partitions too. */

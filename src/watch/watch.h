@@ -5,6 +5,7 @@
  * functions.c		the SQL functions, which refuse what could not work
  * install.c		creates and drops the triggers
  * definition.c		the template, the columns and the options, as the row trigger stores them
+ * approval.c		whether a watch may report gaps where its owner may not notify
  * trigger.c		the triggers' function, and why its events are in a usable order
  * source.c			a row's channel and key; column.c writes the values
  * event.c			sends an event, with the rights of the table's owner

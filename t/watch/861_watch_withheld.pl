@@ -193,15 +193,76 @@ sub prefix_subscription ($user, $kind)
 for my $team ('NULL', "repeat('a', 70)")
 {
 	subtest "a row whose channel has $team in it" => sub {
-		my @by_prefix =
-		  map { prefix_subscription('ann', $_) } Fastnotify::Consumer::subscriptions();
-		my @others = consumers(Fastnotify::Consumer::kinds());
+		my @consumers = (
+			consumers(Fastnotify::Consumer::listens()),
+			map { prefix_subscription('ann', $_) } Fastnotify::Consumer::subscriptions());
 
 		insert($team);
 		insert();
-		all_hear(\@others, "t.a INSERT id=$id", 'is missed by no channel');
-		is($_->hears, 'FN001', 'but by a ' . $_->kind . ' on the prefix') for @by_prefix;
-		$_->stop for @by_prefix, @others;
+		all_hear(\@consumers, "t.a INSERT id=$id", 'is missed by no channel or prefix');
+		$_->stop for @consumers;
+	};
+}
+
+subtest 'a watch whose owner has never had the channel' => sub {
+	my @ann = consumers(Fastnotify::Consumer::subscriptions());
+	my $eve = connect_to($node, user => 'eve');
+	my $trigger = 'TRIGGER _fastnotify_watch AFTER INSERT OR UPDATE OR DELETE ON own FOR EACH ROW '
+	  . 'EXECUTE FUNCTION fastnotify_watch_trigger';
+
+	$admin->query(<<~'SQL');
+		GRANT CREATE ON SCHEMA public TO eve;
+		SELECT fastnotify_grant('notify', 't.eve', 'eve');
+		SQL
+	for my $sql (
+		"SELECT fastnotify_watch('own', '{id}')",
+		"SELECT fastnotify_watch('own', 't.{team}')",
+		"SELECT fastnotify_watch('own', 'e.{team}'), fastnotify_watch('own', 't.{team}')",
+		"CREATE $trigger('1', 't.a')",
+		"SELECT fastnotify_watch('own', 'e'); CREATE OR REPLACE $trigger('1', 't.{}', 'team')")
+	{
+		$eve->query(<<~"SQL");
+			CREATE TABLE own (id text PRIMARY KEY, team text) PARTITION BY LIST (id);
+			CREATE TABLE own1 PARTITION OF own DEFAULT;
+			$sql;
+			INSERT INTO own VALUES ('t.a', 'a'), ('x', NULL);
+			ALTER TABLE own RENAME team TO crew;
+			TRUNCATE own1;
+			INSERT INTO own VALUES ('t.a', 'a');
+			SQL
+		$admin->query('DROP TABLE own');
+		all_hear(\@ann, '', "causes no gap: $sql");
+		$_->start for @ann;
+	}
+	$_->stop for @ann;
+};
+
+for my $approval (
+	"SELECT fastnotify_grant('notify', 't.', 'eve', true)",
+	"GRANT keeper TO eve; SET LOCAL ROLE eve; SELECT fastnotify_watch('own', 't.{team}')",
+	'ALTER TABLE own OWNER TO keeper')
+{
+	subtest "its owner gets the channels later: $approval" => sub {
+		my @ann = consumers(Fastnotify::Consumer::subscriptions());
+		my $eve = connect_to($node, user => 'eve');
+
+		$eve->query(<<~'SQL');
+			CREATE TABLE own (id int PRIMARY KEY, team text) PARTITION BY LIST (id);
+			CREATE TABLE own1 PARTITION OF own DEFAULT;
+			SELECT fastnotify_watch('own', 't.{team}');
+			INSERT INTO own VALUES (1, 'a');
+			SQL
+		$admin->query($approval);
+		all_hear(\@ann, 't.a TRUNCATE reload', 'what was withheld is reloaded');
+
+		$admin->query(<<~'SQL');
+			SELECT fastnotify_revoke('notify', 't.', 'eve', true);
+			REVOKE keeper FROM eve;
+			ALTER TABLE own OWNER TO eve;
+			SQL
+		$eve->query("SELECT fastnotify_watch('own', 't.{team}'); DELETE FROM own; DROP TABLE own");
+		is($_->hears, 'FN001', 'and a ' . $_->kind . ' is told when it loses them') for @ann;
+		$_->start, $_->stop for @ann;
 	};
 }
 
