@@ -19,8 +19,8 @@
 #include "base/compat.h"
 #include "privilege/privilege.h"
 #include "watch/approval.h"
+#include "watch/channels.h"
 #include "watch/install.h"
-#include "watch/reload.h"
 
 static bool
 owner_has_channels(const Watch *definition)

@@ -8,15 +8,12 @@
  * channel that has rows of the table, before or after, gets one reload.  Each partition is a table
  * of its own here, so attaching, detaching and dropping one are a watch that comes or goes.
  *
- * Only the rows tell which channels a template leads to.  They are read when the command is done,
- * so that one which changes no shape reads nothing.  If it is about to take away the values that
- * lead to the old channels, those are read at once.  A scan keeps writers out and sees all that has
- * committed, whatever the transaction's snapshot is, so no event in the old shape follows a reload.
+ * The channels are read when the command is done, so that one which changes no shape reads no rows.
+ * If it is about to take away the values that lead to the old channels, those are read at once.
  */
 #include "postgres.h"
 
 #include "access/table.h"
-#include "utils/hsearch.h"
 #include "utils/memutils.h"
 
 #include "base/compat.h"
@@ -24,23 +21,15 @@
 #include "watch/install.h"
 #include "watch/reload.h"
 
-/* The channels of one watch that may get a reload, from all of its partitions. */
+/* What one watch may have to send, for all of its partitions. */
 typedef struct Reload
 {
 	const Watch *definition;
-	HTAB *by_name;
-	List *channels;		   /* the same, in the order in which they were found */
+	Channels channels;
 	bool is_due;		   /* has anything changed? */
 	bool is_paused;		   /* will all changes go unannounced from now on? */
 	bool has_new_template; /* then that holds for the channels that only the old one gives */
 } Reload;
-
-typedef struct Channel
-{
-	char name[NAMEDATALEN];
-	const EventSource *source; /* that found it, and so knows who may learn its name */
-	bool has_rows_now;
-} Channel;
 
 /* A table as one watch sees it. */
 typedef struct Shape
@@ -76,124 +65,20 @@ typedef struct Command
 static Command command;
 const Node *running_statement;
 
-/* Returns a watch's reload from a list, to which it is added if need be. */
+/* Returns a watch's reload for this command. */
 static Reload *
-reload_of(List **reloads, const Watch *definition)
+reload_of(const Watch *definition)
 {
-	HASHCTL names = {
-		.keysize = NAMEDATALEN, .entrysize = sizeof(Channel), .hcxt = CurrentMemoryContext};
 	Reload *reload;
 	ListCell *cell;
 
-	foreach(cell, *reloads)
+	foreach(cell, command.reloads)
 		if (((Reload *) lfirst(cell))->definition->origin == definition->origin)
 			return lfirst(cell);
 	reload = palloc0(sizeof(Reload));
 	reload->definition = definition;
-	reload->by_name =
-		hash_create("fastnotify channels", 16, &names, HASH_ELEM | HASH_STRINGS | HASH_CONTEXT);
-	*reloads = lappend(*reloads, reload);
+	command.reloads = lappend(command.reloads, reload);
 	return reload;
-}
-
-static void
-add_channel(Reload *reload, const EventSource *source, const char *name, bool has_rows_now)
-{
-	bool found;
-	Channel *channel = hash_search(reload->by_name, name, HASH_ENTER, &found);
-
-	if (!found)
-		reload->channels = lappend(reload->channels, channel);
-	if (!found || has_rows_now)
-	{
-		channel->source = source;
-		channel->has_rows_now = has_rows_now;
-	}
-}
-
-/* Adds the channels on which a table itself has rows, under the watch of the source that sends. */
-static void
-read_channels(Reload *reload, const EventSource *sender, Oid relid, bool has_rows_now)
-{
-	Relation table = try_table_open(relid, ShareRowExclusiveLock);
-	MemoryContext caller = CurrentMemoryContext;
-	MemoryContext row_context;
-	EventSource *source;
-	StringInfoData channel;
-	SysScanDesc scan;
-	HeapTuple row;
-
-	/* An event trigger can drop the table.  Another session's temporary one cannot be read. */
-	if (table == NULL)
-		return;
-	source = source_open(sender->definition, table);
-	if (table->rd_rel->relkind == RELKIND_RELATION && !RELATION_IS_OTHER_TEMP(table) &&
-		source->placeholders != NULL)
-	{
-		/* Fetching a long value needs a snapshot, and DETACH CONCURRENTLY ends without one. */
-		PushActiveSnapshot(GetTransactionSnapshot());
-		row_context = AllocSetContextCreate(caller, "fastnotify row", ALLOCSET_DEFAULT_SIZES);
-		initStringInfo(&channel);
-		scan = systable_beginscan(table, InvalidOid, false, SnapshotSelf, 0, NULL);
-		while ((row = systable_getnext(scan)) != NULL)
-		{
-			CHECK_FOR_INTERRUPTS();
-			MemoryContextSwitchTo(row_context);
-			source_find_channel(source, row, &channel);
-			MemoryContextSwitchTo(caller);
-			MemoryContextReset(row_context);
-			if (channel.len > 0)
-				add_channel(reload, sender, channel.data, has_rows_now);
-			if (placeholder_count(source->definition) == 0)
-				break;
-		}
-		systable_endscan(scan);
-		MemoryContextDelete(row_context);
-		PopActiveSnapshot();
-	}
-	table_close(table, NoLock);
-}
-
-/* Adds the channels of rows that are leaving.  If all leave, a fixed channel is told in any case. */
-static void
-read_leaving_channels(Reload *reload, const EventSource *sender, Oid table)
-{
-	if (table == sender->definition->root && placeholder_count(sender->definition) == 0)
-		add_channel(reload, sender, linitial(sender->definition->literals), false);
-	else
-		read_channels(reload, sender, table, false);
-}
-
-static void
-send_reload(const Reload *reload, Reset reset)
-{
-	ListCell *cell;
-
-	foreach(cell, reload->channels)
-	{
-		const Channel *channel = lfirst(cell);
-		bool is_left = reload->has_new_template && !channel->has_rows_now;
-
-		CHECK_FOR_INTERRUPTS();
-		event_send_reset(channel->source, cstring_span(channel->name),
-						 is_left ? RESET_PAUSED : reset);
-	}
-}
-
-/* Sends one event now on each channel that has rows of a locked table or of its partitions. */
-void
-reset_channels(const Watch *definition, Oid relid, Reset reset)
-{
-	Relation table = table_open(relid, NoLock);
-	List *reloads = NIL;
-	Reload *reload = reload_of(&reloads, definition);
-	EventSource *source = source_open(definition, table);
-	ListCell *cell;
-
-	foreach(cell, table_and_partitions(relid, ShareRowExclusiveLock))
-		read_leaving_channels(reload, source, lfirst_oid(cell));
-	send_reload(reload, reset);
-	table_close(table, NoLock);
 }
 
 /* Returns the shapes that a table has now, except that of the watch with this trigger. */
@@ -299,7 +184,7 @@ reloads_note_values(Oid table, AttrNumber column, Fate fate)
 		}
 		if (shape->is_live && !shape->channels_are_read && (is_routed || column == 0))
 		{
-			read_leaving_channels(reload_of(&command.reloads, source->definition), source, table);
+			channels_read_leaving(&reload_of(source->definition)->channels, source, table);
 			shape->channels_are_read = true;
 		}
 		MemoryContextSwitchTo(caller);
@@ -334,21 +219,21 @@ compare(Oid table, const Shape *before, const Shape *after)
 		!before->is_respelled && !(before->is_recomputed && before->file != after->file))
 		return;
 
-	reload = reload_of(&command.reloads,
-					   after != NULL ? after->source->definition : before->source->definition);
+	reload = reload_of(after != NULL ? after->source->definition : before->source->definition);
 	reload->is_due = true;
 	reload->is_paused |= !is_live && table == reload->definition->root;
 	if (was_live && !keeps_route && !before->channels_are_read)
 	{
-		read_channels(reload, before->source, table, false);
+		channels_read(&reload->channels, before->source, table, false);
 		reload->has_new_template |= after != NULL;
 	}
 
 	/* Clients may have kept rows that left during a pause.  Only a fixed channel is still known. */
 	if (before != NULL && !was_live && placeholder_count(after->source->definition) == 0)
-		add_channel(reload, after->source, linitial(after->source->definition->literals), true);
+		channels_add(&reload->channels, after->source,
+					 linitial(after->source->definition->literals), true);
 	else if (after != NULL)
-		read_channels(reload, after->source, table, true);
+		channels_read(&reload->channels, after->source, table, true);
 }
 
 static int
@@ -409,11 +294,13 @@ finish_command(void)
 	foreach(cell, command.reloads)
 	{
 		const Reload *reload = lfirst(cell);
+		Reset reset = reload->is_paused ? RESET_PAUSED : RESET_RELOAD;
 
-		if (reload->is_due && !can_be_watched(reload->definition->root))
-			send_reload(reload, RESET_EMPTY);
-		else if (reload->is_due)
-			send_reload(reload, reload->is_paused ? RESET_PAUSED : RESET_RELOAD);
+		if (!can_be_watched(reload->definition->root))
+			reset = RESET_EMPTY;
+		if (reload->is_due)
+			channels_send(&reload->channels, reset,
+						  reload->has_new_template ? RESET_PAUSED : reset);
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(command.memory);

@@ -5,7 +5,7 @@
 #ifndef FASTNOTIFY_RELOAD_H
 #define FASTNOTIFY_RELOAD_H
 
-#include "watch/event.h"
+#include "watch/channels.h"
 
 /* What is about to happen to a column's values, or with column 0 to all rows. */
 typedef enum Fate
@@ -22,6 +22,5 @@ extern void reloads_run(void (*run)(void *arg), void *arg, const Node *statement
 extern void reloads_note_table(Oid table, Oid new_trigger);
 extern void reloads_note_tree(Oid table, LOCKMODE lockmode);
 extern void reloads_note_values(Oid table, AttrNumber column, Fate fate);
-extern void reset_channels(const Watch *definition, Oid table, Reset reset);
 
 #endif

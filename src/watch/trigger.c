@@ -25,7 +25,7 @@
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
-#include "watch/reload.h"
+#include "watch/channels.h"
 
 /* What a row trigger keeps for one statement. */
 typedef struct RowTrigger

@@ -9,6 +9,7 @@
  * trigger.c		the triggers' function, and why its events are in a usable order
  * source.c			a row's channel and key; column.c writes the values
  * event.c			sends an event, with the rights of the table's owner
+ * channels.c		the channels on which a table has rows
  * reload.c			the rule for commands that change what clients should hold
  * watch.c			learns from the server which tables a command is changing
  */
