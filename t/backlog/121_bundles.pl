@@ -194,4 +194,29 @@ for my $channel (@CHANNELS)
 }
 baseline_ok($node, 'subscriptions');
 
+$admin->query('CREATE ROLE reader LOGIN');
+for my $channel (@CHANNELS)
+{
+	$admin->query("SELECT fastnotify_protect('$_'), fastnotify_grant('listen', '$_', 'reader')")
+	  for @CHANNELS;
+	my ($client, $taker) = map { connect_to($node, user => 'reader') } 1, 2;
+	$client->query("LISTEN $_") for @CHANNELS;
+	$client->query('BEGIN');
+	$taker->query("SELECT fastnotify_subscribe('s', '{a,b,c}')");
+	$admin->query(to_all(1));
+	$taker->query("SELECT fastnotify_remove_channel('s', '$channel')");
+	$client->query("UNLISTEN $channel; COMMIT AND CHAIN");
+	$admin->query("SELECT fastnotify_revoke('listen', '$channel', 'reader')");
+	$client->query('COMMIT');
+	is(texts($client->drain), from_all(1, $channel), "a revoke on $channel holds for a listener");
+	is(
+		$taker->query(
+			"SELECT string_agg(channel || ':' || payload, ' ' ORDER BY id) FROM fastnotify_take('s', 9)"
+		),
+		from_all(1, $channel),
+		'... and for a subscription');
+	$taker->query("SELECT fastnotify_unsubscribe('s')");
+	baseline_ok($node, $channel, $client, $taker);
+}
+
 done_testing;

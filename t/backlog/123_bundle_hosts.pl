@@ -6,10 +6,11 @@ use v5.36;
 use Test::More;
 
 use Fastnotify::Backlog;
+use Fastnotify::Faults;
 use Fastnotify::Observe;
 use Fastnotify::Test;
 
-my $node = new_node('main', conf => holding_conf());
+my $node = faulty_node('main', conf => holding_conf());
 my ($admin, $sender) = map { connect_to($node) } 1, 2;
 my @CHANNELS = qw(a b c);
 
@@ -55,6 +56,29 @@ for my $case (
 		wait_for_exit($new);
 	}
 	is($waits, 1, '... and has waited only on the host');
+}
+
+# If that commit fails, each kind of consumer that has begun behind it goes on.
+for my $channel (@CHANNELS)
+{
+	my ($other) = grep { $_ ne $channel } @CHANNELS;
+	send_singly();
+	wait_paused($node, arm($sender, pause => 'send-appended')->start("NOTIFY $other"));
+
+	my ($new, $member) = (listener_on($node, $channel), connect_to($node));
+	$member->query("SELECT fastnotify_listen('$channel', worker_group => 'g')");
+	$admin->query("SELECT fastnotify_subscribe('s', '{$channel}')");
+	send_series($admin, $channel, 3);
+	$admin->query('SELECT pg_terminate_backend(' . $sender->pid . ')');
+	wait_for_exit($sender);
+	series_ok($new, 3, "$channel: a listener goes on after an abort");
+	series_ok($member, 3, '... and a worker group');
+	is($admin->query("SELECT count(*) FROM fastnotify_take('s', 9)"), 3, '... and a subscription');
+
+	$admin->query("SELECT fastnotify_unsubscribe('s')");
+	$_->disconnect for $new, $member;
+	wait_for_exit($_) for $new, $member;
+	$sender = connect_to($node);
 }
 
 # The view leaves out the backlog of a channel that a prefix has too.
