@@ -28,7 +28,6 @@
 #include "latch_wakeup.h"
 #include "privilege/changes.h"
 #include "privilege/mark.h"
-#include "privilege/unprotected.h"
 #include "send/admission.h"
 #include "session/connection.h"
 #include "session/listener_info.h"
@@ -118,7 +117,6 @@ static const Module *const modules[] = {
 	&stream_module,
 	&test_step_module,
 	&tidy_module,
-	&unprotected_module,
 	&wakeup_module,
 	&worker_slots_module,
 	NULL,

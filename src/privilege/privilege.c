@@ -22,7 +22,6 @@
 #include "privilege/changes.h"
 #include "privilege/privilege.h"
 #include "privilege/rule_cache.h"
-#include "privilege/unprotected.h"
 #include "tables/shape.h"
 
 #define ALL_PRIVILEGES (PRIVILEGE_LISTEN | PRIVILEGE_NOTIFY)
@@ -179,19 +178,9 @@ apply_row(const RuleRow *row, void *context)
 static void
 consult_table(Question *question)
 {
-	bool is_unknown = knowledge == RULES_UNKNOWN;
-	uint64 look;
-	Relation table;
+	Relation table = rule_table_open();
 
-	if (is_unknown && unprotected_is_known() && rule_table_follow_unopened())
-	{
-		knowledge = RULES_NONE;
-		return;
-	}
-
-	look = unprotected_begin_look();
-	table = rule_table_open();
-	if (table == NULL || (is_unknown && rule_table_state(table) == RULES_ABSENT))
+	if (table == NULL || (knowledge == RULES_UNKNOWN && rule_table_state(table) == RULES_ABSENT))
 		knowledge = RULES_NONE;
 	else if (++lookups < RelationGetNumberOfBlocks(table))
 	{
@@ -205,8 +194,6 @@ consult_table(Question *question)
 	}
 	if (table != NULL)
 		rule_table_close(table);
-	if (is_unknown)
-		unprotected_end_look(look, knowledge == RULES_NONE);
 }
 
 /* Runs a function in scratch memory, and in a transaction of its own if none is open. */

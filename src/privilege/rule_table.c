@@ -50,7 +50,6 @@ static const RuleRow all_closed = {{"", 0}, true};
 static uint64 version = 1;
 static Oid table_oid;		 /* as last looked up */
 static uint32 database_hash; /* in the cache of pg_database; zero until the first lookup */
-static bool is_unopened;	 /* are changes followed without knowing which table it is? */
 
 /* Returns PRIVILEGE_NONE for a name that is not known. */
 Privilege
@@ -70,33 +69,12 @@ privilege_name(Privilege privilege)
 	return privilege == PRIVILEGE_LISTEN ? "listen" : "notify";
 }
 
-static void
-follow_database(void)
-{
-	database_hash = GetSysCacheHashValue1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId));
-}
-
-/*
- * Makes the version follow changes although the table has not been opened.  A change of any table
- * counts then, so this is allowed only once.  Returns false if the table must be opened.
- */
-bool
-rule_table_follow_unopened(void)
-{
-	if (database_hash != 0)
-		return false;
-	follow_database();
-	is_unopened = true;
-	return true;
-}
-
 /* Opens the table for reading.  Returns NULL if this database has none. */
 Relation
 rule_table_open(void)
 {
-	follow_database();
+	database_hash = GetSysCacheHashValue1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId));
 	table_oid = stored_table_oid(TABLE_RULES);
-	is_unopened = false;
 	return stored_table_try_open(TABLE_RULES, AccessShareLock);
 }
 
@@ -335,7 +313,7 @@ on_database_change(Datum arg, SysCacheId cache, uint32 hash)
 static void
 on_relation_change(Datum arg, Oid relid)
 {
-	if (!OidIsValid(relid) || relid == table_oid || is_unopened)
+	if (!OidIsValid(relid) || relid == table_oid)
 		version++;
 }
 

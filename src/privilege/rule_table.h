@@ -41,7 +41,6 @@ typedef void (*RuleVisitor)(const RuleRow *row, void *context);
 extern Privilege privilege_from_name(Span name);
 extern const char *privilege_name(Privilege privilege);
 
-extern bool rule_table_follow_unopened(void);
 extern Relation rule_table_open(void);
 extern void rule_table_close(Relation table);
 extern RulesState rule_table_state(Relation table);
