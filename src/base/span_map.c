@@ -6,6 +6,7 @@
 
 #include "utils/memutils.h"
 
+#include "base/hash_allocator.h"
 #include "base/span_map.h"
 
 typedef struct SpanEntry
@@ -21,10 +22,13 @@ typedef struct SpanEntry
 #define SH_KEY key
 #define SH_HASH_KEY(tb, key) hash_bytes((const unsigned char *) (key).data, (key).length)
 #define SH_EQUAL(tb, a, b) spans_equal(a, b)
+#define SH_USE_NONDEFAULT_ALLOCATOR
 #define SH_SCOPE static inline
 #define SH_DECLARE
 #define SH_DEFINE
 #include "lib/simplehash.h"
+
+DEFINE_HASH_ALLOCATOR(spans);
 
 static SpanEntry *
 find_entry(const SpanMap *map, Span key)

@@ -19,6 +19,7 @@
 #include "utils/inval.h"
 #include "utils/memutils.h"
 
+#include "base/hash_allocator.h"
 #include "base/name_filter.h"
 #include "base/shared.h"
 #include "base/test_step.h"
@@ -46,10 +47,13 @@ typedef struct CachedRoute
 #define SH_KEY channel
 #define SH_HASH_KEY(tb, key) channel_hash(InvalidOid, key)
 #define SH_EQUAL(tb, a, b) spans_equal(a, b)
+#define SH_USE_NONDEFAULT_ALLOCATOR
 #define SH_SCOPE static inline
 #define SH_DECLARE
 #define SH_DEFINE
 #include "lib/simplehash.h"
+
+DEFINE_HASH_ALLOCATOR(cache);
 
 static pg_atomic_uint64 *versions;
 

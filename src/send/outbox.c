@@ -17,6 +17,7 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "base/hash_allocator.h"
 #include "base/prefetch.h"
 #include "base/staged.h"
 #include "send/outbox.h"
@@ -107,10 +108,13 @@ hash_message(const Message *message)
 #define SH_GET_HASH(tb, entry) (entry)->hash
 #define SH_STORE_HASH
 #define SH_FILLFACTOR REPEATS_FILLFACTOR
+#define SH_USE_NONDEFAULT_ALLOCATOR
 #define SH_SCOPE static inline
 #define SH_DECLARE
 #define SH_DEFINE
 #include "lib/simplehash.h"
+
+DEFINE_HASH_ALLOCATOR(repeats);
 
 static void
 make_room(size_t size)
