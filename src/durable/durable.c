@@ -42,7 +42,8 @@ pre_commit(void)
 	Mailing mailing;
 
 	/* A transaction that has only sent concerns us only if there are durable subscriptions. */
-	if (!(transaction_concerns & CONCERN_OTHER) && (RecoveryInProgress() || !routes_refresh()))
+	if (!(transaction_concerns & CONCERN_OTHER) &&
+		(!outbox_get(&mailing) || RecoveryInProgress() || !routes_refresh()))
 		return;
 	enlist(CONCERN_ALL);
 
