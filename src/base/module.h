@@ -50,7 +50,7 @@ typedef struct Module
 
 	/*
 	 * These may change a plan that has just been made, and one that is about to run.  The second is
-	 * called only in a connection that listens, or for a plan that has invalItems.
+	 * called only in a process in which some module has set execution_is_followed.
 	 */
 	void (*after_planning)(struct PlannedStmt *statement);
 	void (*before_execution)(struct PlannedStmt *statement);
@@ -76,6 +76,9 @@ typedef struct Module
 	void (*before_redo)(struct XLogReaderState *record);
 	void (*after_redo)(struct XLogReaderState *record);
 } Module;
+
+/* See before_execution.  Nothing clears it. */
+extern bool execution_is_followed;
 
 /*
  * A module that has work to do at the end of a transaction.  hooks/transaction.c lists them,

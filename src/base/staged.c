@@ -7,10 +7,12 @@
 #include "access/xact.h"
 #include "utils/memutils.h"
 
+#include "base/module.h"
 #include "base/staged.h"
 
 uint32 transaction_concerns = CONCERN_ALL;
 bool staging_is_closed;
+bool execution_is_followed;
 
 /* Returns a new, zeroed item that lasts until the end of the transaction. */
 void *

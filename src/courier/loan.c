@@ -99,6 +99,7 @@ loan_not_wanted(void)
 	if (loan == NULL || loan->office == NO_OFFICE)
 		return;
 	loan->office = NO_OFFICE;
+	sleeps_unlent = 0;
 	if (pg_atomic_sub_fetch_u32(&office->listeners, 1) == 0 &&
 		!pg_atomic_exchange_u32(&office->was_deserted, true))
 		ring();
@@ -188,6 +189,16 @@ offer_socket(uint64 shift)
 	return false;
 }
 
+/* Tells whether the coming sleep is one of those that follow a quick exchange, and counts it. */
+bool
+loan_is_skipped(void)
+{
+	if (sleeps_unlent == 0)
+		return false;
+	sleeps_unlent--;
+	return true;
+}
+
 /*
  * Makes a loan if a courier can take it, and returns whether it did.  The send buffer is empty.
  * Either way, the latch is set if there is work that no courier does.
@@ -206,11 +217,6 @@ loan_begin(const LoanTerms *terms, const Clearance *clearance, bool with_socket)
 		return false;
 
 	want_courier(my_backend_number() % offices);
-	if (sleeps_unlent > 0)
-	{
-		sleeps_unlent--;
-		return false;
-	}
 	shift = pg_atomic_read_u64(&office->shift);
 	if (!shift_is_open(shift))
 	{

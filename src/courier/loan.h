@@ -17,6 +17,7 @@
 
 #include "courier/office.h"
 
+extern bool loan_is_skipped(void);
 extern bool loan_begin(const LoanTerms *terms, const Clearance *clearance, bool with_socket);
 extern void loan_end(uint64 *position);
 extern bool loan_permits_output(void);

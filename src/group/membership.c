@@ -64,6 +64,7 @@ groups_join(const ChannelKey *key, const char *name, Oid role, bool *is_new)
 		count++;
 	}
 	groups_set_idle(false);
+	execution_is_followed = true;
 	membership = MemoryContextAlloc(TopMemoryContext, sizeof(Membership));
 	*membership = (Membership){.key = *key, .role = role};
 	namestrcpy(&membership->name, name);

@@ -122,7 +122,7 @@ on_planning(PLANNER_PARAMETERS)
 static pg_attribute_hot void
 on_executor_start(QueryDesc *query, int flags)
 {
-	if ((transaction_concerns & CONCERN_LISTENING) || query->plannedstmt->invalItems != NIL)
+	if (unlikely(execution_is_followed))
 		CALL_MODULES(before_execution, query->plannedstmt);
 	(next.ExecutorStart_hook != NULL ? next.ExecutorStart_hook : standard_ExecutorStart)(query,
 																						 flags);

@@ -328,14 +328,16 @@ run(bool may_pause)
 {
 	Round round = {0};
 
-	check_rights();
+	/* A round begins with a check of its own, but a member must pass one before it is idle. */
+	if (!wakeup_pending() || groups_count() > 0)
+		check_rights();
 	groups_set_idle(true);
 	if (wakeup_begin())
 	{
 		running = true;
 		test_step("deliver-begin");
 
-		/* The wakeup may stand for a change of rights since the check above. */
+		/* The wakeup may stand for a change of rights. */
 		check_rights();
 		if (groups_have_credit())
 			serve_groups();
@@ -413,17 +415,20 @@ delivery_run_idle(void)
 bool
 delivery_lend(void)
 {
-	LoanTerms terms = {.inbox = inbox,
-					   .position = inbox_position,
-					   .last_change = listen_state.last_change,
-					   .rights_epoch = listens_checked_epoch(),
-					   .hears_all_events = listens_hear_all_events()};
+	LoanTerms terms;
 
 	if (groups_count() > 0)
 	{
 		loan_not_wanted();
 		return false;
 	}
+	if (loan_is_skipped())
+		return false;
+	terms = (LoanTerms){.inbox = inbox,
+						.position = inbox_position,
+						.last_change = listen_state.last_change,
+						.rights_epoch = listens_checked_epoch(),
+						.hears_all_events = listens_hear_all_events()};
 	return loan_begin(&terms, listens_clearance(),
 					  suits_courier && !client_is_encrypted() && !needs_conversion() &&
 						  !filters_by_rights && !twins_are_remembered());

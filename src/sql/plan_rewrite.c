@@ -166,6 +166,7 @@ rewrite_statement(PlannedStmt *statement)
 		PlanInvalItem *item = makeNode(PlanInvalItem);
 
 		builtin_hash = GetSysCacheHashValue1(PROCOID, ObjectIdGetDatum(F_PG_NOTIFY));
+		execution_is_followed = true;
 		item->cacheId = PROCOID;
 		item->hashValue = builtin_hash;
 		statement->invalItems = lappend(statement->invalItems, item);
