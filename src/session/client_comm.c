@@ -61,6 +61,9 @@
 static const PQcommMethods *inner;
 static PQcommMethods wrapper;
 
+/* Has an error been put into the output since the last flush? */
+static bool is_reporting_error;
+
 /*
  * Where the backend is in its exchange with the client:
  *
@@ -262,6 +265,7 @@ wrapped_putmessage(char type, const char *data, size_t length)
 	{
 		Span body = evict_explain_to_client((Span){data, length});
 
+		is_reporting_error = true;
 		return inner->putmessage(type, body.data, body.length);
 	}
 	else if (is_watching())
@@ -301,13 +305,19 @@ wait_for_input(void)
  * Sends what is buffered.  While the server waits for a client that does not read, it answers no
  * barrier, so one frozen listener would hold up a promotion, or the replay of any DROP DATABASE.
  * Between commands we know that it is safe to answer, and wait for the socket ourselves.
+ *
+ * That is not so for an error.  A FATAL one can be raised in the middle of a write.  The server
+ * then refuses any further write without saying so, and we would wait for ever.
  */
 static int
 flush_output(void)
 {
 	bool is_between_commands =
-		state == CLIENT_SERVING || (is_watching() && !IsTransactionOrTransactionBlock());
+		!is_reporting_error &&
+		(state == CLIENT_SERVING || (is_watching() && !IsTransactionOrTransactionBlock()));
 	int result;
+
+	is_reporting_error = false;
 
 	/* A client that does not read must not keep an evicted backend from exiting. */
 	if (evict_is_ending_me())

@@ -103,4 +103,16 @@ for my $step (qw(deliver-peeked deliver-written))
 	baseline_ok($node, $step, $member);
 }
 
+{
+	my $listener = arm(listener_on($node, 'a'), pause => 'deliver-written');
+	send_series($sender, 'a', 1000, batch => 1000);
+	wait_paused($node, $listener);
+	freeze($listener);
+	kill TERM => $listener->pid;
+	$listener->disconnect;
+	thaw(resume($node, $listener));
+	ok(wait_for_exit($listener), 'a listener exits if it is terminated while a write fails');
+	baseline_ok($node, 'then', $listener);
+}
+
 done_testing;
