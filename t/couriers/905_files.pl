@@ -56,10 +56,10 @@ subtest 'backlog that goes to disk during a round' => sub {
 	wait_paused($node, $courier);
 
 	# Fill the memory until all of it has been moved, and then drop the rest.
-	my $stuck = stuck_listener($node, map { "b$_" } 0 .. 99);
-	send_series($admin, "'b' || n % 100", 3000, batch => 10);
-	$stuck->disconnect;
-	wait_for_exit($stuck);
+	my @stuck = map { stuck_listener($node, "b$_") } 0 .. 19;
+	send_series($admin, "'b' || n % 20", 3000, batch => 10);
+	$_->disconnect for @stuck;
+	wait_for_exit($_) for @stuck;
 	is(statistic($admin, 'memory_bytes, disk_bytes > 0'), '0|t', 'is all that the files hold');
 
 	reconfigure_faults('janitor-started');
