@@ -124,14 +124,14 @@ sweep_round(Sweeping *sweep, const Logs *logs)
 }
 
 /*
- * Visits, in order, the lanes that are in a list with a value up to "until".  Returns the value of
- * the next entry, which may be outdated.  The visitor is called in a short-lived memory context.
+ * Visits, in order, the lanes that are in a list with a value from "from" up to "until".  Returns the
+ * value of the next entry, which may be outdated.  The visitor is called in a short-lived memory context.
  */
 int64
-lanes_sweep(DurableSubscription *subscription, LaneList list, int64 until, LaneVisitor visit,
-			void *arg)
+lanes_sweep_between(DurableSubscription *subscription, LaneList list, int64 from, int64 until,
+					LaneVisitor visit, void *arg)
 {
-	Sweeping sweep = {subscription, list, until, visit, arg, PG_INT64_MIN, PG_INT64_MAX};
+	Sweeping sweep = {subscription, list, until, visit, arg, from, PG_INT64_MAX};
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "fastnotify sweep", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);

@@ -149,13 +149,17 @@ note_key(LaneWriter *writer, uint64 key)
 		appendBinaryStringInfo(keys, (const char *) &key, sizeof(key));
 }
 
-/* Copies a notification into a lane.  If it comes before the head, the caller must change that. */
+/*
+ * Copies a notification into a lane; see lane_insert_row().  If it comes before the head, the caller
+ * must change that.
+ */
 void
-lane_add_row(LaneWriter *writer, uint64 key, const SourceItem *item, int32 failures)
+lane_add_row(LaneWriter *writer, uint64 key, const SourceItem *item, int32 failures, uint64 start)
 {
 	MemoryContext caller = MemoryContextSwitchTo(writer->scratch);
 
-	writer->written += lane_insert_row(writer->table, writer->subscription, key, item, failures);
+	writer->written +=
+		lane_insert_row(writer->table, writer->subscription, key, item, failures, start);
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(writer->scratch);
 	lane_count_time(&writer->totals, item->commit_time);

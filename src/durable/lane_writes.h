@@ -18,7 +18,8 @@ extern void lanes_write(DurableSubscription *subscription,
 						void (*write)(LaneWriter *writer, void *arg), void *arg);
 
 extern Lane lane_writer_read(LaneWriter *writer, uint64 key);
-extern void lane_add_row(LaneWriter *writer, uint64 key, const SourceItem *item, int32 failures);
+extern void lane_add_row(LaneWriter *writer, uint64 key, const SourceItem *item, int32 failures,
+						 uint64 start);
 extern void lane_finish_row(LaneWriter *writer, uint64 key, uint64 bytes);
 extern Lane lane_from_position(LaneWriter *writer, const Lane *old, uint64 position);
 extern void lane_replace(LaneWriter *writer, const Lane *old, Lane lane);

@@ -14,14 +14,15 @@
 #include "base/compat.h"
 #include "durable/lanes.h"
 
-/* The values of a lane's row, and of its state, which has two more. */
+/* The values of a lane's row, and of its state.  They share the first three. */
 enum
 {
 	VALUE_SUBSCRIPTION,
 	VALUE_RUN, /* the "loaded_at" of the database when it was written; see lane_count.c */
 	VALUE_FAILURES,
+	VALUE_VACANT, /* how many positions just before a row have nothing for its subscription */
 	NUM_ROW_VALUES,
-	VALUE_IS_EMPTY = NUM_ROW_VALUES,
+	VALUE_IS_EMPTY = VALUE_VACANT,
 	VALUE_SUSPECT_UPTO,
 	NUM_STATE_VALUES
 };
@@ -197,6 +198,21 @@ lane_copy_head(const Logs *logs, const Lane *lane)
 	return head;
 }
 
+/* Returns the lowest position from which a fetch comes to a lane's head first, as far as is known. */
+uint64
+lane_acknowledged_before(const Logs *logs, const Lane *lane)
+{
+	const LogRow *row;
+	LogMerge merge;
+	uint64 vacant;
+
+	log_merge_begin(&merge, logs, ROW_LANE_MESSAGE, lane->key, lane->head);
+	row = log_merge_next(&merge);
+	vacant = row != NULL ? value_of(row, VALUE_VACANT) : 0;
+	log_merge_end(&merge);
+	return lane->head - vacant;
+}
+
 /* Tells whether a lane belongs in a list, and sets the value by which it is sorted there. */
 bool
 lane_list_value(const Lane *lane, LaneList list, int64 *value)
@@ -215,12 +231,16 @@ insert(Relation table, const LogRow *row)
 	return size;
 }
 
-/* Adds a row to a lane, whatever its state says.  Returns about how many bytes that has taken. */
+/*
+ * Adds a row to a lane, whatever its state says.  The subscription has no row between "start" and this
+ * one.  Returns about how many bytes it has taken.
+ */
 uint64
 lane_insert_row(Relation table, const DurableSubscription *subscription, uint64 key,
-				const SourceItem *item, int32 failures)
+				const SourceItem *item, int32 failures, uint64 start)
 {
-	int64 values[NUM_ROW_VALUES] = {subscription->id, subscription->loaded_at, failures};
+	int64 values[NUM_ROW_VALUES] = {subscription->id, subscription->loaded_at, failures,
+									item->position - start};
 
 	return insert(table, &(LogRow){ROW_LANE_MESSAGE, key, item->position, item->position + 1,
 								   item->commit_time, item->sender_xid, item->sender_pid,

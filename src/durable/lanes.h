@@ -54,11 +54,12 @@ extern bool lane_find_by_head(const Logs *logs, uint64 id, uint64 position, Lane
 extern void lane_visit_rows(const Logs *logs, uint64 key, uint64 from, LaneRowVisitor visit,
 							void *arg);
 extern SourceItem *lane_copy_head(const Logs *logs, const Lane *lane);
+extern uint64 lane_acknowledged_before(const Logs *logs, const Lane *lane);
 extern bool lane_list_value(const Lane *lane, LaneList list, int64 *value);
 
 /* For lane_writes.c. */
 extern uint64 lane_insert_row(Relation table, const DurableSubscription *subscription, uint64 key,
-							  const SourceItem *item, int32 failures);
+							  const SourceItem *item, int32 failures, uint64 start);
 extern uint64 lane_insert_state(Relation table, const DurableSubscription *subscription,
 								const Lane *old, const Lane *lane);
 
@@ -71,10 +72,18 @@ extern Lane lane_read_before_run(const Logs *logs, uint64 key, uint64 run);
 
 /* In lane_lists.c. */
 extern RowKind lane_list_kind(LaneList list);
-extern int64 lanes_sweep(DurableSubscription *subscription, LaneList list, int64 until,
-						 LaneVisitor visit, void *arg);
+extern int64 lanes_sweep_between(DurableSubscription *subscription, LaneList list, int64 from,
+								 int64 until, LaneVisitor visit, void *arg);
 extern TimestampTz lanes_find_oldest(uint64 id);
 extern void lanes_lower_hint(LaneSummary *summary, LaneList list, int64 value);
+
+/* Sweeps a list from its start. */
+static inline int64
+lanes_sweep(DurableSubscription *subscription, LaneList list, int64 until, LaneVisitor visit,
+			void *arg)
+{
+	return lanes_sweep_between(subscription, list, PG_INT64_MIN, until, visit, arg);
+}
 
 /* Adds a lane to the counts of those that are waiting or dead, or with -1 takes it off. */
 static inline void

@@ -246,9 +246,23 @@ hold_range(const Range *seen, uint64 end, const List *items)
 	return is_held;
 }
 
+/* Returns the start of a held range, with what the ledger has skipped just before it. */
+static uint64
+with_skipped(uint64 start)
+{
+	Ledger *ledger = step.source.ledger;
+
+	LWLockAcquire(ledger->lock, LW_SHARED);
+	if (start == ledger->floor)
+		start = ledger->acknowledged;
+	LWLockRelease(ledger->lock);
+	return start;
+}
+
 static void
 write_rows(LaneWriter *writer, const Range *range, const List *items)
 {
+	uint64 start = with_skipped(range->start);
 	ListCell *cell;
 
 	foreach(cell, items)
@@ -258,7 +272,8 @@ write_rows(LaneWriter *writer, const Range *range, const List *items)
 		uint64 *headed = &step.headed[key % lengthof(step.headed)];
 		Lane old;
 
-		lane_add_row(writer, key, item, range->failures);
+		lane_add_row(writer, key, item, range->failures, start);
+		start = item->position + 1;
 		if (key != *headed &&
 			((old = lane_writer_read(writer, key)).is_empty || old.head > item->position))
 			lane_replace(writer, &old,
@@ -268,17 +283,10 @@ write_rows(LaneWriter *writer, const Range *range, const List *items)
 	}
 }
 
-/* Acknowledges some positions, and what the ledger has skipped just before them. */
 static void
 acknowledge(uint64 start, uint64 end)
 {
-	Ledger *ledger = step.source.ledger;
-
-	LWLockAcquire(ledger->lock, LW_SHARED);
-	if (start == ledger->floor)
-		start = ledger->acknowledged;
-	LWLockRelease(ledger->lock);
-	step.source.methods->record(&step.source, start, end);
+	step.source.methods->record(&step.source, with_skipped(start), end);
 }
 
 /*

@@ -16,6 +16,7 @@
 #include "sql/arguments.h"
 #include "sql/execute_privilege.h"
 #include "sql/subscription_arguments.h"
+#include "subscription/fetch.h"
 #include "subscription/subscribe.h"
 #include "subscription/take.h"
 #include "subscription/wait.h"
@@ -226,7 +227,7 @@ fastnotify_fetch(PG_FUNCTION_ARGS)
 	uint64 max_count = max_count_argument(fcinfo->args[2]);
 
 	InitMaterializedSRF(fcinfo, 0);
-	read_fetch(reader, after.position, max_count, &(RowSink){put_row, fcinfo->resultinfo});
+	fetch_rows(reader, after.position, max_count, &(RowSink){put_row, fcinfo->resultinfo});
 	return (Datum) 0;
 }
 

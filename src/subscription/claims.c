@@ -74,19 +74,6 @@ reader_for(const Source *source)
 	return reader;
 }
 
-/* Returns the last acknowledged position, as it will be if this transaction commits. */
-uint64
-reader_resume_position(const Reader *reader)
-{
-	Ledger *ledger = reader->source.ledger;
-	uint64 position;
-
-	LWLockAcquire(ledger->lock, LW_SHARED);
-	position = Max(ledger->acknowledged, reader->acknowledged);
-	LWLockRelease(ledger->lock);
-	return position;
-}
-
 /* Holds a range until the end of the subtransaction, with the ledger's lock.  See ledger_hold(). */
 bool
 reader_claim_locked(Reader *reader, const Range *seen, const Range *wanted)

@@ -11,7 +11,6 @@
 extern const Participant claims_participant;
 
 extern Reader *reader_for(const Source *source);
-extern uint64 reader_resume_position(const Reader *reader);
 extern bool reader_claim(Reader *reader, const Range *seen, const Range *wanted);
 extern bool reader_claim_locked(Reader *reader, const Range *seen, const Range *wanted);
 extern bool reader_has_taken(const Reader *reader, uint64 position);

@@ -29,7 +29,7 @@ reader_options(const Reader *reader)
 }
 
 /* Tells whether any row has been set aside.  After a restart, that may mean counting them first. */
-bool
+static bool
 reader_has_lane_rows(const Reader *reader)
 {
 	const DurableSubscription *subscription = durable_of(&reader->source);

@@ -10,6 +10,5 @@
 
 extern Options reader_options(const Reader *reader);
 extern void configure(Reader *reader, const Definition *definition, Options options);
-extern bool reader_has_lane_rows(const Reader *reader);
 
 #endif

@@ -236,7 +236,7 @@ write_log_rows(LaneWriter *writer, const ListCell *group, int count)
 			continue;
 		if ((item = source_row_at(&row->reader->source, row->position)) == NULL)
 			row->reader->source.methods->report_closed(&row->reader->source);
-		lane_add_row(writer, row->key, item, row->failures);
+		lane_add_row(writer, row->key, item, row->failures, row->position);
 		pfree(item);
 		first = first != NULL ? first : row;
 	}

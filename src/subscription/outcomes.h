@@ -26,7 +26,8 @@ typedef struct HeldRow
 	uint64 key;
 	uint64 position;
 	uint32 bytes;
-	bool is_attempt; /* was it taken, and not just named while it was waiting or dead? */
+	bool
+		is_attempt; /* was it taken, and not just named or acknowledged while it was waiting or dead? */
 	bool is_in_lane;
 	bool is_missing;		/* from its lane, after a restore of a dump that was not whole */
 	bool lane_had_failed;	/* by its stored state */

@@ -12,6 +12,7 @@ typedef struct Reader
 {
 	Source source;
 	List *fetched;			 /* the Ranges that fetches have returned */
+	List *fetched_aside;	 /* the positions of the rows that they have returned from lanes */
 	uint64 acknowledged;	 /* the highest position that a fetch has acknowledged, or zero */
 	TimestampTz oldest_left; /* see SourceMethods.discard */
 	bool is_settling;

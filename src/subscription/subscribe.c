@@ -17,6 +17,7 @@
 #include "durable/withheld.h"
 #include "privilege/privilege.h"
 #include "subscription/changes.h"
+#include "subscription/fetch.h"
 #include "subscription/inbox_source.h"
 #include "subscription/subscribe.h"
 
@@ -223,7 +224,7 @@ subscribe(const SubscribeRequest *request)
 	}
 	if (request->keys != NIL)
 		replace_channels(&found, request->keys);
-	return (Cursor){reader->source.token, reader_resume_position(reader)};
+	return (Cursor){reader->source.token, fetch_resume_position(reader)};
 }
 
 /* Drops a subscription, and returns whether it existed. */

@@ -23,6 +23,7 @@
 #include "subscription/outcomes.h"
 #include "subscription/take.h"
 #include "subscription/takers.h"
+#include "subscription/unordered.h"
 
 /* The first rows of a lane, which are being read. */
 typedef struct LaneBatch

@@ -21,6 +21,7 @@
 
 #include "base/test_step.h"
 #include "base/wait_events.h"
+#include "subscription/fetch.h"
 #include "subscription/take.h"
 #include "subscription/wait.h"
 
@@ -126,11 +127,10 @@ wait_for_rows(Reader *reader, const uint64 *after, double milliseconds, const No
 	{
 		double remaining = milliseconds - (GetCurrentTimestamp() - start) / 1000.0;
 		TimestampTz next_due = NEVER_DUE;
-		TimestampTz commit_time;
 
 		if (after != NULL)
-			read_check_position(reader, *after);
-		found = after != NULL ? read_first_after(reader, *after, &commit_time)
+			fetch_check_position(reader, *after);
+		found = after != NULL ? fetch_is_possible(reader, *after)
 							  : should_take(reader, timed_out && remaining > 0, &next_due);
 		if (found || remaining <= 0)
 			break;

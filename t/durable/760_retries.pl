@@ -138,8 +138,9 @@ subtest 'fastnotify_retry()' => sub {
 	is($one->sqlstate("SELECT fastnotify_retry('$name', '$ids->{a1}')"), '42704', 'for good');
 
 	my $after = subscribe($admin, $name, "$name.a");
-	is($one->sqlstate(fetch_sql($name, $after)), '55000', 'a fetch would skip it, and is refused');
-	is($one->sqlstate("SELECT fastnotify_configure('$name', true)"), '55000', 'as is ordering');
+	is(payloads(fetch($one, $name, $after)), 'a2 a4', 'a fetch does not skip it');
+	is($one->sqlstate("SELECT fastnotify_configure('$name', true)"), '55000',
+		'ordering is refused');
 
 	$one->query('BEGIN');
 	is_deeply(take_ids($one, $name), { a2 => $ids->{a2} }, 'it comes first, alone, with its id');
@@ -152,7 +153,7 @@ subtest 'fastnotify_retry()' => sub {
 	is($admin->query("SELECT length(error) FROM fastnotify_failed('$name')"),
 		1000, 'errors are cut');
 	act_on($admin, $name, discard => 'a2');
-	is(payloads(fetch($one, $name, $after)), 'a4', 'without failed rows, a fetch works again');
+	is(take($one, $name), 'a4', 'until it is discarded');
 };
 
 subtest 'rows that are always due take turns with others' => sub {
