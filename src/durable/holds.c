@@ -66,7 +66,8 @@ static HTAB *table;
 static HoldsShared *shared;
 
 static List *batches;
-static int held; /* how many keys they have */
+static int held;			/* how many keys they have */
+static bool has_freed_rows; /* has a subtransaction, while we have kept their keys? */
 
 static void
 set_up_shmem(bool is_new)
@@ -331,7 +332,7 @@ release(DurableSubscription *subscription, Hold *hold, bool committed)
 	if (summary != NULL && hold->passed_list >= 0 &&
 		!(committed && hold->passed_version == hold->held_version))
 		lanes_lower_hint(summary, hold->passed_list, hold->passed_value);
-	if (!committed)
+	if (!committed || has_freed_rows)
 		holds_outdate(toggle_database(hold->tag));
 	if (committed || summary == NULL || hold->rollback.failures == 0)
 	{
@@ -342,6 +343,16 @@ release(DurableSubscription *subscription, Hold *hold, bool committed)
 	hold->holder = 0;
 	if (hold->link.next == NULL)
 		dlist_push_tail(&summary->rollbacks, &hold->link);
+}
+
+/*
+ * Notes that a rollback to a savepoint has freed rows.  We may have had their keys since before it,
+ * and a taker that saw them as taken must not get those keys even if we commit.  Cannot fail.
+ */
+void
+holds_note_freed_rows(void)
+{
+	has_freed_rows = true;
 }
 
 /*
@@ -373,6 +384,7 @@ holds_settle(SubTransactionId subid, bool committed)
 		ledger_release(ledger);
 		pfree(batch);
 	}
+	has_freed_rows &= batches != NIL;
 }
 
 /* Corrects the counts of a subscription's stored states. */

@@ -41,6 +41,7 @@ extern HoldResult hold_for_lane(DurableSubscription *subscription, const Lane *l
 extern void hold_note_rollback(uint64 key, const Rollback *rollback);
 extern bool hold_next_rollback(DurableSubscription *subscription, uint64 *key, Rollback *rollback);
 extern void holds_report_full(void);
+extern void holds_note_freed_rows(void);
 extern void holds_settle(SubTransactionId subid, bool committed);
 
 static inline void

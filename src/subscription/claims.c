@@ -291,6 +291,8 @@ settle_claims(SubTransactionId subid, bool committed)
 	}
 	if (any && committed)
 		test_step("claims-settled");
+	else if (any)
+		holds_note_freed_rows();
 	holds_settle(subid, committed);
 	foreach(cell, readers)
 		taker_leave(lfirst(cell), subid);

@@ -211,7 +211,7 @@ failure_retry(Reader *reader, uint64 position, const int64 *delay, Span error)
 	HeldRow *row = find_held(reader, position);
 	Span last_error = row != NULL && row->verdict != NULL ? row->verdict->error : (Span){0};
 	Grasp grasp = row != NULL ? GRASP_HELD : grasp_failed(reader, position, &row, &last_error);
-	Verdict verdict = {.error = error.data != NULL ? error : last_error};
+	Verdict verdict = {.error = error.data != NULL ? error : last_error, .gives_back = true};
 
 	if (grasp == GRASP_BUSY)
 		return false;
@@ -245,7 +245,7 @@ failure_discard(Reader *reader, uint64 position)
 	if (row != NULL ? (row->verdict != NULL ? row->verdict->is_discarded : row->failures == 0)
 					: grasp_failed(reader, position, &row, &error) != GRASP_HELD)
 		return false;
-	outcomes_judge(row, (Verdict){.is_discarded = true});
+	outcomes_judge(row, (Verdict){.is_discarded = true, .gives_back = row->verdict != NULL});
 	return true;
 }
 

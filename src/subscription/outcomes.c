@@ -215,7 +215,7 @@ write_lane_rows(LaneWriter *writer, const ListCell *group, int count)
 	lane_replace(writer, &old, lane);
 }
 
-/* Writes the outcome of one channel's rows from the log.  From the first verdict on, they go aside. */
+/* Writes the outcome of one channel's rows from the log.  From the first retry on, they go aside. */
 static void
 write_log_rows(LaneWriter *writer, const ListCell *group, int count)
 {
@@ -229,7 +229,8 @@ write_log_rows(LaneWriter *writer, const ListCell *group, int count)
 		bool is_dropped = !goes_aside && row->verdict != NULL && row->verdict->is_discarded;
 		SourceItem *item;
 
-		if (!(goes_aside |= row->verdict != NULL))
+		goes_aside |= row->verdict != NULL && row->verdict->gives_back;
+		if (!goes_aside && !is_dropped)
 			continue;
 		row->reader->delivered_besides--;
 		if (is_dropped)

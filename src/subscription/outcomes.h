@@ -15,6 +15,8 @@ typedef struct Verdict
 	int32 failures;
 	TimestampTz due;
 	Span error; /* "data" is NULL if there is none */
+	bool
+		gives_back; /* has it been retried, so that the caller has skipped its channel's later rows? */
 } Verdict;
 
 /* A row that this transaction holds.  A pointer to it lasts until another is noted. */

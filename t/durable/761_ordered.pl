@@ -108,6 +108,33 @@ subtest 'a rollback after a taker has gone by' => sub {
 	is($two->finish_query, 'a1#2', 'does not let it have the next row first');
 };
 
+subtest 'a rollback to a savepoint, by a taker that keeps the channel' => sub {
+	my $name = ordered('savepoint');
+	send_keyed($admin, $name, qw(a1 a2 a3));
+	holds($one, $name, 1);
+	is($one->query('SAVEPOINT s;' . take_sql($name, 1)), 'a2', 'frees its later row');
+	arm($two, pause => 'order-claiming')->start(take_sql($name));
+	wait_paused($node, $two);
+	$one->query('ROLLBACK TO s; COMMIT');
+	resume($node, $two);
+	is($two->finish_query, 'a2#2', 'which one that has gone by does not overtake');
+};
+
+subtest 'a discard of a row that the transaction has taken' => sub {
+	my $name = ordered('dropped');
+	send_keyed($admin, $name, qw(a1 a2 a3 a4));
+	rolled_back($one, $name, 1);
+	$one->query('BEGIN');
+	my $id = take_ids($one, $name)->{a1};
+	is(take($one, $name, 1), 'a2', 'with a later one');
+	$one->query("SELECT fastnotify_discard('$name', '$id'); COMMIT; BEGIN");
+	my $ids = take_ids($one, $name);
+	is(join(' ', sort keys %$ids), 'a3 a4', 'does not give that back');
+	$one->query("SELECT fastnotify_$_('$name', '$ids->{a3}')") for qw(retry discard);
+	$one->query('COMMIT');
+	is(drain_all($one, $name), 'a4', 'unless a retry has');
+};
+
 subtest 'a retry after a taker has looked for lanes' => sub {
 	my $name = ordered('lookup');
 	send_keyed($admin, $name, qw(a1 a2));
