@@ -9,8 +9,9 @@
  * A cast to json is chosen by the owner of its type, and written by the owner of its function.
  * Neither may gain the rights of the table's owner by that, or keep the values.  So it runs as its
  * author, in a read-only subtransaction that is always rolled back.  That also lets the write go
- * through if the cast fails.  No cast can appear while a statement is writing, because watch.c
- * locks the tables that it concerns.
+ * through if the cast fails.  Other sessions cannot add a cast while a statement is writing, because
+ * watch.c locks the tables that it concerns.  But the writer can, in a trigger on some other table,
+ * so the type is examined anew for each value.
  */
 #include "postgres.h"
 
@@ -51,47 +52,63 @@ static const struct
 	{"TimeZone", "UTC"},
 };
 
+/* What a type and all of its parts need. */
+typedef struct Needs
+{
+	bool has_money;
+	bool has_cast; /* a user's cast to json */
+	List *authors; /* the roles that control those casts, other than superusers */
+} Needs;
+
 static void
-add_author(Column *column, SysCacheId cache, AttrNumber owner_column, Oid object)
+add_author(Needs *needs, SysCacheId cache, AttrNumber owner_column, Oid object)
 {
 	Oid role = GetSysCacheOid1(cache, owner_column, ObjectIdGetDatum(object));
 
 	if (!superuser_arg(role))
-		column->authors = list_append_unique_oid(column->authors, role);
+		needs->authors = list_append_unique_oid(needs->authors, role);
 }
 
-/* Notes what a type and its parts need. */
 static void
-examine_type(Column *column, Oid type)
+examine_type(Needs *needs, Oid type)
 {
 	Oid cast;
 
 	check_stack_depth();
 	type = getBaseType(type);
-	column->has_money |= type == MONEYOID;
+	needs->has_money |= type == MONEYOID;
 	if (type >= FirstNormalObjectId && !type_is_array(type) && !type_is_rowtype(type) &&
 		find_coercion_pathway(JSONOID, type, COERCION_EXPLICIT, &cast) == COERCION_PATH_FUNC)
 	{
-		column->has_cast = true;
-		add_author(column, TYPEOID, Anum_pg_type_typowner, type);
-		add_author(column, PROCOID, Anum_pg_proc_proowner, cast);
+		needs->has_cast = true;
+		add_author(needs, TYPEOID, Anum_pg_type_typowner, type);
+		add_author(needs, PROCOID, Anum_pg_proc_proowner, cast);
 	}
 
 	if (type_is_array(type))
-		examine_type(column, get_element_type(type));
+		examine_type(needs, get_element_type(type));
 	else if (type_is_range(type))
-		examine_type(column, get_range_subtype(type));
+		examine_type(needs, get_range_subtype(type));
 	else if (type_is_multirange(type))
-		examine_type(column, get_multirange_range(type));
+		examine_type(needs, get_multirange_range(type));
 	else if (get_typtype(type) == TYPTYPE_COMPOSITE)
 	{
 		TupleDesc fields = lookup_rowtype_tupdesc(type, -1);
 
 		for (int i = 0; i < fields->natts; i++)
 			if (!TupleDescAttr(fields, i)->attisdropped)
-				examine_type(column, TupleDescAttr(fields, i)->atttypid);
+				examine_type(needs, TupleDescAttr(fields, i)->atttypid);
 		ReleaseTupleDesc(fields);
 	}
+}
+
+static Needs
+needs_of(Oid type)
+{
+	Needs needs = {0};
+
+	examine_type(&needs, type);
+	return needs;
 }
 
 static ColumnKind
@@ -156,9 +173,6 @@ column_init(Column *column, TupleDesc descriptor, AttrNumber number, Oid owner)
 	fmgr_info(output, &column->output);
 	if (column->kind != COLUMN_OTHER)
 		return;
-	examine_type(column, column->type);
-	if (!column->has_cast && type_is_enum(column->type))
-		column->kind = COLUMN_STRING;
 
 	/* to_json() learns the type of its argument from the expression that calls it. */
 	fmgr_info(F_TO_JSON, &column->to_json);
@@ -231,7 +245,7 @@ fix_setting(const char *name, const char *value)
  * subtransaction restores the role and the settings after an error.
  */
 static Datum
-call_as(Oid role, const Column *column, FmgrInfo *function, Datum value)
+call_as(Oid role, const Needs *needs, FmgrInfo *function, Datum value)
 {
 	Oid user;
 	int security;
@@ -245,7 +259,7 @@ call_as(Oid role, const Column *column, FmgrInfo *function, Datum value)
 		fix_setting(fixed_settings[i].name, fixed_settings[i].value);
 
 	/* Changing a locale is slow. */
-	if (column->has_money)
+	if (needs->has_money)
 		fix_setting("lc_monetary", "C");
 	result = FunctionCall1(function, value);
 	AtEOXact_GUC(false, level);
@@ -270,15 +284,19 @@ report_failure(Column *column, int sqlstate, const char *reason)
 static char *
 convert_to_json(Column *column, Datum value)
 {
-	Oid role = column->authors != NIL ? linitial_oid(column->authors) : column->owner;
+	Needs needs = needs_of(column->type);
+	Oid role = needs.authors != NIL ? linitial_oid(needs.authors) : column->owner;
 	MemoryContext caller = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
 	ErrorData *volatile error = NULL;
 	char *volatile json = NULL;
 
-	if (!column->has_cast)
-		return TextDatumGetCString(call_as(role, column, &column->to_json, value));
-	if (list_length(column->authors) > 1)
+	/* A label follows no setting, and fixing those is slow. */
+	if (!needs.has_cast && type_is_enum(column->type))
+		return TextDatumGetCString(FunctionCall1(&column->to_json, value));
+	if (!needs.has_cast)
+		return TextDatumGetCString(call_as(role, &needs, &column->to_json, value));
+	if (list_length(needs.authors) > 1)
 	{
 		report_failure(column, ERRCODE_INSUFFICIENT_PRIVILEGE,
 					   _("Its casts to json, and their types, belong to more than one role."));
@@ -290,7 +308,7 @@ convert_to_json(Column *column, Datum value)
 	XactReadOnly = true;
 	PG_TRY();
 	{
-		json = TextDatumGetCString(call_as(role, column, &column->to_json, value));
+		json = TextDatumGetCString(call_as(role, &needs, &column->to_json, value));
 	}
 	PG_CATCH();
 	{
@@ -388,6 +406,7 @@ const char *
 column_name_part(Column *column, HeapTuple row)
 {
 	NullableDatum value = value_in(column, row);
+	Needs needs;
 	char *text;
 
 	if (value.isnull || is_surely_too_long(column, value))
@@ -399,7 +418,10 @@ column_name_part(Column *column, HeapTuple row)
 		case COLUMN_FLOAT:
 		case COLUMN_DATETIME:
 		case COLUMN_OTHER:
-			return DatumGetCString(call_as(column->owner, column, &column->output, value.value));
+			if (type_is_enum(column->type))
+				return OutputFunctionCall(&column->output, value.value);
+			needs = needs_of(column->type);
+			return DatumGetCString(call_as(column->owner, &needs, &column->output, value.value));
 		default:
 			text = OutputFunctionCall(&column->output, value.value);
 			if (column->type == BPCHAROID)

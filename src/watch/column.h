@@ -37,10 +37,7 @@ typedef struct Column
 	FmgrInfo output; /* the type's output function */
 	Oid owner;		 /* of the table */
 
-	/* For COLUMN_OTHER, about the type and all of its parts: */
-	bool has_money;
-	bool has_cast; /* a user's cast to json */
-	List *authors; /* the roles that control those casts, other than superusers */
+	/* For COLUMN_OTHER: */
 	bool has_warned;
 	FmgrInfo to_json;
 } Column;
