@@ -32,6 +32,7 @@
 #include "subscription/changes.h"
 #include "subscription/claims.h"
 #include "tables/guard.h"
+#include "watch/pause.h"
 
 /* A process enlists all participants again after so many microseconds. */
 #define CHORES_INTERVAL USECS_PER_SEC
@@ -83,6 +84,9 @@ static const struct
 	/* These only ask for a worker, or for a worker slot, and could stand anywhere. */
 	{&replication_worker_participant, CONCERN_OTHER},
 	{&courier_participant, CONCERN_OTHER},
+
+	/* It only removes files, while their tables are still locked. */
+	{&pause_participant, CONCERN_OTHER},
 
 	/* It cleans up after all that have freed backlog. */
 	{&tidy_participant, CONCERN_ALL},

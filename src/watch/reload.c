@@ -19,6 +19,7 @@
 #include "base/compat.h"
 #include "watch/approval.h"
 #include "watch/install.h"
+#include "watch/pause.h"
 #include "watch/reload.h"
 
 /* What one watch may have to send, for all of its partitions. */
@@ -29,13 +30,15 @@ typedef struct Reload
 	bool is_due;		   /* has anything changed? */
 	bool is_paused;		   /* will all changes go unannounced from now on? */
 	bool has_new_template; /* then that holds for the channels that only the old one gives */
+	List *stopped;		   /* the shapes, as they were, of the tables whose events stop */
 } Reload;
 
 /* A table as one watch sees it. */
 typedef struct Shape
 {
 	EventSource *source; /* its table is closed */
-	bool is_live;		 /* are its changes announced? */
+	Oid table;
+	bool is_live; /* are its changes announced? */
 	Oid file;
 	bool is_unlogged;
 
@@ -104,6 +107,7 @@ shapes_of(Oid relid, Oid ignored_trigger)
 		shape->source = source_open(definition, table);
 		shape->is_live = trigger_fires(definition->firing) && truncate != NULL &&
 						 trigger_fires(truncate->tgenabled) && shape->source->placeholders != NULL;
+		shape->table = relid;
 		shape->file = table->rd_rel->relfilenode;
 		shape->is_unlogged = table->rd_rel->relkind == RELKIND_RELATION &&
 							 table->rd_rel->relpersistence == RELPERSISTENCE_UNLOGGED;
@@ -211,6 +215,8 @@ compare(Oid table, const Shape *before, const Shape *after)
 	bool is_live = after != NULL && after->is_live;
 	bool keeps_route =
 		was_live && after != NULL && sources_share_channels(before->source, after->source);
+	const EventSource *source;
+	bool is_root;
 	Reload *reload;
 
 	if (!was_live && !is_live)
@@ -219,21 +225,34 @@ compare(Oid table, const Shape *before, const Shape *after)
 		!before->is_respelled && !(before->is_recomputed && before->file != after->file))
 		return;
 
-	reload = reload_of(after != NULL ? after->source->definition : before->source->definition);
+	source = after != NULL ? after->source : before->source;
+	is_root = table == source->definition->root;
+	reload = reload_of(source->definition);
 	reload->is_due = true;
-	reload->is_paused |= !is_live && table == reload->definition->root;
+	reload->is_paused |= !is_live && is_root;
+	if (!is_live && (keeps_route || (is_root && after == NULL && can_be_watched(table))))
+		reload->stopped = lappend(reload->stopped, unconstify(Shape *, before));
 	if (was_live && !keeps_route && !before->channels_are_read)
 	{
 		channels_read(&reload->channels, before->source, table, false);
 		reload->has_new_template |= after != NULL;
 	}
 
-	/* Clients may have kept rows that left during a pause.  Only a fixed channel is still known. */
-	if (before != NULL && !was_live && placeholder_count(after->source->definition) == 0)
-		channels_add(&reload->channels, after->source,
-					 linitial(after->source->definition->literals), true);
+	/* A client may have come during the pause, and read rows that have left since. */
+	if (before != NULL && !was_live && placeholder_count(source->definition) == 0)
+		channels_add(&reload->channels, source, linitial(source->definition->literals), true);
 	else if (after != NULL)
-		channels_read(&reload->channels, after->source, table, true);
+		channels_read(&reload->channels, source, table, true);
+}
+
+/* Adds the channels that a watch had when it stopped in a table.  The shape is from that time on. */
+static void
+end_pause(const Shape *shape)
+{
+	Reload *reload = reload_of(shape->source->definition);
+
+	if (shape->source->placeholders != NULL)
+		reload->is_due |= pause_end(shape->table, shape->source, &reload->channels);
 }
 
 static int
@@ -264,8 +283,15 @@ compare_table(const NotedTable *noted)
 		shapes = shapes_of(noted->table, InvalidOid);
 	}
 	foreach(cell, noted->shapes)
-		if (same_watch(shapes, lfirst(cell)) == NULL)
-			compare(noted->table, lfirst(cell), NULL);
+	{
+		const Shape *before = lfirst(cell);
+
+		if (same_watch(shapes, before) != NULL)
+			continue;
+		if (!before->is_live && noted->table != before->source->definition->root)
+			end_pause(before);
+		compare(noted->table, before, NULL);
+	}
 	foreach(cell, shapes)
 	{
 		const Shape *after = lfirst(cell);
@@ -278,7 +304,27 @@ compare_table(const NotedTable *noted)
 					 errdetail("A crash would remove them, and clients would not be told.")));
 		if (before != NULL && before->source->owner != after->source->owner)
 			approve_if_deserved(after->source->definition);
+		if (after->is_live && (before == NULL || !before->is_live))
+			end_pause(before != NULL ? before : after);
 		compare(noted->table, before, after);
+	}
+}
+
+static void
+send_reload(const Reload *reload)
+{
+	Reset reset = reload->is_paused ? RESET_PAUSED : RESET_RELOAD;
+	ListCell *cell;
+
+	if (!can_be_watched(reload->definition->root))
+		reset = RESET_EMPTY;
+	channels_send(&reload->channels, reset, reload->has_new_template ? RESET_PAUSED : reset);
+	foreach(cell, reload->stopped)
+	{
+		const Shape *shape = lfirst(cell);
+
+		if (!reload->is_paused || shape->table == reload->definition->root)
+			pause_begin(shape->table, shape->source, &reload->channels);
 	}
 }
 
@@ -292,16 +338,8 @@ finish_command(void)
 	foreach(cell, command.tables)
 		compare_table(lfirst(cell));
 	foreach(cell, command.reloads)
-	{
-		const Reload *reload = lfirst(cell);
-		Reset reset = reload->is_paused ? RESET_PAUSED : RESET_RELOAD;
-
-		if (!can_be_watched(reload->definition->root))
-			reset = RESET_EMPTY;
-		if (reload->is_due)
-			channels_send(&reload->channels, reset,
-						  reload->has_new_template ? RESET_PAUSED : reset);
-	}
+		if (((Reload *) lfirst(cell))->is_due)
+			send_reload(lfirst(cell));
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(command.memory);
 }

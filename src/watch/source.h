@@ -2,8 +2,8 @@
  * source.h
  *	  A table that holds watched rows, and the channel and key that each of its rows has.
  */
-#ifndef FASTNOTIFY_SOURCE_H
-#define FASTNOTIFY_SOURCE_H
+#ifndef FASTNOTIFY_WATCH_SOURCE_H
+#define FASTNOTIFY_WATCH_SOURCE_H
 
 #include "base/message.h"
 #include "watch/column.h"

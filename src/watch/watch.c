@@ -17,6 +17,7 @@
 #include "catalog/pg_cast.h"
 #include "catalog/pg_constraint.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "commands/tablecmds.h"
 #include "storage/lmgr.h"
@@ -26,6 +27,7 @@
 #include "base/utility_call.h"
 #include "watch/approval.h"
 #include "watch/install.h"
+#include "watch/pause.h"
 #include "watch/reload.h"
 #include "watch/watch.h"
 
@@ -54,6 +56,26 @@ note_type(Oid type)
 		}
 		note_type(get_rel_type_id(user->objid));
 	}
+}
+
+static void
+note_cast(Oid cast)
+{
+	HeapTuple row = newest_catalog_row(CastRelationId, cast);
+
+	if (row != NULL && ((Form_pg_cast) GETSTRUCT(row))->casttarget == JSONOID)
+		note_type(((Form_pg_cast) GETSTRUCT(row))->castsource);
+}
+
+/* Only a function that is being replaced can have casts already. */
+static void
+note_function(Oid function)
+{
+	ListCell *cell;
+
+	foreach(cell, dependents_of(ProcedureRelationId, function))
+		if (((Form_pg_depend) lfirst(cell))->classid == CastRelationId)
+			note_cast(((Form_pg_depend) lfirst(cell))->objid);
 }
 
 /* Notes a column of a locked relation, and of those that take their columns from it. */
@@ -211,6 +233,8 @@ relation_dropped(Oid relation)
 		reloads_note_table(table, InvalidOid);
 	else
 		reloads_note_values(table, 0, FATE_REMOVED);
+	if (can_be_watched(relation))
+		pause_forget_table(relation);
 }
 
 /*
@@ -259,8 +283,7 @@ object_accessed(ObjectAccessType access, Oid classid, Oid objectid, int subid)
 		(access != OAT_POST_CREATE && access != OAT_POST_ALTER && access != OAT_DROP) ||
 		!OidIsValid(watch_trigger_function()))
 		return;
-	if (classid == TriggerRelationId || classid == ConstraintRelationId ||
-		classid == CastRelationId)
+	if (classid == TriggerRelationId || classid == ConstraintRelationId)
 	{
 		HeapTuple tuple = newest_catalog_row(classid, objectid);
 
@@ -282,8 +305,10 @@ object_accessed(ObjectAccessType access, Oid classid, Oid objectid, int subid)
 	else if (classid == ConstraintRelationId && access == OAT_POST_CREATE &&
 			 ((Form_pg_constraint) row)->contype == CONSTRAINT_PRIMARY)
 		note_key(((Form_pg_constraint) row)->conrelid);
-	else if (classid == CastRelationId && ((Form_pg_cast) row)->casttarget == JSONOID)
-		note_type(((Form_pg_cast) row)->castsource);
+	else if (classid == CastRelationId)
+		note_cast(objectid);
+	else if (classid == ProcedureRelationId && access == OAT_POST_CREATE)
+		note_function(objectid);
 	else if (classid == TypeRelationId && IsA(running_statement, AlterEnumStmt) &&
 			 ((AlterEnumStmt *) running_statement)->oldVal != NULL)
 		note_type(objectid);

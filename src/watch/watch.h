@@ -10,6 +10,7 @@
  * source.c			a row's channel and key; column.c writes the values
  * event.c			sends an event, with the rights of the table's owner
  * channels.c		the channels on which a table has rows
+ * pause.c			remembers those while a watch is stopped
  * reload.c			the rule for commands that change what clients should hold
  * watch.c			learns from the server which tables a command is changing
  */

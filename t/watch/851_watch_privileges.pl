@@ -99,12 +99,14 @@ subtest "another role's cast to json" => sub {
 		"CREATE OR REPLACE FUNCTION show(mood) RETURNS json LANGUAGE sql AS \$\$ $body \$\$";
 	};
 	my $gives = sub ($body) {
-		$acme->query($define->($body));
+		events_of($observer, $acme, $define->($body));
 		return brief(events_of($observer, $admin, $update));
 	};
 	$acme->query(
 		$define->('SELECT to_json(1)') . '; CREATE CAST (mood AS json) WITH FUNCTION show');
 	is(hears(), 't TRUNCATE reload', 'changes what clients should hold');
+	$acme->query($define->('SELECT to_json(2)'));
+	is(hears(), 't TRUNCATE reload', 'also when its function is replaced');
 	is($gives->('SELECT to_json(current_user)'), 't UPDATE id=1 m=acme', 'runs as that role');
 	is($gives->($_), 't UPDATE id=1 oversized', "cannot $_")
 	  for 'SELECT to_json(count(*)) FROM public.orders',
@@ -116,6 +118,24 @@ subtest "another role's cast to json" => sub {
 	is(hears($update), 't UPDATE id=1 oversized', 'and does not run if two roles control it');
 	$acme->query('DROP CAST (mood AS json)');
 	is(hears($update), 't TRUNCATE reload; t UPDATE id=1 m=calm', 'without it, a label is text');
+};
+
+subtest 'a cast that the writer adds between two rows' => sub {
+	events_of($observer, $keeper, <<~'SQL');
+		CREATE TABLE diary (id int PRIMARY KEY, m mood[]);
+		GRANT ALL ON diary TO acme;
+		SELECT fastnotify_watch('diary', 't', '{m}');
+		SQL
+	my @events = events_of($observer, $acme, <<~'SQL');
+		CREATE FUNCTION name_of(mood) RETURNS json RETURN to_json(current_user);
+		CREATE FUNCTION add_cast() RETURNS trigger LANGUAGE plpgsql AS
+			'BEGIN CREATE CAST (mood AS json) WITH FUNCTION name_of; RETURN NULL; END';
+		CREATE TRIGGER add_cast AFTER INSERT ON seen
+			FOR EACH ROW WHEN (new.m = '1') EXECUTE FUNCTION add_cast();
+		WITH added AS (INSERT INTO diary VALUES (1, '{calm}'), (2, '{calm}') RETURNING id)
+		INSERT INTO seen TABLE added;
+		SQL
+	like($events[-1]{payload}, qr/"m": \["acme"\]/, "does not run as the table's owner");
 };
 
 subtest 'a command that the user may not run waits for no lock' => sub {

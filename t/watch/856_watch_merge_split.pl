@@ -53,7 +53,10 @@ for my $what (sort keys %commands)
 			hears('ALTER TABLE p2 DISABLE TRIGGER USER', "UPDATE p SET tenant = 'c' WHERE id = 20"),
 			't.b TRUNCATE reload',
 			'a disabled trigger misses a change');
-		is(hears($command), "${first}t.c TRUNCATE reload", 'so clients must reload');
+		is(
+			hears($command),
+			"${first}t.b TRUNCATE reload; t.c TRUNCATE reload",
+			'so both channels must reload');
 
 		start_with('p');
 		hears('ALTER TABLE p DISABLE TRIGGER USER');

@@ -36,7 +36,8 @@ subtest 'an equal call' => sub {
 
 	hears('ALTER TABLE o1 DISABLE TRIGGER USER');
 	is(hears($add), 'ti.a TRUNCATE reload', 'but resumes a watch that is disabled');
-	is(hears("SELECT fastnotify_unwatch('o')"), '', 'and leaves the other as it was');
+	is(hears('UPDATE o SET other = 3'), '', 'and leaves the other as it was');
+	hears("SELECT fastnotify_unwatch('o')");
 };
 
 subtest 'changes_only and old_values' => sub {

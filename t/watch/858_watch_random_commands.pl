@@ -74,7 +74,7 @@ sub partition_command ()
 		[ "DROP TABLE w$i", $create ],
 		[ "CREATE SCHEMA s; ALTER TABLE w$i SET SCHEMA s; DROP SCHEMA s CASCADE", $create ],
 		[ $detach . pick('', ' CONCURRENTLY'), $change, $attach ],
-		["ALTER TABLE w$i DISABLE TRIGGER USER; $change; ALTER TABLE w$i ENABLE TRIGGER USER"]);
+		[ "ALTER TABLE w$i DISABLE TRIGGER USER", $change, "ALTER TABLE w$i ENABLE TRIGGER USER" ]);
 }
 
 # Returns statements, of which each is a transaction.  After the last, the table is watched.
@@ -198,7 +198,10 @@ for my $is_partitioned (0, 1)
 			follow($contents // {}, @events);
 			$fault = 'it sent ' . brief(@events) if $kind eq 'idle' && @events;
 			$fault = $JSON->encode(\%copy) . ' is not ' . $JSON->encode($contents)
-			  if $contents && ++$compared && $JSON->encode(\%copy) ne $JSON->encode($contents);
+			  if $contents
+			  && !$observer->query("SELECT count(*) FROM pg_trigger WHERE tgenabled = 'D'")
+			  && ++$compared
+			  && $JSON->encode(\%copy) ne $JSON->encode($contents);
 			$fault &&= "step $step, $sql: $fault";
 			last STEP if $fault;
 		}

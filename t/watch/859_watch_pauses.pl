@@ -1,0 +1,68 @@
+# A channel that loses its rows while a watch is paused gets a reload when events resume.
+
+use v5.36;
+use Test::More;
+
+use Fastnotify::Test;
+use Fastnotify::Watch;
+
+my $node = new_node();
+my $writer = connect_to($node);
+my $observer = observer_of($node);
+
+sub hears (@statements) { return brief(events_of($observer, $writer, @statements)); }
+sub watch ($template) { return "SELECT fastnotify_watch('p', '$template')"; }
+sub files () { return scalar(my @files = glob $node->data_dir . '/base/pgsql_tmp/*paused*/*'); }
+
+sub start ($template)
+{
+	return hears(<<~'SQL', watch($template));
+		DROP TABLE IF EXISTS p, p1;
+		CREATE TABLE p (id int PRIMARY KEY, tenant text, secret text) PARTITION BY LIST (id);
+		CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1);
+		CREATE TABLE p2 PARTITION OF p FOR VALUES IN (2);
+		INSERT INTO p VALUES (1, 'a', 'x'), (2, 'b', 'y');
+		SQL
+}
+
+my $unwatch = "SELECT fastnotify_unwatch('p')";
+my ($disable, $enable) = map { "ALTER TABLE p1 $_ TRIGGER ALL" } qw(DISABLE ENABLE);
+my $both = 't.a TRUNCATE reload; t.b TRUNCATE reload';
+
+for my $case (
+	[ 't', [ $unwatch, 'TRUNCATE p' ], watch('t'), 't TRUNCATE reload' ],
+	[ 't.{tenant}', [ $unwatch, 'TRUNCATE p' ], watch('t.{tenant}'), $both ],
+	[ 't.{tenant}', [ $unwatch, 'DROP TABLE p1' ], watch('t.{tenant}'), $both ],
+	[
+		't.{tenant}',
+		[ 'ALTER TABLE p DISABLE TRIGGER ALL', 'DELETE FROM p1' ],
+		'ALTER TABLE p ENABLE TRIGGER ALL', $both
+	],
+	map { [ 't.{tenant}', [ $disable, 'DELETE FROM p1' ], $_, 't.a TRUNCATE reload' ] } $enable,
+	"BEGIN; SAVEPOINT s; $enable; ROLLBACK TO s; COMMIT; $enable",
+	"BEGIN; $enable; $disable; ROLLBACK; $enable",
+	watch('t.{tenant}'),
+	'DROP TABLE p1',
+	'ALTER TABLE p DETACH PARTITION p1')
+{
+	my ($template, $pause, $resume, $expected) = @$case;
+
+	start($template);
+	hears(@$pause);
+	my $events = brief(events_of($observer, connect_to($node), $resume));
+	is(join('; ', sort split /; /, $events), $expected, join '; ', $template, @$pause, $resume);
+	is(files(), 0, 'and nothing stays behind');
+}
+
+start('t.{tenant}');
+hears($disable, 'DELETE FROM p1', $enable);
+is(hears($disable, $enable), '', 'a later pause has its own channels');
+
+start('t.{secret}');
+hears($unwatch, 'TRUNCATE p');
+is(hears(watch('t.{tenant}')), '', "a watch of other columns does not show the old ones' values");
+is(files(), 1, 'they are kept');
+hears('DROP TABLE p');
+is(files(), 0, 'until the table is dropped');
+
+done_testing();
