@@ -114,20 +114,24 @@ fastnotify_grant(PG_FUNCTION_ARGS)
 	RuleRow row = grant_arguments("fastnotify_grant()", fcinfo);
 
 	require_role(row.grantee);
-	rule_table_add(&row);
-	if (row.privilege == PRIVILEGE_NOTIFY && row.is_prefix)
-		approve_after_grant();
+	change_grant(rule_table_add, &row);
 	PG_RETURN_VOID();
 }
 
 /* The grant may be the only row that protects the channel, so one without a grant is left. */
+static void
+remove_grant(const RuleRow *row)
+{
+	if (rule_table_remove(row))
+		rule_table_add(&(RuleRow){row->name, row->is_prefix});
+}
+
 Datum
 fastnotify_revoke(PG_FUNCTION_ARGS)
 {
 	RuleRow row = grant_arguments("fastnotify_revoke()", fcinfo);
 
-	if (rule_table_remove(&row))
-		rule_table_add(&(RuleRow){row.name, row.is_prefix});
+	change_grant(remove_grant, &row);
 	PG_RETURN_VOID();
 }
 

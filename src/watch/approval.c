@@ -12,6 +12,7 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_proc.h"
 #include "storage/lmgr.h"
@@ -22,12 +23,17 @@
 #include "watch/channels.h"
 #include "watch/install.h"
 
+static Oid
+owner_of(const Watch *definition)
+{
+	return GetSysCacheOid1(RELOID, Anum_pg_class_relowner, ObjectIdGetDatum(definition->root));
+}
+
 static bool
 owner_has_channels(const Watch *definition)
 {
-	Oid owner = GetSysCacheOid1(RELOID, Anum_pg_class_relowner, ObjectIdGetDatum(definition->root));
-
-	return privilege_may_notify_all(owner, cstring_span(linitial(definition->literals)),
+	return privilege_may_notify_all(owner_of(definition),
+									cstring_span(linitial(definition->literals)),
 									placeholder_count(definition) > 0);
 }
 
@@ -72,10 +78,10 @@ approve_if_deserved(const Watch *definition)
 		approve(definition);
 }
 
-/* Approves the watches whose owners have all of their channels by now. */
-void
-approve_after_grant(void)
+static List *
+unapproved_watches(void)
 {
+	List *watches = NIL;
 	ListCell *user;
 	ListCell *cell;
 
@@ -89,10 +95,58 @@ approve_after_grant(void)
 			continue;
 		foreach(cell, definitions_of(form->tgrelid, NULL))
 		{
-			const Watch *watch = lfirst(cell);
+			Watch *watch = lfirst(cell);
 
-			if (watch->trigger == trigger && watch->is_unapproved && owner_has_channels(watch))
-				approve(watch);
+			if (watch->trigger == trigger && watch->is_unapproved)
+				watches = lappend(watches, watch);
 		}
+	}
+	return watches;
+}
+
+/*
+ * Tells a channel that an unapproved watch has just gained or lost it.  The reload turns into a gap
+ * in the second case.  A table's owner must not be able to hold up a revoke, so this does not wait.
+ */
+static void
+announce_change(Watch *watch, Span channel)
+{
+	const char *start = linitial(watch->literals);
+	Relation table;
+
+	if (!trigger_fires(watch->firing) || channel.length < strlen(start) ||
+		memcmp(channel.data, start, strlen(start)) != 0 ||
+		!ConditionalLockRelationOid(watch->root, AccessShareLock) ||
+		(table = try_table_open(watch->root, NoLock)) == NULL)
+		return;
+	watch->is_unapproved = false;
+	event_send_reset(source_open(watch, table), channel, RESET_RELOAD);
+	table_close(table, NoLock);
+}
+
+/* Makes a grant or a revoke, and follows it for the watches that are not approved. */
+void
+change_grant(void (*change)(const RuleRow *row), const RuleRow *row)
+{
+	List *watches = row->privilege == PRIVILEGE_NOTIFY ? unapproved_watches() : NIL;
+	Bitmapset *had_it = NULL;
+	ListCell *cell;
+
+	foreach(cell, watches)
+		if (privilege_may_notify_all(owner_of(lfirst(cell)), row->name, row->is_prefix))
+			had_it = bms_add_member(had_it, foreach_current_index(cell));
+	change(row);
+	foreach(cell, watches)
+	{
+		Watch *watch = lfirst(cell);
+		bool has_it = privilege_may_notify_all(owner_of(watch), row->name, row->is_prefix);
+
+		if (has_it == bms_is_member(foreach_current_index(cell), had_it))
+			continue;
+		if (has_it && owner_has_channels(watch))
+			approve(watch);
+		else if (!row->is_prefix &&
+				 (has_it || is_among_grantees(owner_of(watch), list_make1_oid(row->grantee))))
+			announce_change(watch, row->name);
 	}
 }

@@ -5,10 +5,11 @@
 #ifndef FASTNOTIFY_APPROVAL_H
 #define FASTNOTIFY_APPROVAL_H
 
+#include "privilege/rule_table.h"
 #include "watch/definition.h"
 
 extern bool deserves_approval(const Watch *definition);
 extern void approve_if_deserved(const Watch *definition);
-extern void approve_after_grant(void);
+extern void change_grant(void (*change)(const RuleRow *row), const RuleRow *row);
 
 #endif

@@ -266,6 +266,27 @@ for my $approval (
 	};
 }
 
+subtest 'an owner that has only some channels of its template' => sub {
+	my @ann = consumers(Fastnotify::Consumer::subscriptions());
+	my $eve = connect_to($node, user => 'eve');
+	my $grant = "SELECT fastnotify_grant('notify', 't.a', 'eve')";
+
+	$eve->query(<<~'SQL');
+		CREATE TABLE own (id int PRIMARY KEY, team text);
+		SELECT fastnotify_watch('own', 't.{team}');
+		INSERT INTO own VALUES (1, 'a');
+		SQL
+	$admin->query("$grant; $grant; SELECT fastnotify_revoke('notify', 't.eve', 'eve')");
+	all_hear(\@ann, 't.a TRUNCATE reload', 'a channel is reloaded when it is granted');
+	$admin->query("SELECT fastnotify_revoke('notify', 't.a', 'eve')");
+	is($_->hears, 'FN001', 'and its ' . $_->kind . ' is told when it is revoked') for @ann;
+	$_->start, $_->hears for @ann;
+	$eve->query('DELETE FROM own; DROP TABLE own');
+	all_hear(\@ann, '', 'but only once');
+	$admin->query("SELECT fastnotify_unprotect('t.a')");
+	$_->stop for @ann;
+};
+
 subtest 'who is not told' => sub {
 	my @eve = map { prefix_subscription('eve', $_) } Fastnotify::Consumer::subscriptions();
 	withhold();
