@@ -203,6 +203,17 @@ install(void *arg)
 {
 	const Watch *definition = arg;
 	ListCell *cell;
+	Relation table = table_open(definition->root, NoLock);
+
+	/* A change within a column's type must see this watch, or else commit before its reload. */
+	for (int i = 0; i < RelationGetNumberOfAttributes(table); i++)
+	{
+		Oid type = TupleDescAttr(RelationGetDescr(table), i)->atttypid;
+
+		if (type >= FirstNormalObjectId)
+			LockDatabaseObject(TypeRelationId, type, 0, ShareLock);
+	}
+	table_close(table, NoLock);
 
 	reloads_note_tree(definition->root, ShareRowExclusiveLock);
 	install_watch(definition, definition_named(definition->root, definition->name));

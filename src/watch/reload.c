@@ -22,11 +22,13 @@
 #include "watch/pause.h"
 #include "watch/reload.h"
 
-/* What one watch may have to send, for all of its partitions. */
+/* What one watch may have to send under one name of its table, for all of its partitions. */
 typedef struct Reload
 {
 	const Watch *definition;
+	const char *table_name;
 	Channels channels;
+	bool name_is_gone;	   /* has the table another one now? */
 	bool is_due;		   /* has anything changed? */
 	bool is_paused;		   /* will all changes go unannounced from now on? */
 	bool has_new_template; /* then that holds for the channels that only the old one gives */
@@ -70,16 +72,21 @@ const Node *running_statement;
 
 /* Returns a watch's reload for this command. */
 static Reload *
-reload_of(const Watch *definition)
+reload_of(const EventSource *source)
 {
 	Reload *reload;
 	ListCell *cell;
 
 	foreach(cell, command.reloads)
-		if (((Reload *) lfirst(cell))->definition->origin == definition->origin)
-			return lfirst(cell);
+	{
+		reload = lfirst(cell);
+		if (reload->definition->origin == source->definition->origin &&
+			strcmp(reload->table_name, source->name) == 0)
+			return reload;
+	}
 	reload = palloc0(sizeof(Reload));
-	reload->definition = definition;
+	reload->definition = source->definition;
+	reload->table_name = source->name;
 	command.reloads = lappend(command.reloads, reload);
 	return reload;
 }
@@ -188,7 +195,7 @@ reloads_note_values(Oid table, AttrNumber column, Fate fate)
 		}
 		if (shape->is_live && !shape->channels_are_read && (is_routed || column == 0))
 		{
-			channels_read_leaving(&reload_of(source->definition)->channels, source, table);
+			channels_read_leaving(&reload_of(source)->channels, source, table);
 			shape->channels_are_read = true;
 		}
 		MemoryContextSwitchTo(caller);
@@ -227,7 +234,7 @@ compare(Oid table, const Shape *before, const Shape *after)
 
 	source = after != NULL ? after->source : before->source;
 	is_root = table == source->definition->root;
-	reload = reload_of(source->definition);
+	reload = reload_of(source);
 	reload->is_due = true;
 	reload->is_paused |= !is_live && is_root;
 	if (!is_live && (keeps_route || (is_root && after == NULL && can_be_watched(table))))
@@ -249,7 +256,7 @@ compare(Oid table, const Shape *before, const Shape *after)
 static void
 end_pause(const Shape *shape)
 {
-	Reload *reload = reload_of(shape->source->definition);
+	Reload *reload = reload_of(shape->source);
 
 	if (shape->source->placeholders != NULL)
 		reload->is_due |= pause_end(shape->table, shape->source, &reload->channels);
@@ -306,6 +313,14 @@ compare_table(const NotedTable *noted)
 			approve_if_deserved(after->source->definition);
 		if (after->is_live && (before == NULL || !before->is_live))
 			end_pause(before != NULL ? before : after);
+
+		/* Clients keep rows under their table's name, so to them a renamed table is another. */
+		if (before != NULL && strcmp(before->source->name, after->source->name) != 0)
+		{
+			reload_of(before->source)->name_is_gone = true;
+			compare(noted->table, before, NULL);
+			before = NULL;
+		}
 		compare(noted->table, before, after);
 	}
 }
@@ -316,10 +331,10 @@ send_reload(const Reload *reload)
 	Reset reset = reload->is_paused ? RESET_PAUSED : RESET_RELOAD;
 	ListCell *cell;
 
-	if (!can_be_watched(reload->definition->root))
+	if (reload->name_is_gone || !can_be_watched(reload->definition->root))
 		reset = RESET_EMPTY;
 	channels_send(&reload->channels, reset, reload->has_new_template ? RESET_PAUSED : reset);
-	foreach(cell, reload->stopped)
+	foreach(cell, reload->name_is_gone ? NIL : reload->stopped)
 	{
 		const Shape *shape = lfirst(cell);
 

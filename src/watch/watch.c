@@ -17,6 +17,7 @@
 #include "catalog/pg_cast.h"
 #include "catalog/pg_constraint.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "commands/tablecmds.h"
@@ -49,6 +50,9 @@ note_type(Oid type)
 			note_type(user->objid);
 		if (user->classid != RelationRelationId || user->objsubid <= 0)
 			continue;
+
+		/* This waits for a watch that is being added. */
+		LockDatabaseObject(TypeRelationId, type, 0, RowExclusiveLock);
 		if (definitions_of(user->objid, NULL) != NIL)
 		{
 			LockRelationOid(user->objid, ShareRowExclusiveLock);
@@ -274,6 +278,35 @@ note_key(Oid table)
 		reloads_note_tree(table, AccessShareLock);
 }
 
+/* Events bear the watched table's name, with its schema.  None may bear the old one after us. */
+static void
+note_name(Oid table)
+{
+	ListCell *cell;
+
+	foreach(cell, definitions_of(table, NULL))
+		if (((Watch *) lfirst(cell))->root == table)
+			reloads_note_tree(table, ShareRowExclusiveLock);
+}
+
+static void
+note_names_in(Oid schema)
+{
+	ListCell *cell;
+
+	foreach(cell, dependents_of(NamespaceRelationId, schema))
+		if (((Form_pg_depend) lfirst(cell))->classid == RelationRelationId)
+			note_name(((Form_pg_depend) lfirst(cell))->objid);
+}
+
+static void
+relation_altered(Oid relation)
+{
+	reloads_note_table(relation, InvalidOid);
+	if (IsA(running_statement, RenameStmt) || IsA(running_statement, AlterObjectSchemaStmt))
+		note_name(relation);
+}
+
 static void
 object_accessed(ObjectAccessType access, Oid classid, Oid objectid, int subid)
 {
@@ -297,7 +330,9 @@ object_accessed(ObjectAccessType access, Oid classid, Oid objectid, int subid)
 	else if (classid == RelationRelationId && access == OAT_DROP)
 		relation_dropped(objectid);
 	else if (classid == RelationRelationId && access == OAT_POST_ALTER)
-		reloads_note_table(objectid, InvalidOid);
+		relation_altered(objectid);
+	else if (classid == NamespaceRelationId && IsA(running_statement, RenameStmt))
+		note_names_in(objectid);
 	else if (classid == TriggerRelationId)
 		trigger_accessed(access, row);
 	else if (classid == IndexRelationId)

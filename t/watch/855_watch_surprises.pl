@@ -211,6 +211,41 @@ subtest 'a value of an enum is renamed' => sub {
 		'the reload follows what a writer has sent under the old name');
 };
 
+subtest 'a value of an enum is renamed while a watch is added' => sub {
+	$writer->query(
+		"CREATE TABLE late (id int PRIMARY KEY, v size); INSERT INTO late VALUES (1, 'm')");
+	$other->query("BEGIN; SELECT fastnotify_watch('late', 't.late', '{v}')");
+	$writer->start("ALTER TYPE size RENAME VALUE 'm' TO 'medium'");
+	wait_for_event($node, $writer, 'Lock');
+	$other->query('COMMIT');
+	$writer->finish;
+	is(scalar(() = hears() =~ /t\.late TRUNCATE reload/g), 2, 'each sends a reload');
+};
+
+subtest 'a table gets another name' => sub {
+	$writer->query(<<~'SQL');
+		CREATE SCHEMA one;
+		CREATE SCHEMA two;
+		CREATE TABLE one.n (id int PRIMARY KEY) PARTITION BY LIST (id);
+		CREATE TABLE n1 PARTITION OF one.n DEFAULT;
+		SELECT fastnotify_watch('one.n', 't.{id}');
+		INSERT INTO n1 VALUES (1)
+		SQL
+	hears();
+	for (
+		[ 'TABLE one.n RENAME TO m', 'one.n', 'one.m' ],
+		[ 'TABLE one.m SET SCHEMA two', 'one.m', 'two.m' ],
+		[ 'SCHEMA two RENAME TO three', 'two.m', 'three.m' ])
+	{
+		my ($change, $old, $new) = @$_;
+		my @events = events_of($observer, $writer, "ALTER $change");
+		is(brief(@events), 't.1 TRUNCATE; t.1 TRUNCATE reload', $change);
+		is(join(' ', map { $_->{payload} =~ /"table": "(.*?)"/ } @events),
+			"$old $new", '... under either name');
+	}
+	is(hears('ALTER TABLE n1 RENAME TO n2'), '', "a partition's name does not matter");
+};
+
 subtest 'a foreign partition of a table that has lost its key' => sub {
 	$writer->query(<<~'SQL');
 		CREATE FOREIGN DATA WRAPPER nothing;
