@@ -38,6 +38,17 @@ override CFLAGS += -fvisibility=hidden
 override CPPFLAGS += '-DPGDLLEXPORT=__attribute__((visibility("default")))'
 endif
 
+# A notification passes some 200 small functions in many files, and after a process switch each
+# costs a cache miss.  So they are optimized together, where GCC can do that.  LTO=no turns it off.
+LTO_FLAGS = -flto=auto -fno-plt
+ifneq ($(LTO),no)
+ifeq ($(shell $(CC) -dM -E -x c /dev/null | grep -q __clang__ || \
+	{ echo 'int probe;' | $(CC) $(LTO_FLAGS) -Werror -fPIC -shared -x c -o /dev/null - 2>/dev/null && \
+	echo yes; }),yes)
+override CFLAGS += $(LTO_FLAGS)
+endif
+endif
+
 $(OBJS): $(call sources,src/*.h) $(call sources,src/*/*.h) | object-directory
 
 object-directory:

@@ -114,7 +114,7 @@ adapt_server() {
 # Builds the extension and the test modules.  CFLAGS is added to the server's flags.
 build_tree() {
 	local makefile flags="-g -Werror ${CFLAGS-}" rebuild=()
-	if [[ ! -f $STAGE/flags || $(<"$STAGE/flags") != "$flags" ]]; then
+	if [[ ! -f $STAGE/flags || $(<"$STAGE/flags") != "$flags LTO=${LTO-}" ]]; then
 		rebuild=(--always-make)
 		rm -f "$STAGE/flags"
 	fi
@@ -123,7 +123,7 @@ build_tree() {
 		as_tester make -s -j "$(nproc)" -C "${makefile%Makefile}." "${rebuild[@]}" \
 			PG_CONFIG="$PG_CONFIG" COPT="$flags" install >&2
 	done
-	echo "$flags" >"$STAGE/flags"
+	echo "$flags LTO=${LTO-}" >"$STAGE/flags"
 }
 
 # Starts a server that preloads fastnotify and has only a socket in a private
