@@ -5,7 +5,7 @@
 #ifndef FASTNOTIFY_MAINTENANCE_H
 #define FASTNOTIFY_MAINTENANCE_H
 
-struct DurableDatabase;
+#include "durable/reclaim.h"
 
 extern void maintenance_consider(void);
 extern void maintenance_before_commit(void);
@@ -14,11 +14,11 @@ extern void maintenance_call_worker(void);
 extern void maintenance_after_transaction(void);
 
 /* For workers. */
-extern void maintenance_connect(Oid dbid);
-extern void maintenance_work(void);
-extern PGDLLEXPORT void fastnotify_durable_worker_main(Datum arg);
+extern ReclaimResult maintenance_step(DurableDatabase *database, bool in_worker);
+extern bool maintenance_start_worker(Oid dbid);
 
-/* In set_aside.c, which needs this module in turn. */
-extern bool set_aside_step_in_worker(struct DurableDatabase *database);
+/* The caller of these has the database's ledger lock. */
+extern bool maintenance_is_left_with_work(const DurableDatabase *database);
+extern bool maintenance_needs_worker(const DurableDatabase *database);
 
 #endif

@@ -11,6 +11,7 @@ extern void set_aside_request(DurableSubscription *subscription, uint64 upto, bo
 extern void set_aside_postpone(DurableSubscription *subscription);
 extern bool set_aside_begin(DurableSubscription *subscription);
 extern void set_aside_step(void);
+extern bool set_aside_step_in_worker(DurableDatabase *database);
 extern void set_aside_at_end(bool committed);
 
 #endif

@@ -36,6 +36,7 @@
 #include "durable/load.h"
 #include "durable/maintenance.h"
 #include "durable/startup.h"
+#include "durable/worker.h"
 
 /* How long one process waits, in milliseconds, before it asks for a slot again. */
 #define RETRY_INTERVAL_MS 1000
@@ -313,7 +314,7 @@ fastnotify_durable_startup_main(Datum arg)
 	progress->to_load = InvalidOid;
 	owes_successor = true;
 	on_shmem_exit(leave, 0);
-	maintenance_connect(dbid);
+	durable_worker_connect(dbid);
 	while (OidIsValid(dbid) && in_transaction(load_and_count))
 		;
 	needs_successor = prepare_successor();
@@ -323,6 +324,6 @@ fastnotify_durable_startup_main(Datum arg)
 
 	/* This can wait for long, so it comes last. */
 	if (OidIsValid(dbid) && !was_skipped)
-		maintenance_work();
+		durable_worker_run();
 	proc_exit(0);
 }
