@@ -95,7 +95,8 @@ value_of(const LogRow *row, int which)
 	return values[which];
 }
 
-static Lane
+/* Reads a state.  Its error points into the row. */
+Lane
 lane_from_row(const LogRow *row)
 {
 	int64 values[NUM_STATE_VALUES] = {0};

@@ -67,6 +67,7 @@ extern uint64 lane_insert_state(Relation table, const DurableSubscription *subsc
 extern bool lanes_exist(const Logs *logs, uint64 id);
 extern uint64 lane_row_subscription(const LogRow *row);
 extern bool lane_row_is_needed(const Logs *logs, Relation kept, const LogRow *row);
+extern Lane lane_from_row(const LogRow *row);
 extern bool lane_row_is_from_run(const LogRow *row, uint64 run);
 extern Lane lane_read_before_run(const Logs *logs, uint64 key, uint64 run);
 

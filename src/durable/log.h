@@ -78,8 +78,8 @@ typedef struct LogMerge
 	LogRow rows[NUM_LOGS];
 	bool has_row[NUM_LOGS];
 	bool is_used[NUM_LOGS]; /* must the scan advance first? */
-	uint64 last_upto;
-	StringInfoData returned; /* the "since" of each row that had "last_upto" */
+	LogRow last;
+	StringInfoData returned; /* the "since" of each row that had the keys of the last */
 } LogMerge;
 
 /* Takes a row of messages, and returns whether it wants another. */
@@ -98,9 +98,10 @@ extern bool log_find_last(const Logs *logs, RowKind kind, uint64 subscription, u
 						  LogRow *row);
 extern bool log_has_copy(Relation table, const LogRow *row);
 extern bool log_has_kind(Relation table, RowKind kind, uint64 subscription);
-extern bool log_next_key(const Logs *logs, RowKind kind, uint64 *subscription);
 extern void log_merge_begin(LogMerge *merge, const Logs *logs, RowKind kind, uint64 subscription,
 							int64 after);
+extern void log_merge_begin_above(LogMerge *merge, const Logs *logs, RowKind kind,
+								  uint64 subscription);
 extern const LogRow *log_merge_next(LogMerge *merge);
 extern void log_merge_end(LogMerge *merge);
 

@@ -70,41 +70,38 @@ log_has_kind(Relation table, RowKind kind, uint64 subscription)
 	return found;
 }
 
-/* Raises a value of "subscription" to the next that a row of this kind has, if there is one. */
-bool
-log_next_key(const Logs *logs, RowKind kind, uint64 *subscription)
+static void
+start_merge(LogMerge *merge, const Logs *logs)
 {
-	uint64 next = PG_UINT64_MAX;
-
+	merge->logs = logs;
+	initStringInfo(&merge->returned);
 	for (int i = 0; i < NUM_LOGS; i++)
-	{
-		TableScan scan = log_scan_above(logs->tables[i], kind, *subscription);
-		HeapTuple tuple = table_scan_next(&scan);
-		LogRow row;
-
-		if (tuple != NULL)
-		{
-			log_row_from_tuple(logs->tables[i], tuple, &row);
-			next = Min(next, row.subscription);
-		}
-		table_scan_end(&scan);
-	}
-	if (next != PG_UINT64_MAX)
-		*subscription = next;
-	return next != PG_UINT64_MAX;
+		merge->is_used[i] = true;
 }
 
 /* Begins to go through the rows of a kind and a subscription whose "upto" is above "after". */
 void
 log_merge_begin(LogMerge *merge, const Logs *logs, RowKind kind, uint64 subscription, int64 after)
 {
-	merge->logs = logs;
-	initStringInfo(&merge->returned);
+	start_merge(merge, logs);
 	for (int i = 0; i < NUM_LOGS; i++)
-	{
 		merge->scans[i] = log_scan_begin(logs->tables[i], kind, &subscription, after);
-		merge->is_used[i] = true;
-	}
+}
+
+/* Likewise for all rows of a kind that have a higher value than this in "subscription". */
+void
+log_merge_begin_above(LogMerge *merge, const Logs *logs, RowKind kind, uint64 subscription)
+{
+	start_merge(merge, logs);
+	for (int i = 0; i < NUM_LOGS; i++)
+		merge->scans[i] = log_scan_above(logs->tables[i], kind, subscription);
+}
+
+static bool
+precedes(const LogRow *a, const LogRow *b)
+{
+	return a->subscription != b->subscription ? a->subscription < b->subscription
+											  : (int64) a->upto < (int64) b->upto;
 }
 
 /* Tells whether the other log has had a copy of this row, and otherwise remembers it. */
@@ -113,9 +110,9 @@ is_repeat(LogMerge *merge, const LogRow *row)
 {
 	StringInfo returned = &merge->returned;
 
-	if (returned->len > 0 && merge->last_upto != row->upto)
+	if (returned->len > 0 && precedes(&merge->last, row))
 		resetStringInfo(returned);
-	merge->last_upto = row->upto;
+	merge->last = *row;
 	for (int i = 0; i < returned->len / sizeof(uint64); i++)
 		if (((const uint64 *) returned->data)[i] == row->since)
 			return true;
@@ -123,7 +120,7 @@ is_repeat(LogMerge *merge, const LogRow *row)
 	return false;
 }
 
-/* Returns the next row by "upto", or NULL.  One that is being moved between the logs comes once. */
+/* Returns the next row in the order of the index, or NULL.  One that is being moved between the logs comes once. */
 const LogRow *
 log_merge_next(LogMerge *merge)
 {
@@ -142,8 +139,7 @@ log_merge_next(LogMerge *merge)
 					log_row_from_tuple(merge->logs->tables[i], tuple, &merge->rows[i]);
 				merge->is_used[i] = false;
 			}
-			if (merge->has_row[i] &&
-				(first < 0 || (int64) merge->rows[i].upto < (int64) merge->rows[first].upto))
+			if (merge->has_row[i] && (first < 0 || precedes(&merge->rows[i], &merge->rows[first])))
 				first = i;
 		}
 		if (first < 0)
