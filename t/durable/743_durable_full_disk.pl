@@ -27,6 +27,7 @@ BEGIN
 use Test::More;
 
 use Fastnotify::DurableLog;
+use Fastnotify::Failures;
 use Fastnotify::Subscriptions;
 use Fastnotify::Test;
 
@@ -108,6 +109,35 @@ subtest 'reading in more transactions than the reserve has room for' => sub {
 		'goes on');
 	$client->query("SELECT fastnotify_unsubscribe('unread'), fastnotify_unsubscribe('other')");
 	ok(comes_back(), 'the space comes back');
+};
+
+subtest 'with rows that are set aside, and more that are blocked' => sub {
+	unlink "$disk/filler";
+	my $name = outbox($client, 'hooks', 'ordered => true');
+	send_keyed($client, $name, 'a0');
+	fail_next($client, $name, "'1h'");
+	send_range($client, "$name.a", 1, 15_000);
+	take($client, $name);
+	wait_for_no_worker($client);
+	send_range($client, "$name.a", 15_001, 20_000);
+	send_keyed($client, $name, 'b1');
+	fill_rest();
+
+	my ($failures, @taken) = (0);
+	my $try = sub ($sql) {
+		my $result;
+		$failures++ until $failures > 5 || defined($result = eval { $client->query($sql) });
+		return $result // '';
+	};
+	like($try->(take_sql($name)), qr/^b1/, 'another channel goes on');
+	wait_for_no_worker($client);
+	is($try->("SELECT fastnotify_discard('$name', id) FROM fastnotify_failed('$name')"),
+		't', 'the waiting row can be dropped');
+	while (my $some = $try->(take_sql($name, 10))) { push @taken, $some =~ s/#\d+//gr; }
+	ok("@taken" eq join(' ', 1 .. 20_000), 'its channel is worked off in order');
+	cmp_ok($failures, '<=', 1, 'with one failure at most');
+	ok(comes_back(), 'the space comes back');
+	$client->query("SELECT fastnotify_unsubscribe('$name')");
 };
 
 subtest 'when something else has taken the reserve too' => sub {
