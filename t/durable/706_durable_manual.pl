@@ -42,7 +42,7 @@ sub next_call ($status_for = undef)
 	read $socket, my $body, ($head =~ /^Content-Length: (\d+)/mi)[0];
 	$keys{$body}{ ($head =~ /^Idempotency-Key: (\w+)/mi)[0] }++;
 	my $status = $status_for ? $status_for->($body) : 200;
-	print $socket "HTTP/1.0 $status Status\r\n\r\n";
+	print $socket "HTTP/1.0 $status Status\r\nLocation: /login\r\n\r\n";
 	return $body;
 }
 
@@ -61,7 +61,7 @@ is(
 	join(
 		', ',
 		map {
-			next_call(sub ($body) { $body =~ /paid/ && $failures++ < 3 ? 503 : 200 })
+			next_call(sub ($body) { $body =~ /paid/ ? (503, 302, 503, 200)[ $failures++ ] : 200 })
 		} 1 .. 6),
 	'order.1 paid, order.2 new, order.1 paid, order.1 paid, order.1 paid, order.1 sent',
 	'an outage delays one order, keeps its sequence, and repeats nothing else');
@@ -74,8 +74,32 @@ is(next_call(), 'order.3 new', 'after a crash before the commit, the call is rep
 is(keys %{ $keys{'order.3 new'} }, 1, 'with the same key');
 all_are_acknowledged();
 
-connect_to($node)
-  ->query("UPDATE orders SET status = 'lost'; SELECT fastnotify_unsubscribe('hooks')");
-is(next_call(), 'order.1 lost', 'it resynchronizes after a gap');
+my $admin = connect_to($node);
+$admin->query("ALTER SYSTEM SET idle_in_transaction_session_timeout = '1s'");
+$node->reload;
+wait_for_query($admin, 'SHOW idle_in_transaction_session_timeout', '1s');
+$admin->query(q{NOTIFY "order.4", 'slow'});
+next_call(sub ($body) { $node->wait_for_log(qr/idle-in-transaction timeout/); 200 });
+$admin->query('ALTER SYSTEM RESET idle_in_transaction_session_timeout');
+$node->reload;
+is(next_call(), 'order.4 slow', 'it outlives a timeout of its transaction');
+all_are_acknowledged();
+
+$admin->query("SELECT fastnotify_configure('hooks', ordered => false)");
+$admin->query(q{NOTIFY "order.5", 'paid'; NOTIFY "order.5", 'sent'});
+next_call(sub ($body) { 503 });
+is(
+	join(', ', sort map { next_call() } 1, 2),
+	'order.5 paid, order.5 sent',
+	'without order it loses no row either');
+all_are_acknowledged();
+
+my $changer = connect_to($node);
+$changer->query('SET idle_in_transaction_session_timeout = 0');
+$changer->query("BEGIN; UPDATE orders SET status = 'lost'");
+$admin->query("SELECT fastnotify_unsubscribe('hooks')");
+wait_for_query($admin, "SELECT count(*) = 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock'");
+$changer->query('COMMIT');
+is(next_call(), 'order.1 lost', 'it resynchronizes after a gap, and sends no outdated status');
 
 done_testing();
