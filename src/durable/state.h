@@ -66,10 +66,11 @@ typedef struct DurableSubscription
 	bool is_ordered;
 	int32 reorderer; /* the process that is changing that, or zero */
 
-	LaneSummary *lanes;	   /* NULL until it has had a lane, and once it is closed */
-	uint64 set_aside_upto; /* see set_aside.c */
-	int postponed;		   /* likewise */
-	bool favors_fresh;	   /* did the last take return a row that had waited? */
+	LaneSummary *lanes;				/* NULL until it has had a lane, and once it is closed */
+	uint64 set_aside_upto;			/* see set_aside.c */
+	int postponed;					/* likewise */
+	TimestampTz favors_fresh_until; /* see subscription/take.c */
+	bool favors_fresh;				/* did the last take return a row that was retried? */
 
 	Amount pending; /* includes what senders are committing, and not what is in lanes */
 	uint64 delivered;

@@ -53,12 +53,11 @@ parse_id(NullableDatum value)
 
 	if (id.length != ID_LENGTH ||
 		strspn(pnstrdup(id.data, id.length), "0123456789abcdef") != ID_LENGTH)
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			 value.isnull ? errmsg("id cannot be null")
-						  : errmsg("invalid id \"%.80s\"", TextDatumGetCString(value.value)),
-			 errhint("Pass an id that fastnotify_subscribe() or fastnotify_fetch() returned.")));
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 value.isnull ? errmsg("id cannot be null")
+							  : errmsg("invalid id \"%.80s\"", TextDatumGetCString(value.value)),
+				 errhint("Pass an id that a function of this subscription has returned.")));
 	hex_decode(id.data, ID_LENGTH, (char *) &big_endian);
 	return (Cursor){pg_ntoh64(big_endian.token), pg_ntoh64(big_endian.position)};
 }

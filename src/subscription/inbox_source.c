@@ -36,10 +36,9 @@ report_closed(const Source *source)
 static void
 report_unknown(const Source *source, uint64 position)
 {
-	ereport(ERROR,
-			(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			 errmsg("invalid id for subscription \"%s\"", NameStr(source->name)),
-			 errhint("Pass an id that fastnotify_subscribe() or fastnotify_fetch() returned.")));
+	ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					errmsg("invalid id for subscription \"%s\"", NameStr(source->name)),
+					errhint("Pass an id that a function of this subscription has returned.")));
 }
 
 /* Tells whether a watched table's message is to be left out.  A gap ends the subscription. */

@@ -6,8 +6,9 @@
  * has failed and is due, lanes that are ready, and the log.  The first hold older rows than the last.
  *
  * A row that has failed comes alone.  If there were always one due, as when each of many calls to a
- * dead endpoint takes long, nothing else would be taken.  So after a row that had to wait, the next
- * take looks at such rows last.
+ * dead endpoint takes long, nothing else would be taken.  So after a row that was retried or had to wait, the next
+ * take looks at such rows last.  That alone would leave one batch for each call that times out, so if
+ * the row was held for long, all takes do that for as long again.
  */
 #include "postgres.h"
 
@@ -96,6 +97,7 @@ hold_batch(Take *take, LaneList list, const LaneBatch *batch, const Lane *stored
 	{
 		case HOLD_OK:
 			put_batch(take, batch, stored);
+			take->has_retried |= list == LIST_FAILED;
 			break;
 		case HOLD_TABLE_FULL:
 			take->is_closed = take->lacks_holds = true;
@@ -219,7 +221,7 @@ take_rows(Reader *reader, uint64 max_count, const RowSink *sink)
 		holds_report_full();
 	if (take.rows > 0)
 		cursors_note_take();
-	taker_note_take(reader, &mode, take.rows > 0 ? take.oldest : DT_NOEND, take.failures > 1);
+	taker_note_take(reader, &mode, take.rows > 0 ? take.oldest : DT_NOEND, take.has_retried);
 	if (take.rows > 0)
 		pg_atomic_write_u64(&ledger->promised_at, 0);
 	if (take.rows > 0 && take.leaves_more)

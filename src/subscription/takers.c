@@ -15,14 +15,18 @@
 #include "durable/reading.h"
 #include "subscription/takers.h"
 
+/* Holding a retried row for less than this earns other rows no more than the next take. */
+#define SLOW_RETRY_MS 100
+
 /* The ledger's lock protects it. */
 typedef struct Taker
 {
 	dlist_node link;
 	int32 pid;
 	VirtualTransactionId transaction;
-	TimestampTz oldest; /* the commit time of its oldest row, or DT_NOEND */
-	uint64 from_lanes;	/* how many of its rows the ledger does not know of */
+	TimestampTz oldest;			/* the commit time of its oldest row, or DT_NOEND */
+	uint64 from_lanes;			/* how many of its rows the ledger does not know of */
+	TimestampTz retrying_since; /* when it first took a retried row, or zero */
 } Taker;
 
 static TakeMode
@@ -35,7 +39,9 @@ mode_of(const Reader *reader)
 	{
 		mode.is_ordered = durable_options(subscription).is_ordered;
 		mode.has_lanes = subscription->lanes != NULL;
-		mode.favors_fresh = subscription->favors_fresh;
+		mode.favors_fresh = subscription->favors_fresh ||
+							(subscription->favors_fresh_until != 0 &&
+							 GetCurrentTimestamp() < subscription->favors_fresh_until);
 	}
 	return mode;
 }
@@ -90,7 +96,7 @@ taker_enter(Reader *reader)
 
 /* Notes what a take has returned.  A transaction that holds nothing is no taker after all. */
 void
-taker_note_take(Reader *reader, const TakeMode *mode, TimestampTz oldest, bool had_waited)
+taker_note_take(Reader *reader, const TakeMode *mode, TimestampTz oldest, bool has_retried)
 {
 	if (mode->is_first && !reader->has_held)
 	{
@@ -101,8 +107,23 @@ taker_note_take(Reader *reader, const TakeMode *mode, TimestampTz oldest, bool h
 	reader->taker->oldest = Min(reader->taker->oldest, oldest);
 	reader->taker->from_lanes = reader->from_lanes;
 	if (reader->source.is_durable)
-		durable_of(&reader->source)->favors_fresh = had_waited;
+	{
+		durable_of(&reader->source)->favors_fresh = has_retried;
+		if (has_retried && reader->taker->retrying_since == 0)
+			reader->taker->retrying_since = GetCurrentTimestamp();
+	}
 	LWLockRelease(reader->source.ledger->lock);
+}
+
+/* Gives new rows as much time as a taker has spent on a retried one.  The caller has the ledger's lock. */
+static void
+favor_fresh_rows(DurableSubscription *subscription, TimestampTz retrying_since)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	int64 spent = Min(now - retrying_since, MAX_DOUBLED_DELAY);
+
+	if (spent >= SLOW_RETRY_MS * 1000)
+		subscription->favors_fresh_until = Max(subscription->favors_fresh_until, now + spent);
 }
 
 /* Follows the end of a subtransaction and its children, or of the transaction.  Cannot fail. */
@@ -117,6 +138,8 @@ taker_leave(Reader *reader, SubTransactionId subid)
 	reader->taker->from_lanes = reader->from_lanes;
 	if (leaves)
 		dlist_delete(&reader->taker->link);
+	if (leaves && reader->taker->retrying_since != 0)
+		favor_fresh_rows(durable_of(&reader->source), reader->taker->retrying_since);
 	LWLockRelease(reader->source.ledger->lock);
 	if (!leaves)
 		return;

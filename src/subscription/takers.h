@@ -19,7 +19,7 @@ typedef struct TakeMode
 extern TakeMode taker_mode(Reader *reader);
 extern TakeMode taker_enter(Reader *reader);
 extern void taker_note_take(Reader *reader, const TakeMode *mode, TimestampTz oldest,
-							bool had_waited);
+							bool has_retried);
 extern void taker_leave(Reader *reader, SubTransactionId subid);
 extern void takers_await(Ledger *ledger);
 

@@ -30,9 +30,9 @@ typedef struct Take
 
 	uint64 rows;
 	uint64 bytes;
-	int32 failures;		  /* of the last row */
 	TimestampTz oldest;	  /* of the rows' commit times */
 	TimestampTz next_due; /* of what it has passed over */
+	bool has_retried;	  /* has it returned a row that had been made to wait? */
 	bool is_closed;		  /* has it had to stop before it was full? */
 	bool lacks_holds;	  /* is that because no more keys can be held? */
 	bool has_doubted;	  /* has it passed over a row that a new attempt may get? */
@@ -64,7 +64,7 @@ take_put(Take *take, const SourceItem *item, int32 failures)
 						failures + 1, take->sink->arg);
 	take->oldest = take->rows++ == 0 ? item->commit_time : Min(take->oldest, item->commit_time);
 	take->bytes += item->channel.length + item->payload.length;
-	take->failures = failures;
+	take->has_retried |= failures > 1;
 	take->is_closed |= failures > 0;
 }
 

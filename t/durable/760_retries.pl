@@ -148,20 +148,34 @@ subtest 'fastnotify_retry()' => sub {
 	is(act_on($two, $name, $_ => 'a2'), 'f', "nobody else can $_ it meanwhile")
 	  for qw(retry discard);
 	is($one->sqlstate("PREPARE TRANSACTION 'x'"), '0A000', 'its taker cannot be prepared');
+	is(take($one, $name), 'a4', 'others go on');
 	is(act_on($two, $name, retry => 'a2'), 't', 'after that rollback it can be made due');
 	is(fail_next($one, $name, "error => repeat('x', 5000)"), 'a2#3', 'and fails again');
 	is($admin->query("SELECT length(error) FROM fastnotify_failed('$name')"),
 		1000, 'errors are cut');
-	act_on($admin, $name, discard => 'a2');
-	is(take($one, $name), 'a4', 'until it is discarded');
 };
 
 subtest 'rows that are always due take turns with others' => sub {
 	my $name = outbox($admin, 'turns', "retry_delay => '0'");
-	send_keyed($admin, $name, qw(a1 b1 b2));
-	is(join(' ', map { fail_next($one, $name) } 1 .. 3), 'a1 a1#2 a1#3', 'one keeps failing');
+	send_keyed($admin, $name, qw(a1 b1));
+	is(join(' ', map { fail_next($one, $name) } 1 .. 2), 'a1 a1#2', 'one keeps failing');
 	is(take($one, $name, 1), 'b1', 'but another comes next');
-	is(fail_next($one, $name), 'a1#4', 'and then it again');
+	is(fail_next($one, $name), 'a1#3', 'and then it again');
+
+	$one->query("BEGIN; SELECT fastnotify_retry('$name', id) FROM fastnotify_take('$name')");
+	send_keyed($admin, $name, qw(b2 b3));
+	is(
+		$one->query(
+			'DO $$ BEGIN PERFORM pg_sleep(2); END $$; COMMIT;' . join(';', (take_sql($name, 1)) x 2)
+		),
+		"b2\nb3",
+		'after a slow failure, others get more than one take');
+
+	$name = outbox($admin, 'once');
+	send_range($admin, "$name.a", 1, 50);
+	$one->query("SELECT count(fastnotify_retry('$name', id)) FROM fastnotify_take('$name')");
+	send_keyed($admin, $name, 'b1');
+	is(fail_next($one, $name) . ' ' . take($one, $name), '1#2 b1', 'so do many that failed once');
 };
 
 subtest 'dead rows' => sub {
