@@ -73,16 +73,44 @@ may_have(const NameFilter *filter, Span name, bool is_prefix)
 	return (filter->words[word] & bits) == bits;
 }
 
+static inline bool
+may_have_channel(const NameFilter *filter, Span name)
+{
+	return filter->has_channels && may_have(filter, name, false);
+}
+
+/* Returns the length of the longest prefix of a channel that may have been added, or -1. */
+static inline int
+longest_prefix(const NameFilter *filter, Span channel)
+{
+	uint64 lengths = filter->prefix_lengths;
+
+	while (lengths != 0)
+	{
+		int length = pg_leftmost_one_pos64(lengths);
+
+		if (length <= channel.length && may_have(filter, (Span){channel.data, length}, true))
+			return length;
+		lengths ^= UINT64CONST(1) << length;
+	}
+	return -1;
+}
+
 /* Returns false only if neither this channel nor any prefix of it has been added. */
 bool
 name_filter_may_cover(const NameFilter *filter, Span channel)
 {
-	for (uint64 lengths = filter->prefix_lengths; lengths != 0; lengths &= lengths - 1)
-	{
-		size_t length = pg_rightmost_one_pos64(lengths);
+	return longest_prefix(filter, channel) >= 0 || may_have_channel(filter, channel);
+}
 
-		if (length <= channel.length && may_have(filter, (Span){channel.data, length}, true))
-			return true;
-	}
-	return filter->has_channels && may_have(filter, channel, false);
+/* Returns the channel, or a shorter one that surely is covered by just the same names. */
+Span
+name_filter_stem(const NameFilter *filter, Span channel)
+{
+	int length = longest_prefix(filter, channel);
+	Span stem = {channel.data, Max(length, 0)};
+
+	if (length < 0 || may_have_channel(filter, channel) || may_have_channel(filter, stem))
+		return channel;
+	return stem;
 }

@@ -9,7 +9,8 @@
  *
  * Most channels have no durable subscription.  A process that keeps missing the cache reads
  * all names into a Bloom filter, once they are few compared with its misses, and then rarely
- * needs the table to rule a channel out.
+ * needs the table to rule a channel out.  The filter also shows that a channel is wanted only for
+ * its prefixes.  All such channels share the cache's entry for the longest one.
  */
 #include "postgres.h"
 
@@ -218,6 +219,14 @@ remember(cache_hash *routes, Span channel, const Matches *matches)
 	return matches;
 }
 
+static const CachedRoute *
+recall(Span channel)
+{
+	const CachedRoute *entry = cache_lookup(cached.routes, channel);
+
+	return entry == NULL && passing_routes != NULL ? cache_lookup(passing_routes, channel) : entry;
+}
+
 /*
  * Returns the subscriptions that want a channel, in the order of their ids.  One comes more
  * than once only if several uncommitted changes add the channel to it.  The transaction must have
@@ -234,11 +243,16 @@ routes_find(Span channel)
 	Matches found;
 
 	/* The filter may be newer than an earlier answer, so it comes second. */
-	if ((entry = cache_lookup(cached.routes, channel)) != NULL ||
-		(passing_routes != NULL && (entry = cache_lookup(passing_routes, channel)) != NULL))
+	if ((entry = recall(channel)) != NULL)
 		return entry->matches;
-	if (cached.filter != NULL && !name_filter_may_cover(cached.filter, channel))
-		return &no_matches;
+	if (cached.filter != NULL)
+	{
+		if (!name_filter_may_cover(cached.filter, channel))
+			return &no_matches;
+		channel = name_filter_stem(cached.filter, channel);
+		if ((entry = recall(channel)) != NULL)
+			return entry->matches;
+	}
 	if ((table = stored_table_try_open(TABLE_CHANNELS, AccessShareLock)) == NULL)
 		return &no_matches;
 

@@ -28,4 +28,36 @@ send_each($sender, 'a', 3);
 is(take($late, 'late'), '3', 'one that is made while the sender looks up its channels');
 is(take($other, 'other'), '1 between 2 3', 'one that was there before');
 
+subtest 'many channels under prefixes' => sub {
+	my %wanted = (
+		short => [ "prefixes => '{p.}'", qr/^p\./ ],
+		long => [ "prefixes => '{p.1, p.22}'", qr/^p\.(1|22)/ ],
+		stem => [ "channels => '{p.1}'", qr/^p\.1$/ ],
+		single => [ "channels => '{p.777, p.2200}'", qr/^p\.(777|2200)$/ ]);
+	$other->query("SELECT fastnotify_subscribe('$_', $wanted{$_}[0], durable => true)")
+	  for sort keys %wanted;
+	my @channels = (map({ "p.$_" } reverse 0 .. 3000), 'p.', 'p', 'q.1');
+	my $list = join ',', @channels;
+	$sender->query("SELECT count(pg_notify(c, c)) FROM unnest('{$list}'::text[]) c");
+	is_deeply(
+		[ split "\n", $other->query("SELECT payload FROM fastnotify_take('$_', 5000)") ],
+		[
+			do
+			{
+				my $pattern = $wanted{$_}[1];
+				grep { /$pattern/ } @channels;
+			}
+		],
+		"each reaches just its subscriptions: $_") for sort keys %wanted;
+
+	my $count = sub {
+		$sender->query('SELECT pg_stat_force_next_flush()');
+		return $sender->query("SELECT idx_scan FROM pg_stat_all_tables"
+			  . " WHERE relname = 'fastnotify_durable_channels'");
+	};
+	my $before = $count->();
+	$sender->query("SELECT count(pg_notify('p.x' || n, '')) FROM generate_series(1, 3000) n");
+	cmp_ok($count->() - $before, '<', 100, 'and few are looked up in the table');
+};
+
 done_testing();
