@@ -130,6 +130,48 @@ subtest 'more rows than are read at a time' => sub {
 	is(view_of($admin, 'many', 'pending, delivered'), '0|3000', 'and acknowledged');
 };
 
+subtest 'fetchers and failing takers at once' => sub {
+	outbox($admin, 'mixed', "retry_delay => '20ms'");
+	send_range($admin, 'mixed.a', 100 * $_ + 1, 100 * $_ + 100) for 0 .. 19;
+	$admin->query(<<~'SQL');
+		CREATE TABLE handled (n int);
+		CREATE PROCEDURE work(fetches bool, seed float8) LANGUAGE plpgsql AS $$
+		DECLARE
+			after text;
+			r record;
+		BEGIN
+			PERFORM setseed(seed);
+			WHILE (SELECT count(*) FROM handled) < 2000 LOOP
+				IF fetches THEN
+					after := fastnotify_subscribe('mixed', NULL, resume => true);
+					COMMIT;
+				END IF;
+				BEGIN
+					IF fetches THEN
+						FOR r IN SELECT * FROM fastnotify_fetch('mixed', after, 5) LOOP
+							INSERT INTO handled VALUES (r.payload::int);
+							after := r.id;
+						END LOOP;
+						PERFORM fastnotify_fetch('mixed', after, 0);
+					ELSE
+						INSERT INTO handled SELECT payload::int FROM fastnotify_take('mixed', 5);
+					END IF;
+					IF random() < (CASE WHEN fetches THEN 0.3 ELSE 0.9 END) THEN RAISE 'failed'; END IF;
+				EXCEPTION WHEN raise_exception OR serialization_failure OR SQLSTATE 'FN001' THEN
+				END;
+				COMMIT;
+			END LOOP;
+		END $$;
+		SQL
+	my @workers =
+	  map { connect_to($node)->start('CALL work(' . ($_ < 2 ? 'true' : 'false') . ", 0.$_)") }
+	  0 .. 3;
+	$_->finish_query for @workers;
+	is($admin->query('SELECT count(*), count(DISTINCT n) FROM handled'),
+		'2000|2000', 'handle each row once');
+	is(view_of($admin, 'mixed', 'pending, waiting, delivered'), '0|0|2000', 'and leave none');
+};
+
 subtest 'a dead row' => sub {
 	my $after = prepare('dead', qw(a1 a2));
 	my $ids = ids('dead', $after);
