@@ -149,6 +149,10 @@ subtest 'many waiting channels, under an old snapshot' => sub {
 		"SELECT count(fastnotify_retry('many', id, '2h')) FROM fastnotify_failed('many')")
 	  for 1, 2;
 
+	# A lane with many states is counted in another way.
+	my $id = $client->query("SELECT max(id) FROM fastnotify_failed('many')");
+	$client->query("SELECT fastnotify_retry('many', '$id', '2h')") for 1 .. 100;
+
 	$node->restart;
 	($client, $old) = map { connect_to($node) } 1, 2;
 	$old->query('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
