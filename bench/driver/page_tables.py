@@ -68,6 +68,7 @@ FAN_OUTS = [workload.name for workload in SUITES["fanouts"]]
 RATES = [w.name for w in SUITES["table"] if w.name not in (*FAN_OUTS, "paced")]
 AGAINST_19 = RATES + FAN_OUTS
 BOUNDED = [value(FAST), *against_core(FAST), share(FAST, "ceiling")]
+COSTING = [Cell(Figure("accelerated", "core", metric=COST), "{value} ({spread})")]
 
 TABLES = {
     "rates": Table(
@@ -118,11 +119,11 @@ TABLES = {
     ),
     "costs": Table(
         ("Work", "Cost"),
-        [
-            Line(w.name, [Cell(Figure("accelerated", "core", metric=COST), "{value} ({spread})")])
-            for w in SUITES["costs"]
-            if w.name != "unused-profile"
-        ],
+        [Line(w.name, COSTING) for w in SUITES["costs"] if w.name != "unused-profile"],
+    ),
+    "spread": Table(
+        ("Sending and reading", "Cost"),
+        [Line(f"spread-{name}", COSTING) for name in ("300", "50000-random", "fanout", "overlap")],
     ),
     "unused": Table(
         ("Work", "The library's share of the backend's time"),

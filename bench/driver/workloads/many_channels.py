@@ -55,6 +55,14 @@ def singly(channels: int) -> Workload:
     )
 
 
+# Each listener draws a number, and listens where that is among the first five in a random order.
+OVERLAP = replace(
+    spread(20_000, AT_RANDOM, 1000, listeners=10),
+    listen="DO 'DECLARE me int = nextval(''listeners''); BEGIN FOR n IN 0..19999 LOOP"
+    " IF me IN (SELECT i FROM generate_series(1, 10) AS i ORDER BY hashint4(10 * n + i) LIMIT 5)"
+    " THEN EXECUTE ''LISTEN c'' || n; END IF; END LOOP; END'",
+    audience=5,
+)
 ORDERS = [("", "in turn", IN_TURN), ("-random", "at random", AT_RANDOM)]
 MANY_CHANNELS = [
     *(
@@ -69,6 +77,14 @@ MANY_CHANNELS = [
         for suffix, words, order in ORDERS
     ),
     *(singly(channels) for channels in (300, 50_000)),
+    costing(
+        "spread-overlap",
+        "a backlog of 500,000 on 20,000 channels, each with a random five of ten listeners",
+        OVERLAP,
+        "drain",
+        500,
+        "CREATE SEQUENCE listeners",
+    ),
     *(
         costing(
             f"spread-fanout{suffix}",
