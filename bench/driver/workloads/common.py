@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from ..model import Figure, Load, Side, Workload
+from ..model import COST, Figure, Load, Side, Workload
 from ..sides import (
+    ACCELERATED,
     CEILING,
     CORE,
     FAST,
@@ -32,6 +33,13 @@ def bounded(
     """Compare fastnotify with core, and with the same statements without a notification."""
     figures = [Figure("fastnotify", "core", core), Figure("fastnotify", "ceiling", ceiling)]
     return Workload(name, title, sides(load, FAST, CORE, CEILING), figures)
+
+
+def costing(name: str, title: str, load: Load, limit: float, setup: str = "") -> Workload:
+    """Compare what unchanged statements cost with the library and without."""
+    both = [replace(side, setup=setup) for side in sides(load, ACCELERATED, CORE)]
+    figure = Figure("accelerated", "core", at_most=limit, metric=COST)
+    return Workload(name, title, both, [figure], time_share=0.5)
 
 
 def brief(workloads: list[Workload]) -> list[Workload]:

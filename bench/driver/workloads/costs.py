@@ -3,9 +3,9 @@
 import uuid
 from dataclasses import replace
 
-from ..model import ANY_PAYLOAD, COST, Figure, Load, Workload
-from ..sides import ACCELERATED, CORE, FLOOD, sides
-from .common import CHURN
+from ..model import ANY_PAYLOAD, Figure, Workload
+from ..sides import ACCELERATED, FLOOD
+from .common import CHURN, costing
 
 TURNS = 2000
 """Of a loop inside the server, so that a statement's round trip does not count."""
@@ -18,13 +18,6 @@ TO_UUIDS = replace(
     UNHEARD, send=f"SELECT count({{notify}}(c, $2)) FROM unnest(ARRAY{UUIDS}::text[]) c"
 )
 LISTEN_TO_UUIDS = ";".join(f'LISTEN "{name}"' for name in UUIDS)
-
-
-def costing(name: str, title: str, load: Load, limit: float, setup: str = "") -> Workload:
-    """Compare what unchanged statements cost with the library and without."""
-    both = [replace(side, setup=setup) for side in sides(load, ACCELERATED, CORE)]
-    figure = Figure("accelerated", "core", at_most=limit, metric=COST)
-    return Workload(name, title, both, [figure], time_share=0.5)
 
 
 def looping(name: str, title: str, body: str, limit: float, heard: bool = False) -> Workload:

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from ..model import ANY_PAYLOAD, COST, Figure, Load, Method, Workload
-from ..sides import ACCELERATED, CORE, FLOOD, padded, sides
+from ..model import ANY_PAYLOAD, Load, Method, Workload
+from ..sides import FLOOD, padded
+from .common import costing
 
 IN_TURN = "n"
 AT_RANDOM = "(hashint4(n) & 2147483647)"
@@ -25,16 +26,13 @@ def spread(channels: int, order: str, batch: int, listeners: int = 1) -> Load:
     )
 
 
-def costing(
+def counted(
     name: str, title: str, load: Load, method: Method, statements: int, setup: str = ""
 ) -> Workload:
     """Compare the processor time of so many statements, and of delivering what they send."""
-    both = [
-        replace(side, method=method, count=statements, setup=setup)
-        for side in sides(load, ACCELERATED, CORE)
-    ]
-    figure = Figure("accelerated", "core", at_most=1, metric=COST)
-    return Workload(name, title, both, [figure], max_rounds=3)
+    workload = costing(name, title, load, 1, setup)
+    both = [replace(side, method=method, count=statements) for side in workload.sides]
+    return replace(workload, sides=both, time_share=1.0, max_rounds=3)
 
 
 def singly(channels: int) -> Workload:
@@ -45,7 +43,7 @@ def singly(channels: int) -> Workload:
         f" PERFORM pg_notify('c' || {AT_RANDOM} % {channels}, {padded('n', 100)}); COMMIT;"
         " END LOOP; END $$"
     )
-    return costing(
+    return counted(
         f"spread-{channels}-singly",
         f"a backlog of a million on {channels:,} channels at random, sent singly",
         replace(spread(channels, AT_RANDOM, 1000), send="CALL singly($2::int)"),
@@ -66,7 +64,7 @@ OVERLAP = replace(
 ORDERS = [("", "in turn", IN_TURN), ("-random", "at random", AT_RANDOM)]
 MANY_CHANNELS = [
     *(
-        costing(
+        counted(
             f"spread-{channels}{suffix}",
             f"a backlog of a million on {channels:,} channels {words}, sent 1,000 at a time",
             spread(channels, order, 1000),
@@ -77,7 +75,7 @@ MANY_CHANNELS = [
         for suffix, words, order in ORDERS
     ),
     *(singly(channels) for channels in (300, 50_000)),
-    costing(
+    counted(
         "spread-overlap",
         "a backlog of 500,000 on 20,000 channels, each with a random five of ten listeners",
         OVERLAP,
@@ -86,7 +84,7 @@ MANY_CHANNELS = [
         "CREATE SEQUENCE listeners",
     ),
     *(
-        costing(
+        counted(
             f"spread-fanout{suffix}",
             f"one transaction of 4 MB to 80 idle listeners, on 300 channels {words}",
             spread(300, order, 36_000, listeners=80),
