@@ -90,9 +90,8 @@ static Sweep
 visit_entry(const Sweeping *sweep, const Logs *logs, const LogRow *entry)
 {
 	Lane lane = lane_read(logs, entry->since);
-	int64 value;
 
-	return lane_list_value(&lane, sweep->list, &value) && value == (int64) entry->upto
+	return lane_is_listed_at(&lane, sweep->list, entry->upto)
 			   ? sweep->visit(logs, &lane, sweep->arg)
 			   : SWEEP_PASS;
 }

@@ -223,6 +223,15 @@ lane_list_value(const Lane *lane, LaneList list, int64 *value)
 		   (list == LIST_HEADS || (list == LIST_FAILED) == (lane->failures > 0));
 }
 
+/* Tells whether a list's entry for a lane, which has this value, is still in force. */
+bool
+lane_is_listed_at(const Lane *lane, LaneList list, int64 value)
+{
+	int64 current;
+
+	return lane_list_value(lane, list, &current) && current == value;
+}
+
 static uint64
 insert(Relation table, const LogRow *row)
 {
@@ -266,11 +275,9 @@ lane_insert_state(Relation table, const DurableSubscription *subscription, const
 	size = insert(table, &row);
 	for (LaneList list = 0; list < NUM_LISTS; list++)
 	{
-		int64 before;
 		int64 value;
 
-		if (lane_list_value(lane, list, &value) &&
-			!(lane_list_value(old, list, &before) && before == value))
+		if (lane_list_value(lane, list, &value) && !lane_is_listed_at(old, list, value))
 			size +=
 				insert(table, &(LogRow){lane_list_kind(list), subscription->id, lane->key, value});
 	}
@@ -314,11 +321,7 @@ lane_row_is_needed(const Logs *logs, Relation kept, const LogRow *row)
 			   (!lane.is_empty || log_has_kind(kept, ROW_LANE_STATE, lane.key) ||
 				log_has_kind(kept, ROW_LANE_MESSAGE, lane.key));
 	for (LaneList list = 0; list < NUM_LISTS; list++)
-	{
-		int64 value;
-
 		if (row->kind == lane_list_kind(list))
-			return lane_list_value(&lane, list, &value) && value == (int64) row->upto;
-	}
+			return lane_is_listed_at(&lane, list, row->upto);
 	return false;
 }

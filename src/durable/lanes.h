@@ -56,6 +56,7 @@ extern void lane_visit_rows(const Logs *logs, uint64 key, uint64 from, LaneRowVi
 extern SourceItem *lane_copy_head(const Logs *logs, const Lane *lane);
 extern uint64 lane_acknowledged_before(const Logs *logs, const Lane *lane);
 extern bool lane_list_value(const Lane *lane, LaneList list, int64 *value);
+extern bool lane_is_listed_at(const Lane *lane, LaneList list, int64 value);
 
 /* For lane_writes.c. */
 extern uint64 lane_insert_row(Relation table, const DurableSubscription *subscription, uint64 key,
