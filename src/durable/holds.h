@@ -54,4 +54,16 @@ lane_apply_rollback(Lane *lane, const Rollback *rollback)
 	lane->suspect_upto = Max(lane->suspect_upto, rollback->suspect_upto);
 }
 
+/* Returns a lane with the rollbacks that its stored state lacks. */
+static inline Lane
+lane_with_rollbacks(const Lane *stored)
+{
+	Lane lane = *stored;
+	Rollback rollback;
+
+	(void) hold_peek_at_lane(stored, LIST_HEADS, &rollback);
+	lane_apply_rollback(&lane, &rollback);
+	return lane;
+}
+
 #endif

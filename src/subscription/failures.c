@@ -142,15 +142,12 @@ grasp_in_lane(Reader *reader, const Logs *logs, uint64 position, uint64 clock, H
 	DurableSubscription *subscription = durable_of(&reader->source);
 	const SourceItem *head;
 	Grasp grasp = GRASP_HELD;
-	Rollback rollback;
 	Lane stored;
 	Lane lane;
 
 	if (!lane_find_by_head(logs, subscription->id, position, &stored))
 		return GRASP_NONE;
-	lane = stored;
-	(void) hold_peek_at_lane(&stored, LIST_HEADS, &rollback);
-	lane_apply_rollback(&lane, &rollback);
+	lane = lane_with_rollbacks(&stored);
 	if (lane.failures == 0)
 		return GRASP_NONE;
 	head = lane_copy_head(logs, &lane);
@@ -339,11 +336,8 @@ static Sweep
 list_lane(const Logs *logs, const Lane *stored, void *arg)
 {
 	const SourceItem *head;
-	Lane lane = *stored;
-	Rollback rollback;
+	Lane lane = lane_with_rollbacks(stored);
 
-	(void) hold_peek_at_lane(stored, LIST_HEADS, &rollback);
-	lane_apply_rollback(&lane, &rollback);
 	if (lane.failures > 0 && !was_in_log(arg, lane.head) &&
 		(head = lane_copy_head(logs, &lane)) != NULL)
 		list_row(arg, head, &(Verdict){false, lane.failures, lane.due, lane.error});

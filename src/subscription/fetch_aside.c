@@ -59,11 +59,8 @@ refuse_dead_row(const Source *source, TimestampTz due)
 static Lane
 living_lane(const Source *source, const Lane *stored)
 {
-	Lane lane = *stored;
-	Rollback rollback;
+	Lane lane = lane_with_rollbacks(stored);
 
-	(void) hold_peek_at_lane(stored, LIST_HEADS, &rollback);
-	lane_apply_rollback(&lane, &rollback);
 	refuse_dead_row(source, lane.due);
 	return lane;
 }

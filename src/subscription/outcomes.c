@@ -193,11 +193,8 @@ write_lane_rows(LaneWriter *writer, const ListCell *group, int count)
 	const HeldRow *row = lfirst(group);
 	Lane old = lane_writer_read(writer, row->key);
 	uint64 next = row->position;
-	Lane lane = old;
-	Rollback rollback;
+	Lane lane = lane_with_rollbacks(&old);
 
-	(void) hold_peek_at_lane(&old, LIST_HEADS, &rollback);
-	lane_apply_rollback(&lane, &rollback);
 	for (int i = 0; i < count; i++)
 	{
 		row = lfirst(&group[i]);
