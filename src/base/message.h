@@ -8,6 +8,10 @@
 #include "common/hashfn.h"
 
 #define MAX_CHANNEL_LENGTH (NAMEDATALEN - 1)
+
+/* The limit of LISTEN, NOTIFY and pg_notify(), and of all names before version 1.2. */
+#define MAX_SHORT_NAME (NAMEDATALEN - 1)
+
 #define MAX_PAYLOAD_LENGTH (1024 * 1024)
 #define MAX_AUDIENCE_LENGTH PG_UINT16_MAX
 

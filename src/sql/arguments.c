@@ -12,6 +12,7 @@
 #include "base/compat.h"
 #include "base/settings.h"
 #include "sql/arguments.h"
+#include "tables/lookup.h"
 
 /* A text value; NULL is empty. */
 Span
@@ -25,22 +26,28 @@ datum_span(NullableDatum value)
 	return (Span){VARDATA_ANY(string), VARSIZE_ANY_EXHDR(string)};
 }
 
-/*
- * Returns a name that has been checked.  It is never truncated, since two long ones
- * could then collide.
- */
+/* Refuses a name that is empty or too long.  None is truncated, since two could then collide. */
+static void
+report_length(Span name, const char *what, int limit, bool update_helps)
+{
+	if (name.length == 0)
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("%s cannot be empty", what)));
+	ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("%s too long", what),
+					errdetail("It has %zu bytes, and the limit is %d.", name.length, limit),
+					update_helps ? errhint("After %s, the limit is %d.",
+										   "ALTER EXTENSION fastnotify UPDATE", MAX_CHANNEL_LENGTH)
+								 : 0));
+}
+
+/* Returns the name of a channel or prefix, checked. */
 Span
 name_span(NullableDatum value, const char *what)
 {
 	Span name = datum_span(value);
 
-	if (name.length == 0)
-		ereport(ERROR,
-				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("%s cannot be empty", what)));
-	if (name.length > MAX_CHANNEL_LENGTH)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("%s too long", what),
-						errdetail("It has %zu bytes, and the limit is %d.", name.length,
-								  MAX_CHANNEL_LENGTH)));
+	if (name.length == 0 || !channel_length_fits(name.length))
+		report_length(name, what, channel_length_limit(), name.length <= MAX_CHANNEL_LENGTH);
 	return name;
 }
 
@@ -52,11 +59,14 @@ prefix_span(NullableDatum value)
 	return datum_span(value).length == 0 ? cstring_span("") : name_span(value, "prefix");
 }
 
+/* Returns the name of a subscription or worker group, checked. */
 char *
 name_string(NullableDatum value, const char *what)
 {
-	Span name = name_span(value, what);
+	Span name = datum_span(value);
 
+	if (name.length == 0 || name.length > MAX_SHORT_NAME)
+		report_length(name, what, MAX_SHORT_NAME, false);
 	return pnstrdup(name.data, name.length);
 }
 

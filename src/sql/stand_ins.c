@@ -109,7 +109,7 @@ const Module stand_ins_module = {.function_used = function_used};
 bool
 check_plain_send(Span channel, Span payload)
 {
-	if (channel.length == 0 || channel.length > MAX_CHANNEL_LENGTH || RecoveryInProgress() ||
+	if (channel.length == 0 || channel.length > MAX_SHORT_NAME || RecoveryInProgress() ||
 		IsParallelWorker())
 		return false;
 

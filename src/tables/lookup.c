@@ -214,6 +214,16 @@ extension_schema(void)
 	return current_installation()->schema;
 }
 
+/*
+ * Returns how many bytes a channel or prefix may have.  Long names come with the extension's update.
+ * Until then the library of 1.1 may come back, and it would cut short those that it found stored.
+ */
+int
+channel_length_limit(void)
+{
+	return current_installation()->has_data_schema ? MAX_CHANNEL_LENGTH : MAX_SHORT_NAME;
+}
+
 /* Tells whether the tables are still those of version 1.1, whose library may come back. */
 bool
 extension_is_1_1(void)

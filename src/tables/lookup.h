@@ -9,6 +9,7 @@
 #include "storage/lockdefs.h"
 #include "utils/snapshot.h"
 
+#include "base/message.h"
 #include "tables/shape.h"
 
 /*
@@ -31,8 +32,16 @@ extern StoredTable stored_table_of(Oid relid);
 extern Oid extension_oid(void);
 extern Oid extension_schema(void);
 extern bool extension_is_1_1(void);
+extern int channel_length_limit(void);
 
 extern void stored_tables_forget(void);
 extern HeapTuple copy_extension_row(Relation catalog, Snapshot snapshot);
+
+/* Tells whether a channel or prefix of this database may have so many bytes. */
+static inline bool
+channel_length_fits(size_t length)
+{
+	return likely(length <= MAX_SHORT_NAME) || length <= channel_length_limit();
+}
 
 #endif

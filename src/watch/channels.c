@@ -14,20 +14,38 @@
 #include "watch/channels.h"
 #include "watch/install.h"
 
+static uint32
+hash_name(const void *key, Size size)
+{
+	return channel_hash(InvalidOid, cstring_span(*(const char *const *) key));
+}
+
+static int
+compare_names(const void *a, const void *b, Size size)
+{
+	return strcmp(*(const char *const *) a, *(const char *const *) b);
+}
+
 void
 channels_add(Channels *channels, const EventSource *source, const char *name, bool has_rows_now)
 {
-	HASHCTL names = {
-		.keysize = NAMEDATALEN, .entrysize = sizeof(Channel), .hcxt = CurrentMemoryContext};
+	HASHCTL names = {.keysize = sizeof(name),
+					 .entrysize = sizeof(Channel),
+					 .hash = hash_name,
+					 .match = compare_names,
+					 .hcxt = CurrentMemoryContext};
 	Channel *channel;
 	bool found;
 
 	if (channels->by_name == NULL)
-		channels->by_name =
-			hash_create("fastnotify channels", 16, &names, HASH_ELEM | HASH_STRINGS | HASH_CONTEXT);
-	channel = hash_search(channels->by_name, name, HASH_ENTER, &found);
+		channels->by_name = hash_create("fastnotify channels", 16, &names,
+										HASH_ELEM | HASH_FUNCTION | HASH_COMPARE | HASH_CONTEXT);
+	channel = hash_search(channels->by_name, &name, HASH_ENTER, &found);
 	if (!found)
+	{
+		channel->name = pstrdup(name);
 		channels->list = lappend(channels->list, channel);
+	}
 	if (!found || has_rows_now)
 	{
 		channel->source = source;

@@ -11,7 +11,7 @@
 
 typedef struct Channel
 {
-	char name[NAMEDATALEN];
+	const char *name;
 	const EventSource *source; /* that found it, and so knows who may learn its name */
 	bool has_rows_now;
 } Channel;

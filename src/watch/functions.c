@@ -15,6 +15,7 @@
 #include "utils/tuplestore.h"
 
 #include "base/compat.h"
+#include "tables/lookup.h"
 #include "base/settings.h"
 #include "privilege/privilege.h"
 #include "watch/approval.h"
@@ -142,11 +143,11 @@ check_length(const EventSource *source)
 		length += strlen(next) +
 				  shortest_value(&source->placeholders[i], i < placeholders - 1 && next[0] == '-');
 	}
-	if (length > MAX_CHANNEL_LENGTH || (length == 0 && placeholders == 0))
+	if (!channel_length_fits(length) || (length == 0 && placeholders == 0))
 		report_bad_template(
 			definition_template(source->definition, true),
 			psprintf(_("A channel name has 1 to %d bytes, and this gives %zu or more."),
-					 MAX_CHANNEL_LENGTH, length));
+					 channel_length_limit(), length));
 }
 
 /*

@@ -73,7 +73,10 @@ last_staged(const char *path)
 	return NULL;
 }
 
-/* Writes the names.  An earlier pause that this transaction has ended keeps its own, for a rollback. */
+/*
+ * Writes the names, each after a byte with its length.  An earlier pause that this transaction has
+ * ended keeps its own, for a rollback.
+ */
 void
 pause_begin(Oid table, const EventSource *source, const Channels *channels)
 {
@@ -86,7 +89,12 @@ pause_begin(Oid table, const EventSource *source, const Channels *channels)
 	PathNameCreateTemporaryDir(TEMPORARY_DIRECTORY, directory_of(table));
 	file = AllocateFile(path, last_staged(path) != NULL ? PG_BINARY_A : PG_BINARY_W);
 	foreach(cell, file != NULL ? channels->list : NIL)
-		fwrite(((Channel *) lfirst(cell))->name, NAMEDATALEN, 1, file);
+	{
+		Span name = cstring_span(((Channel *) lfirst(cell))->name);
+
+		fputc(name.length, file);
+		fwrite(name.data, name.length, 1, file);
+	}
 	if (file == NULL || ferror(file) || FreeFile(file) != 0)
 		ereport(ERROR,
 				(errcode_for_file_access(), errmsg("could not write file \"%s\": %m", path)));
@@ -99,12 +107,16 @@ pause_end(Oid table, const EventSource *source, Channels *channels)
 {
 	char *path = file_of(table, source);
 	FILE *file = AllocateFile(path, PG_BINARY_R);
-	char name[NAMEDATALEN + 1] = "";
+	char name[PG_UINT8_MAX + 1];
+	int length;
 
 	if (file == NULL && errno == ENOENT)
 		return false;
-	while (file != NULL && fread(name, NAMEDATALEN, 1, file) == 1)
+	while (file != NULL && (length = fgetc(file)) != EOF && fread(name, length, 1, file) == 1)
+	{
+		name[length] = '\0';
 		channels_add(channels, source, name, false);
+	}
 	if (file == NULL || ferror(file) || FreeFile(file) != 0)
 		ereport(ERROR, (errcode_for_file_access(), errmsg("could not read file \"%s\": %m", path)));
 	stage(path, true);

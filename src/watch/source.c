@@ -22,6 +22,7 @@
 
 #include "base/compat.h"
 #include "base/message.h"
+#include "tables/lookup.h"
 #include "watch/source.h"
 
 /* Tells whether a partition's rows are under the row-level security of one of its ancestors. */
@@ -270,7 +271,7 @@ source_find_channel(const EventSource *source, HeapTuple row, StringInfo channel
 			appendStringInfoString(channel, value);
 		appendStringInfoString(channel, literal);
 	}
-	if (!is_valid || channel->len > MAX_CHANNEL_LENGTH)
+	if (!is_valid || !channel_length_fits(channel->len))
 		resetStringInfo(channel);
 }
 
