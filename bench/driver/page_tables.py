@@ -123,7 +123,10 @@ TABLES = {
     ),
     "spread": Table(
         ("Sending and reading", "Cost"),
-        [Line(f"spread-{name}", COSTING) for name in ("300", "50000-random", "fanout", "overlap")],
+        [
+            Line(f"spread-{name}", COSTING)
+            for name in ("300", "50000-random", "fanout", "overlap", "sparse", "dense")
+        ],
     ),
     "unused": Table(
         ("Work", "The library's share of the backend's time"),

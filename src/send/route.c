@@ -132,6 +132,15 @@ add_append(Routing *routing)
 	return index;
 }
 
+/* Returns a stream's entry among those that may turn up again, and makes one if need be. */
+static IndexEntry *
+note_stream(Targets *targets, Stream *stream, bool *is_known)
+{
+	if (targets->streams == NULL)
+		targets->streams = streams_create(CurrentMemoryContext, 16, NULL);
+	return streams_insert(targets->streams, stream, is_known);
+}
+
 /* Takes the last of the matches, and returns the index of its append. */
 static int
 take_match(Routing *routing, Targets *targets)
@@ -142,11 +151,8 @@ take_match(Routing *routing, Targets *targets)
 	if (routing->nsamples > 1 && (registry_key(stream)->is_prefix || routing->has_both_paths))
 	{
 		bool found;
-		IndexEntry *entry;
+		IndexEntry *entry = note_stream(targets, stream, &found);
 
-		if (targets->streams == NULL)
-			targets->streams = streams_create(CurrentMemoryContext, 16, NULL);
-		entry = streams_insert(targets->streams, stream, &found);
 		if (found)
 		{
 			registry_unpin(matches[--nmatches]);
@@ -158,16 +164,33 @@ take_match(Routing *routing, Targets *targets)
 }
 
 static void
-form_bundles(Routing *routing)
+form_bundles(Routing *routing, Targets *targets)
 {
-	bundles_form(routing->appends, routing->nappends);
-	for (int i = 0, own = routing->nappends; i < own; i++)
+	int own = routing->nappends;
+	int noted = 0;
+
+	bundles_form(routing->appends, own);
+	for (int i = 0; i < own; i++)
 	{
+		bool is_taken = false;
 		int host;
 
-		if ((matches[0] = bundle_find_host(routing->appends, routing->nappends, i)) == NULL)
+		if ((matches[0] = bundle_find_host(routing->appends, own, i)) == NULL)
 			continue;
 		nmatches = 1;
+
+		/* Two appends may not share a stream.  If listens change meanwhile, it can be of two kinds. */
+		if (own > 1)
+		{
+			while (noted < own)
+				note_stream(targets, routing->appends[noted++].stream, &is_taken);
+			note_stream(targets, matches[0], &is_taken);
+		}
+		if (is_taken)
+		{
+			registry_unpin(matches[--nmatches]);
+			continue;
+		}
 		host = add_append(routing);
 		bundle_add(routing->appends, i, host);
 	}
@@ -224,7 +247,7 @@ route_find_streams(const Mailing *mailing, Routing *routing, ChannelTest is_hear
 			routing->appends[targets.targets[targets.count - 1]].kind = kind;
 	}
 	targets.starts[routing->nsamples] = targets.count;
-	form_bundles(routing);
+	form_bundles(routing, &targets);
 
 	routing->sent = routing->sent_copies = routing->unheard = 0;
 	routing->last_unheard = NULL;

@@ -8,11 +8,12 @@
  * out whatever is in their streams.  So such messages go, in order, into the stream of just one of
  * the channels.  This is a bundle.
  *
- * Small transactions would still spread a listener's backlog over all its channels.  So while there is
- * backlog, a bundle, even of one channel, may take in a host: a channel with the same listeners to
- * which this transaction sends nothing, but where this process has stored an earlier one.  A host
- * is not announced, so a listen can begin there while the sender is still committing.  It does not get
- * the bundle, but its own messages wait behind it; see find_lowest().
+ * Successive transactions would still spread a listener's backlog over all its channels.  So a bundle,
+ * even of one channel, may take in a host: a channel with the same listeners to which this transaction
+ * sends nothing, but where this process has stored an earlier one.  A transaction on few channels does
+ * that only while there is backlog.  A host is not announced, so a listen can begin there while the
+ * sender is still committing.  It does not get the bundle, but its own messages wait behind it; see
+ * find_lowest().
  *
  * The sender bundles channels of one "kind": a hash of their listeners, which it reads without a lock.
  * That is only a guess.  It checks the registrations themselves when it links its runs and takes its
@@ -40,11 +41,13 @@
 #include "store/bundle.h"
 #include "store/consumer.h"
 #include "store/queue_size.h"
+#include "store/stamp.h"
 
-/* A transaction with more streams than this looks for no host. */
-#define MAX_STREAMS_TO_HOST 32
+/* A transaction with more streams than this takes most of the streams' locks in any case. */
+#define MANY_STREAMS (PARTITIONS / 2)
 
-#define REMEMBERED_HOSTS 32
+/* These fit into 2,048 slots.  A process that meets more kinds forgets all, and starts again. */
+#define MAX_HOSTS 1800
 
 /* Where this process has last stored a bundle of some kind. */
 typedef struct Host
@@ -52,9 +55,21 @@ typedef struct Host
 	uint64 kind;
 	const Stream *stream; /* only to compare with: it is not pinned */
 	ChannelKey key;
+	char status;
 } Host;
 
-static Host hosts[REMEMBERED_HOSTS];
+#define SH_PREFIX hosts
+#define SH_ELEMENT_TYPE Host
+#define SH_KEY_TYPE uint64
+#define SH_KEY kind
+#define SH_HASH_KEY(tb, key) ((uint32) (key))
+#define SH_EQUAL(tb, a, b) ((a) == (b))
+#define SH_SCOPE static inline
+#define SH_DECLARE
+#define SH_DEFINE
+#include "lib/simplehash.h"
+
+static hosts_hash *hosts;
 
 /* The first append that has some kind. */
 typedef struct FirstAppend
@@ -142,8 +157,8 @@ bundles_form(StreamAppend *appends, int count)
 }
 
 /*
- * Guesses, without a lock, whether a stream's listeners are far behind.  If they keep up, senders on
- * different channels had better not share a stream and its lock.
+ * Guesses, without a lock, whether a stream's listeners are far behind.  If they keep up, small
+ * transactions on different channels had better not share a stream and its lock.
  */
 static bool
 seems_behind(Stream *stream)
@@ -153,17 +168,15 @@ seems_behind(Stream *stream)
 
 /*
  * Pins a host's stream, and returns it if it can still serve.  Its listeners and prefixes may have
- * changed since it was remembered, and two appends of one transaction may not share a stream.
+ * changed since it was remembered.
  */
 static Stream *
-pin_host(const Host *host, const StreamAppend *appends, int count)
+pin_host(const Host *host)
 {
 	Stream *matches[MAX_MATCHES];
 	int nmatches = registry_lookup(&host->key, matches);
 	bool can_serve = bundle_kind(matches, nmatches) == host->kind && matches[0] == host->stream;
 
-	for (int i = 0; i < count && can_serve; i++)
-		can_serve = appends[i].stream != host->stream;
 	for (int i = can_serve ? 1 : 0; i < nmatches; i++)
 		registry_unpin(matches[i]);
 	return can_serve ? matches[0] : NULL;
@@ -180,19 +193,23 @@ bundle_find_host(const StreamAppend *appends, int count, int first)
 	uint64 kind = appends[first].kind;
 	Stream *stream;
 	Host *host;
+	bool is_known;
 
-	if (count > MAX_STREAMS_TO_HOST || appends[first].bundle != first || kind == NO_BUNDLE ||
-		!seems_behind(lowest))
+	if (appends[first].bundle != first || kind == NO_BUNDLE ||
+		(count <= MANY_STREAMS && !seems_behind(lowest)))
 		return NULL;
-	host = &hosts[kind % REMEMBERED_HOSTS];
+	if (hosts == NULL)
+		hosts = hosts_create(TopMemoryContext, 8, NULL);
+	else if (hosts->members == MAX_HOSTS)
+		hosts_reset(hosts);
+	host = hosts_insert(hosts, kind, &is_known);
 	for (int i = appends[first].next_in_bundle; i != 0; i = appends[i].next_in_bundle)
 		lowest = Min(lowest, appends[i].stream);
 
-	if (host->kind == kind && host->stream < lowest &&
-		(stream = pin_host(host, appends, count)) != NULL)
+	if (is_known && host->stream < lowest && (stream = pin_host(host)) != NULL)
 		return stream;
-	if (host->kind != kind || host->stream != lowest)
-		*host = (Host){kind, lowest, *registry_key(lowest)};
+	host->stream = lowest;
+	host->key = *registry_key(lowest);
 	return NULL;
 }
 
@@ -244,21 +261,44 @@ confirm_stream(Stream *stream, uint32 listeners)
 	return pg_atomic_read_u32(&stream->listeners) == listeners;
 }
 
+static bool
+share_a_proof(const Stream *one, const Stream *other)
+{
+	return one->listeners_proof != NO_PROOF && one->listeners_proof == other->listeners_proof;
+}
+
 /*
  * Tells whether all streams of a bundle have the same listeners, and tells their registrations that
  * they are in one.  It does no harm if some are told in vain.  Cannot fail.
+ *
+ * Going through the registrations is a miss of the cache for each.  So streams that have been found
+ * alike get the same number, their proof, and keep it until a listen begins or ends there.  A number
+ * is never given to other listeners.  Of two that stand for the same ones, the higher spreads.
  */
 bool
 bundle_confirm(const StreamAppend *appends, int first)
 {
 	Stream *stream = appends[first].stream;
 	uint32 listeners = pg_atomic_read_u32(&stream->listeners);
+	int next = appends[first].next_in_bundle;
 	bool is_same;
 
+	while (next != 0 && share_a_proof(stream, appends[next].stream))
+		next = appends[next].next_in_bundle;
+	if (next == 0)
+		return true;
+
 	mark_listeners(stream, true);
-	is_same = confirm_stream(stream, listeners);
-	for (int i = appends[first].next_in_bundle; i != 0 && is_same; i = appends[i].next_in_bundle)
-		is_same = confirm_stream(appends[i].stream, listeners);
+	for (is_same = confirm_stream(stream, listeners); next != 0 && is_same;
+		 next = appends[next].next_in_bundle)
+	{
+		Stream *other = appends[next].stream;
+		uint64 proof = Max(stream->listeners_proof, other->listeners_proof);
+
+		if (!share_a_proof(stream, other) && (is_same = confirm_stream(other, listeners)))
+			stream->listeners_proof = other->listeners_proof =
+				proof != NO_PROOF ? proof : stamp_take();
+	}
 	mark_listeners(stream, false);
 	return is_same;
 }

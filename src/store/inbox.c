@@ -131,7 +131,7 @@ look_at_head(Registration *registration, Head *head)
 
 	LWLockAcquire(stream_lock(stream), LW_SHARED);
 	pending = registration->pending;
-	run = stream_find_run(stream, registration->consumed.address, registration->hint);
+	run = stream_find_run(stream, registration->consumed.address, registration->consumed_hint);
 	if (run != NULL && run->address < registration->end)
 	{
 		const Run *committing = stream->first_committing;

@@ -64,7 +64,7 @@ load_from_memory(Merge *merge, Registration *top, Extent *extent, OrderKey *boun
 		return LOAD_BLOCKED;
 	}
 
-	run = top->hint = stream_find_run(stream, address, top->hint);
+	run = top->read_hint = stream_find_run(stream, address, top->read_hint);
 	if (run->is_on_disk)
 	{
 		/* Runs are thus read when their turn comes, which is the order that their sender wrote. */
@@ -91,7 +91,7 @@ load_from_memory(Merge *merge, Registration *top, Extent *extent, OrderKey *boun
 	merge->load_size /= 2;
 	while (address < limit && run != committing && !run->is_on_disk)
 	{
-		top->hint = run;
+		top->read_hint = run;
 		frames_read_memory(run, address, &window->frames);
 		address = window->address + window->frames.length;
 		if (address < run_end(run))

@@ -41,6 +41,7 @@ count_listener(Registration *registration, int change)
 	Stream *stream = registration->stream;
 
 	Assert(LWLockHeldByMeInMode(stream_lock(stream), LW_EXCLUSIVE));
+	stream->listeners_proof = NO_PROOF;
 	pg_atomic_fetch_add_u32(&stream->listeners, change);
 	pg_atomic_fetch_add_u64(&stream->listener_sum, change * listener_term(registration));
 	if (registration->takes_copies)

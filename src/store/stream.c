@@ -171,13 +171,14 @@ stream_release(Registration *registration, uint64 address, dlist_head *garbage)
 		   address <= registration_limit(registration));
 	if (address == start)
 		return;
-	run = stream_find_run(stream, start, registration->hint);
+	run = stream_find_run(stream, start, registration->consumed_hint);
 	registration->consumed.address = address;
 	while (run != NULL && run->address < address)
 	{
 		Run *next = stream_run_at(stream, run->link.next);
 
 		run_prefetch(run);
+		registration->consumed_hint = run_end(run) <= address && next != NULL ? next : run;
 		Assert(run->readers > 0);
 		if (run_end(run) <= address)
 			run->readers--;

@@ -67,6 +67,7 @@ typedef struct Stream
 	pg_atomic_uint32 listeners;	   /* the open registrations */
 	pg_atomic_uint32 copy_takers;  /* those of them with "takes_copies" */
 	pg_atomic_uint64 listener_sum; /* of their listener_term(); needs no lock */
+	uint64 listeners_proof;		   /* see bundle_confirm() */
 	uint32 closed;				   /* the closed registrations */
 	uint8 partition;
 	bool is_moving; /* move.c is copying runs, from move_address on */
@@ -75,6 +76,8 @@ typedef struct Stream
 	Tally sent;
 	TimestampTz last_send;
 } Stream;
+
+#define NO_PROOF 0
 
 /* A place in a stream, and the messages between it and a registration's consumed place. */
 typedef struct StreamPlace
@@ -119,8 +122,9 @@ typedef struct Registration
 	dlist_node inbox_link;
 	StreamPlace marked;
 	StreamPlace read;
-	OrderKey key; /* no message from "read" on has a lower one */
-	Run *hint;
+	OrderKey key;	/* no message from "read" on has a lower one */
+	Run *read_hint; /* for stream_find_run() */
+	Run *consumed_hint;
 	struct Registration *next_ahead;
 	struct Registration *next_unmarked;
 	union

@@ -73,6 +73,24 @@ for my $case ((map { [ 1, @$_ ] } @cases[ 0, 2 ], $singly), map { [ 0, @$_ ] } @
 	baseline_ok($node, $name, $all, $some);
 }
 
+# Listener i has the channels whose number has bit i.  That makes 63 kinds of channel, of which a
+# transaction has one or two each.  Their backlog must still end up in about one stream for each kind.
+{
+	my @clients = map { connect_to($node) } 0 .. 5;
+	$clients[$_]->query(
+		"SELECT count(fastnotify_listen('c' || g)) FROM generate_series(0, 12799) g
+		  WHERE g >> $_ & 1 = 1") for 0 .. 5;
+	$_->query('BEGIN') for @clients;
+	send_series($sender, "'c' || n % 12800", 100_000, width => 100, batch => 100);
+
+	my (undef, $before) = reads($clients[0]);
+	$clients[0]->start('COMMIT')->next_message;
+	next_series_ok($clients[0], 50_000, 'overlapping listeners', width => 100, step => 2);
+	cmp_ok((reads($clients[0]))[1] - $before, '<=', 50_000 / 20, '... read in few calls');
+	$clients[0]->finish;
+	baseline_ok($node, 'overlapping listeners', @clients);
+}
+
 # Gives subscriptions a backlog of 100 bytes a row, on so many channels, in transactions of a size.
 sub subscriptions_with_backlog ($channels, $batch, @names)
 {

@@ -60,6 +60,23 @@ subtest 'a bundle on disk is given up' => sub {
 	baseline_ok($node, 'it', $client, $other);
 };
 
+subtest 'channels that were found alike before' => sub {
+	my ($client, $other) = map { listener_on($node, @CHANNELS) } 1, 2;
+	my $sender = connect_to($node);
+	for my $channel (@CHANNELS)
+	{
+		$sender->query(to_all(1));
+		$_->drain for $client, $other;
+		wait_paused($node, arm($sender, pause => 'send-stored')->start(to_all(2)));
+		$client->query("SELECT fastnotify_unlisten('$channel')");
+		resume($node, $sender)->finish_query;
+		is(texts($client->drain), from_all(2, $channel), "are checked again when $channel changes");
+		is(texts($other->drain), from_all(2), '... and the other listener gets all');
+		$client->query("SELECT fastnotify_listen('$channel')");
+	}
+	baseline_ok($node, 'it', $client, $other);
+};
+
 subtest 'the views' => sub {
 	my $client = listener_on($node, qw(a b px py));
 	$client->query("SELECT fastnotify_listen_prefix('p')");

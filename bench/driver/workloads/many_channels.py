@@ -53,14 +53,28 @@ def singly(channels: int) -> Workload:
     )
 
 
-# Each listener draws a number, and listens where that is among the first five in a random order.
-OVERLAP = replace(
-    spread(20_000, AT_RANDOM, 1000, listeners=10),
-    listen="DO 'DECLARE me int = nextval(''listeners''); BEGIN FOR n IN 0..19999 LOOP"
-    " IF me IN (SELECT i FROM generate_series(1, 10) AS i ORDER BY hashint4(10 * n + i) LIMIT 5)"
-    " THEN EXECUTE ''LISTEN c'' || n; END IF; END LOOP; END'",
-    audience=5,
-)
+def overlap(name: str, audience: int, listeners: int) -> Workload:
+    """Give each channel some of the listeners: those whose numbers come first in a random order."""
+    channels = 20_000
+    load = replace(
+        spread(channels, AT_RANDOM, 1000, listeners),
+        listen=f"DO 'DECLARE me int = nextval(''listeners''); BEGIN FOR n IN 0..{channels - 1} LOOP"
+        f" IF me IN (SELECT i FROM generate_series(1, {listeners}) AS i"
+        f" ORDER BY hashint4({listeners} * n + i) LIMIT {audience})"
+        " THEN EXECUTE ''LISTEN c'' || n; END IF; END LOOP; END'",
+        audience=audience,
+    )
+    return counted(
+        name,
+        f"a backlog of 500,000 on {channels:,} channels,"
+        f" each with a random {audience} of {listeners} listeners",
+        load,
+        "drain",
+        500,
+        "CREATE SEQUENCE listeners",
+    )
+
+
 ORDERS = [("", "in turn", IN_TURN), ("-random", "at random", AT_RANDOM)]
 MANY_CHANNELS = [
     *(
@@ -75,14 +89,9 @@ MANY_CHANNELS = [
         for suffix, words, order in ORDERS
     ),
     *(singly(channels) for channels in (300, 50_000)),
-    counted(
-        "spread-overlap",
-        "a backlog of 500,000 on 20,000 channels, each with a random five of ten listeners",
-        OVERLAP,
-        "drain",
-        500,
-        "CREATE SEQUENCE listeners",
-    ),
+    overlap("spread-overlap", 5, 10),
+    overlap("spread-sparse", 5, 50),
+    overlap("spread-dense", 10, 20),
     *(
         counted(
             f"spread-fanout{suffix}",
