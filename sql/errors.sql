@@ -7,13 +7,13 @@ SELECT fastnotify_listen(NULL);
 \echo :SQLSTATE
 SELECT fastnotify_listen('');
 \echo :SQLSTATE
-SELECT fastnotify_listen(repeat('n', 64));
+SELECT fastnotify_listen(repeat('n', 256));
 \echo :SQLSTATE
 SELECT fastnotify_unlisten(NULL);
 \echo :SQLSTATE
 SELECT fastnotify_notify(NULL, 'payload');
 \echo :SQLSTATE
-SELECT fastnotify_notify(repeat('n', 64));
+SELECT fastnotify_notify(repeat('n', 256));
 \echo :SQLSTATE
 SELECT fastnotify_notify('a', repeat('x', 1024 * 1024 + 1));
 \echo :SQLSTATE

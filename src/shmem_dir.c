@@ -31,6 +31,13 @@ typedef struct Channel
 	ChannelKey key;
 	pg_atomic_uint32 pins;
 	Stream stream;
+
+	/* Where the key's name is.  A long one is an object of its own. */
+	union
+	{
+		char short_name[MAX_SHORT_NAME + 1];
+		dsa_pointer long_name;
+	};
 } Channel;
 
 #define channel_of(member) ((Channel *) ((char *) (member) -offsetof(Channel, stream)))
@@ -46,13 +53,15 @@ typedef struct Allocation
 /*
  * DSA keeps each size class in blocks of its own, and one object keeps a block from all other
  * classes.  Registrations and entries therefore take the same space, so that either can use what
- * the other has left.  An entry has a header of dshash's.
+ * the other has left, and so do long names.  An entry has a header of dshash's.
  */
 #define ENTRY_HEADER 16
 #define OBJECT_SPACE                                                                               \
 	TYPEALIGN(32, Max(sizeof(Allocation) + sizeof(Registration), ENTRY_HEADER + sizeof(Channel)))
 
 StaticAssertDecl(OBJECT_SPACE <= 256, "DSA rounds larger objects to more than 32 bytes");
+
+#define LONG_NAME_SPACE (MAX_CHANNEL_LENGTH + 1)
 
 /*
  * The room for small objects of listens' owners; see registry_alloc().  It takes one for a reserved
@@ -66,6 +75,9 @@ StaticAssertDecl(OBJECT_SPACE <= 256, "DSA rounds larger objects to more than 32
  */
 #define FOUNDER_SIZE (LISTEN_SIZE + CHANNEL_SIZE)
 #define FOUNDER_SPACE (2 * OBJECT_SPACE + 4 * sizeof(void *) + COVERED_SPACE)
+
+StaticAssertDecl(LONG_NAME_SPACE *FOUNDER_SIZE <= FOUNDER_SPACE * LONG_NAME_SIZE,
+				 "the price of a long name must buy its space");
 
 typedef struct RoleUsage
 {
@@ -118,7 +130,9 @@ set_up_shmem(bool is_new)
 
 	for_channels.entry_size = OBJECT_SPACE - ENTRY_HEADER;
 	shared = shared_struct("fastnotify registry", sizeof(RegistryShared));
-	area = shared_area("fastnotify channels", max_channels() * FOUNDER_SPACE, model);
+	area = shared_area("fastnotify channels",
+					   max_channels() * FOUNDER_SPACE + max_reserved_listens() * LONG_NAME_SPACE,
+					   model);
 	if (area != NULL && !is_new)
 	{
 		channels = dshash_attach(area, &for_channels, shared->channels, NULL);
@@ -262,6 +276,37 @@ count_prefix(const ChannelKey *key, int32 change)
 	pg_atomic_fetch_add_u32(&shared->prefixes, change);
 }
 
+static inline bool
+has_long_name(const ChannelKey *key)
+{
+	return unlikely(key->length > MAX_SHORT_NAME);
+}
+
+static inline uint32
+price_of_entry(const ChannelKey *key)
+{
+	return CHANNEL_SIZE + (has_long_name(key) ? LONG_NAME_SIZE : 0);
+}
+
+/* Gives a new entry, which is locked, its own copy of the name.  Without room, it removes the entry. */
+static void
+store_name(Channel *channel, const ChannelKey *key)
+{
+	char *room = channel->short_name;
+
+	if (has_long_name(key))
+	{
+		channel->long_name = dsa_allocate_extended(area, LONG_NAME_SPACE, DSA_ALLOC_NO_OOM);
+		if (!DsaPointerIsValid(channel->long_name))
+		{
+			dshash_delete_entry(channels, channel);
+			report_full();
+		}
+		room = dsa_get_address(area, channel->long_name);
+	}
+	channel_key_copy(&channel->key, key, room);
+}
+
 /* Returns the stream of a channel or prefix, pinned, and makes it if need be. */
 static Stream *
 enter(const ChannelKey *key, bool *is_founder)
@@ -272,6 +317,7 @@ enter(const ChannelKey *key, bool *is_founder)
 	*is_founder = !found;
 	if (!found)
 	{
+		store_name(channel, key);
 		pg_atomic_init_u32(&channel->pins, 0);
 		stream_init(&channel->stream, key->hash);
 		if (key->is_prefix)
@@ -287,14 +333,14 @@ static void
 leave(Stream *stream, bool is_founder)
 {
 	if (is_founder)
-		pg_atomic_fetch_add_u64(&shared->bytes, CHANNEL_SIZE);
+		pg_atomic_fetch_add_u64(&shared->bytes, price_of_entry(registry_key(stream)));
 	registry_unpin(stream);
 }
 
 static uint32
-price_of_listen(bool is_founder)
+price_of_listen(const Stream *stream, bool is_founder)
 {
-	return is_founder ? FOUNDER_SIZE : LISTEN_SIZE;
+	return LISTEN_SIZE + (is_founder ? price_of_entry(registry_key(stream)) : 0);
 }
 
 /*
@@ -311,7 +357,7 @@ registry_add_listen(const ChannelKey *key, Oid role, bool is_reserved)
 	PG_TRY();
 	{
 		registration = allocate(OBJECT_SPACE - sizeof(Allocation), role,
-								is_reserved ? 0 : price_of_listen(is_founder));
+								is_reserved ? 0 : price_of_listen(stream, is_founder));
 	}
 	PG_CATCH();
 	{
@@ -321,7 +367,7 @@ registry_add_listen(const ChannelKey *key, Oid role, bool is_reserved)
 	PG_END_TRY();
 
 	if (is_reserved)
-		pg_atomic_fetch_add_u64(&shared->reserved_bytes, price_of_listen(is_founder));
+		pg_atomic_fetch_add_u64(&shared->reserved_bytes, price_of_listen(stream, is_founder));
 	*registration = (Registration){
 		.stream = stream, .role = role, .is_reserved = is_reserved, .is_founder = is_founder};
 	return registration;
@@ -332,7 +378,8 @@ void
 registry_remove_listen(Registration *registration)
 {
 	if (registration->is_reserved)
-		pg_atomic_fetch_sub_u64(&shared->reserved_bytes, price_of_listen(registration->is_founder));
+		pg_atomic_fetch_sub_u64(&shared->reserved_bytes,
+								price_of_listen(registration->stream, registration->is_founder));
 	leave(registration->stream, registration->is_founder);
 	registry_free(registration);
 }
@@ -351,6 +398,7 @@ registry_unpin(Stream *stream)
 {
 	Channel *channel = channel_of(stream);
 	uint32 pins = pg_atomic_read_u32(&channel->pins);
+	uint32 price;
 
 	Assert(pins > 0);
 	while (pins > 1)
@@ -366,8 +414,11 @@ registry_unpin(Stream *stream)
 	Assert(dlist_is_empty(&stream->runs) && dlist_is_empty(&stream->registrations));
 	if (channel->key.is_prefix)
 		count_prefix(&channel->key, -1);
+	price = price_of_entry(&channel->key);
+	if (has_long_name(&channel->key))
+		dsa_free(area, channel->long_name);
 	dshash_delete_entry(channels, channel);
-	pg_atomic_fetch_sub_u64(&shared->bytes, CHANNEL_SIZE);
+	pg_atomic_fetch_sub_u64(&shared->bytes, price);
 }
 
 /* Returns a stream's key, which is valid for as long as the stream is pinned. */
@@ -403,8 +454,7 @@ registry_lookup(const ChannelKey *key, Stream *matches[MAX_MATCHES])
 	int count = pin_if_heard(key, matches);
 	uint32 hash = key->dbid;
 
-	for (int length = 0; length <= key->length && pg_atomic_read_u32(&shared->prefixes) > 0;
-		 length++)
+	for (int length = 0; pg_atomic_read_u32(&shared->prefixes) > 0; length++)
 	{
 		if (pg_atomic_read_u32(&shared->prefix_filter[hash % PREFIX_FILTER_SIZE]) > 0)
 		{
@@ -413,6 +463,8 @@ registry_lookup(const ChannelKey *key, Stream *matches[MAX_MATCHES])
 			channel_key_init(&prefix, key->dbid, (Span){key->name, length}, true);
 			count += pin_if_heard(&prefix, &matches[count]);
 		}
+		if (length == key->length)
+			break;
 		hash = extend_prefix_hash(hash, key->name[length]);
 	}
 	return count;
@@ -423,11 +475,13 @@ copy_channel(Channel *channel)
 {
 	Stream *stream = &channel->stream;
 	ChannelInfo *info;
+	Size size;
 
 	LWLockAcquire(stream_lock(stream), LW_SHARED);
-	info = palloc(offsetof(ChannelInfo, registrations) +
-				  pg_atomic_read_u32(&stream->listeners) * sizeof(RegistrationInfo));
-	info->key = channel->key;
+	size = offsetof(ChannelInfo, registrations) +
+		   pg_atomic_read_u32(&stream->listeners) * sizeof(RegistrationInfo);
+	info = palloc(size + channel->key.length + 1);
+	channel_key_copy(&info->key, &channel->key, (char *) info + size);
 	info->sent = stream->sent.count;
 	info->sent_bytes = stream->sent.bytes;
 	info->last_send = stream->last_send;

@@ -2,9 +2,11 @@
  * channels.c
  *	  The names of channels and prefixes, and who picks which.
  */
+#include <string.h>
+
 #include "stress.h"
 
-char channel_names[CHANNELS][16];
+char channel_names[CHANNELS][LONG_NAME + 1];
 const char *const prefix_names[PREFIXES] = {"stress_a", "stress_b", "stress_c", "stress_d",
 											"stress_"};
 
@@ -20,6 +22,9 @@ name_channels(void)
 			snprintf(channel_names[channel], sizeof(channel_names[channel]), "stress_own%d",
 					 channel - SHARED_CHANNELS + SENDERS);
 	}
+	for (size_t at = strlen(channel_names[LONG_CHANNEL]); at < LONG_NAME; at++)
+		channel_names[LONG_CHANNEL][at] = '_';
+	memcpy(channel_names[LONG_CHANNEL - 1], channel_names[LONG_CHANNEL], SHORT_NAME);
 }
 
 ChannelSet

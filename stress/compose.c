@@ -77,7 +77,7 @@ static void
 send_message(const Composer *composer, uint32_t key)
 {
 	const Message *message = &composer->transaction->messages[key];
-	bool may_use_core = message->length <= MAX_CORE_PAYLOAD &&
+	bool may_use_core = message->length <= MAX_CORE_PAYLOAD && message->channel != LONG_CHANNEL &&
 						(composer->accelerated || NEVER_IN_CORE(message->channel));
 	uint32_t interface = random_below(composer->actor, 3);
 
@@ -127,14 +127,16 @@ send_series(const Composer *composer, uint32_t count, uint32_t lowest, uint32_t 
 {
 	Transaction *transaction = composer->transaction;
 	uint32_t first = (uint32_t) transaction->message_count;
-	bool through_core = composer->accelerated && one_in(composer->actor, 2);
+	ChannelSet channels = (ONLY(width) - 1) << lowest;
+	bool through_core =
+		composer->accelerated && one_in(composer->actor, 2) && !(channels & ONLY(LONG_CHANNEL));
 
 	for (uint32_t key = first; key < first + count; key++)
 		stage(transaction, new_message(transaction, (int) (lowest + key % width), length), true);
 
 	add(composer->script, "%s count(%s((", composer->verb,
 		through_core ? "pg_notify" : "fastnotify_notify");
-	add_channel_array(composer->script, (ONLY(width) - 1) << lowest);
+	add_channel_array(composer->script, channels);
 	add(composer->script,
 		")[1 + key %% %u], rpad('', %u, '%u ' || key || ' '))) "
 		"FROM generate_series(%u, %u) key;",

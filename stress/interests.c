@@ -74,7 +74,8 @@ compose_listen(Actor *actor, Interests *interests, Script *script)
 void
 compose_unlisten_from(Interests *interests, int channel, Script *script)
 {
-	add(script, "UNLISTEN %s;", channel_names[channel]);
+	add(script, channel == LONG_CHANNEL ? "SELECT fastnotify_unlisten('%s');" : "UNLISTEN %s;",
+		channel_names[channel]);
 	give_up(interests, BY_FUNCTION + channel, 1);
 	give_up(interests, BY_STATEMENT + channel, 1);
 }

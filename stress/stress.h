@@ -68,6 +68,12 @@ typedef uint64_t ChannelSet;
 
 #define ONLY(channel) ((ChannelSet) 1 << (channel))
 #define ALL_CHANNELS (ONLY(CHANNELS) - 1)
+
+/* This channel has the longest name, and the one before it has as much of that as LISTEN takes. */
+#define LONG_CHANNEL (SHARED_CHANNELS - 1)
+#define LONG_NAME 255
+#define SHORT_NAME 63
+
 #define NEVER_IN_CORE(channel)                                                                     \
 	((channel) < SHARED_CHANNELS && (channel) % FAMILY_SIZE == FAMILY_SIZE - 1)
 
@@ -322,7 +328,7 @@ extern void connect_if_needed(Connection *connection);
 extern void disconnect(Connection *connection);
 
 /* channels.c */
-extern char channel_names[CHANNELS][16];
+extern char channel_names[CHANNELS][LONG_NAME + 1];
 extern const char *const prefix_names[PREFIXES];
 extern void name_channels(void);
 extern ChannelSet prefix_channels(int prefix);

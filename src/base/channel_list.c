@@ -16,7 +16,7 @@ typedef struct ListEntry
 {
 	bool is_prefix;
 	size_t length;
-	char name[MAX_CHANNEL_LENGTH];
+	char *name; /* has no terminating zero */
 } ListEntry;
 
 /*
@@ -50,9 +50,19 @@ parse_name(const char *next, ListEntry *entry)
 	return NULL;
 }
 
-/* Returns what is wrong with the text, or NULL.  Adds to "entries" unless that is NULL. */
-const char *
-channel_list_parse(const char *text, List **entries)
+/* Copies an entry and its name into one allocation. */
+static ListEntry *
+copy_entry(const ListEntry *entry)
+{
+	ListEntry *copy = palloc(sizeof(ListEntry) + entry->length);
+
+	*copy = *entry;
+	copy->name = memcpy(copy + 1, entry->name, entry->length);
+	return copy;
+}
+
+static const char *
+parse_list(const char *text, size_t max_length, List **entries)
 {
 	const char *next = text + strspn(text, WHITE_SPACE);
 
@@ -63,7 +73,8 @@ channel_list_parse(const char *text, List **entries)
 
 	for (;;)
 	{
-		ListEntry entry = {0};
+		char name[MAX_CHANNEL_LENGTH];
+		ListEntry entry = {.name = name};
 
 		if ((next = parse_name(next + strspn(next, WHITE_SPACE), &entry)) == NULL)
 			return "A double quote is not closed.";
@@ -76,23 +87,43 @@ channel_list_parse(const char *text, List **entries)
 			return "A name that contains a space, an asterisk or a quote must be in double quotes.";
 		if (entry.length == 0 && !entry.is_prefix)
 			return "A name is empty.";
-		if (entry.length > MAX_CHANNEL_LENGTH)
+		if (entry.length > max_length)
 			return "A name is too long.";
 		if (entries != NULL)
-			*entries = lappend(*entries, memcpy(palloc(sizeof(entry)), &entry, sizeof(entry)));
+			*entries = lappend(*entries, copy_entry(&entry));
 		if (*next++ == '\0')
 			return NULL;
 	}
 }
 
-bool
-channel_list_check_setting(char **value, void **extra, GucSource source)
+/* Returns what is wrong with the text, or NULL.  Adds to "entries" unless that is NULL. */
+const char *
+channel_list_parse(const char *text, List **entries)
 {
-	const char *problem = channel_list_parse(*value, NULL);
+	return parse_list(text, MAX_CHANNEL_LENGTH, entries);
+}
+
+static bool
+check_setting(const char *value, size_t max_length)
+{
+	const char *problem = parse_list(value, max_length, NULL);
 
 	if (problem != NULL)
 		GUC_check_errdetail("%s", problem);
 	return problem == NULL;
+}
+
+bool
+channel_list_check_setting(char **value, void **extra, GucSource source)
+{
+	return check_setting(*value, MAX_CHANNEL_LENGTH);
+}
+
+/* Likewise for a list that concerns only LISTEN, where a long name could never match. */
+bool
+channel_list_check_short_setting(char **value, void **extra, GucSource source)
+{
+	return check_setting(*value, MAX_SHORT_NAME);
 }
 
 /* Parses a list that is known to be valid. */

@@ -15,6 +15,7 @@
 
 extern const char *channel_list_parse(const char *text, List **entries);
 extern bool channel_list_check_setting(char **value, void **extra, GucSource source);
+extern bool channel_list_check_short_setting(char **value, void **extra, GucSource source);
 extern List *channel_list_entries(const char *text);
 extern bool channel_list_covers(const List *entries, Span name, bool is_prefix);
 extern List *names_sort_unique(List *names);
@@ -22,7 +23,7 @@ extern List *names_sort_unique(List *names);
 static inline bool
 channel_list_covers_key(const List *entries, const ChannelKey *key)
 {
-	return channel_list_covers(entries, (Span){key->name, key->length}, key->is_prefix);
+	return channel_list_covers(entries, channel_key_name(key), key->is_prefix);
 }
 
 #endif

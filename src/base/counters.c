@@ -17,12 +17,15 @@
 #include "base/counters.h"
 #include "base/shared.h"
 
-/* Written by its backend only, which holds the lock to change "unheard". */
+/* Written by its backend only, which holds the lock to change what follows that. */
 typedef struct BackendCounters
 {
 	pg_atomic_uint64 values[NUM_COUNTERS];
 	LWLock lock;
-	UnheardChannel unheard;
+	TimestampTz unheard_time;
+	Oid unheard_dbid;
+	uint8 unheard_length;
+	char unheard_name[MAX_SHORT_NAME]; /* see unheard_name_of() */
 } BackendCounters;
 
 typedef union CounterRow
@@ -42,6 +45,9 @@ static CounterRow *rows;
 static Baseline *baseline;
 static LWLock *baseline_lock;
 
+/* For each backend.  These take no memory until they are used. */
+static char (*long_names)[MAX_CHANNEL_LENGTH + 1];
+
 static void
 sum_rows(uint64 sums[NUM_COUNTERS])
 {
@@ -57,6 +63,8 @@ set_up_shmem(bool is_new)
 	baseline_lock = shared_lock("FastnotifyStats");
 	baseline = shared_struct("fastnotify counter baseline", sizeof(Baseline));
 	rows = shared_struct("fastnotify counters", mul_size(MaxBackends, sizeof(CounterRow)));
+	long_names =
+		shared_mapping("fastnotify unheard channels", mul_size(MaxBackends, sizeof(*long_names)));
 	if (!is_new)
 		return;
 	for (int backend = 0; backend < MaxBackends; backend++)
@@ -64,7 +72,7 @@ set_up_shmem(bool is_new)
 		for (int i = 0; i < NUM_COUNTERS; i++)
 			pg_atomic_init_u64(&rows[backend].row.values[i], 0);
 		LWLockInitialize(&rows[backend].row.lock, baseline_lock->tranche);
-		rows[backend].row.unheard.time = 0;
+		rows[backend].row.unheard_time = 0;
 	}
 	counters_reset();
 }
@@ -100,6 +108,14 @@ counters_read(uint64 values[NUM_COUNTERS])
 	return reset_time;
 }
 
+/* Returns where a backend keeps the name of its unheard channel, which has no terminating zero. */
+static inline char *
+unheard_name_of(BackendCounters *row)
+{
+	return likely(row->unheard_length <= MAX_SHORT_NAME) ? row->unheard_name
+														 : long_names[(CounterRow *) row - rows];
+}
+
 /* Remembers the channel of a committed notification that nobody heard. */
 void
 counters_note_unheard(Oid dbid, Span channel)
@@ -108,10 +124,10 @@ counters_note_unheard(Oid dbid, Span channel)
 	TimestampTz now = GetCurrentTimestamp();
 
 	LWLockAcquire(&mine->lock, LW_EXCLUSIVE);
-	mine->unheard.time = now;
-	mine->unheard.dbid = dbid;
-	memcpy(mine->unheard.name, channel.data, channel.length);
-	mine->unheard.name[channel.length] = '\0';
+	mine->unheard_time = now;
+	mine->unheard_dbid = dbid;
+	mine->unheard_length = channel.length;
+	memcpy(unheard_name_of(mine), channel.data, channel.length);
 	LWLockRelease(&mine->lock);
 }
 
@@ -127,8 +143,11 @@ counters_last_unheard(void)
 		BackendCounters *other = &rows[backend].row;
 
 		LWLockAcquire(&other->lock, LW_SHARED);
-		if (other->unheard.time > Max(last.time, baseline->time))
-			last = other->unheard;
+		if (other->unheard_time > Max(last.time, baseline->time))
+		{
+			last = (UnheardChannel){other->unheard_time, other->unheard_dbid};
+			memcpy(last.name, unheard_name_of(other), other->unheard_length);
+		}
 		LWLockRelease(&other->lock);
 	}
 	LWLockRelease(baseline_lock);

@@ -41,7 +41,7 @@ typedef struct UnheardChannel
 {
 	TimestampTz time; /* of the commit; zero if there is none */
 	Oid dbid;
-	char name[NAMEDATALEN];
+	char name[MAX_CHANNEL_LENGTH + 1];
 } UnheardChannel;
 
 extern const Module counters_module;

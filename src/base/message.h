@@ -7,7 +7,7 @@
 
 #include "common/hashfn.h"
 
-#define MAX_CHANNEL_LENGTH (NAMEDATALEN - 1)
+#define MAX_CHANNEL_LENGTH 255
 
 /* The limit of LISTEN, NOTIFY and pg_notify(), and of all names before version 1.2. */
 #define MAX_SHORT_NAME (NAMEDATALEN - 1)
@@ -16,6 +16,7 @@
 #define MAX_AUDIENCE_LENGTH PG_UINT16_MAX
 
 StaticAssertDecl(MAX_CHANNEL_LENGTH < 256, "a channel's length must fit in a byte");
+StaticAssertDecl(MAX_SHORT_NAME <= MAX_CHANNEL_LENGTH, "each identifier must be a channel");
 
 /* Text that need not end in a zero byte. */
 typedef struct Span
@@ -187,14 +188,21 @@ typedef struct Mailing
 	for (Message *message = (mailing)->first; message < (mailing)->end;                            \
 		 message = message_after(message))
 
-/* A channel or a prefix in one database. */
+/*
+ * A channel or a prefix in one database.
+ *
+ * A key only points to its name, so that a short name does not pay for the room that a long one
+ * needs.  One from channel_key_init() is for passing to a function: it borrows the caller's text,
+ * which need not end in a zero byte.  Whoever keeps a key makes a copy with channel_key_copy() or
+ * channel_key_make(), and the name of such a copy is a C string.
+ */
 typedef struct ChannelKey
 {
+	const char *name;
 	uint32 hash;
 	Oid dbid;
 	bool is_prefix;
 	uint8 length;
-	char name[NAMEDATALEN]; /* undefined after the terminating zero */
 } ChannelKey;
 
 static inline uint32
@@ -207,19 +215,46 @@ static inline void
 channel_key_init(ChannelKey *key, Oid dbid, Span name, bool is_prefix)
 {
 	Assert(name.length <= MAX_CHANNEL_LENGTH);
+	key->name = name.data;
 	key->hash = channel_hash(dbid, name);
 	key->dbid = dbid;
 	key->is_prefix = is_prefix;
 	key->length = name.length;
-	memcpy(key->name, name.data, name.length);
-	key->name[name.length] = '\0';
+}
+
+static inline Span
+channel_key_name(const ChannelKey *key)
+{
+	return (Span){key->name, key->length};
+}
+
+/* Copies a key, and puts its name into "room", which has one byte more than that. */
+static inline void
+channel_key_copy(ChannelKey *copy, const ChannelKey *key, char *room)
+{
+	memcpy(room, key->name, key->length);
+	room[key->length] = '\0';
+	*copy = *key;
+	copy->name = room;
+}
+
+/* Makes a key that has its name in the same allocation. */
+static inline ChannelKey *
+channel_key_make(Oid dbid, Span name, bool is_prefix)
+{
+	ChannelKey *copy = palloc(sizeof(ChannelKey) + name.length + 1);
+	ChannelKey key;
+
+	channel_key_init(&key, dbid, name, is_prefix);
+	channel_key_copy(copy, &key, (char *) (copy + 1));
+	return copy;
 }
 
 static inline bool
 channel_keys_equal(const ChannelKey *a, const ChannelKey *b)
 {
 	return a->hash == b->hash && a->dbid == b->dbid && a->is_prefix == b->is_prefix &&
-		   spans_equal((Span){a->name, a->length}, (Span){b->name, b->length});
+		   spans_equal(channel_key_name(a), channel_key_name(b));
 }
 
 #endif

@@ -10,6 +10,7 @@
 
 #include "port/pg_bitutils.h"
 
+#include "base/length_set.h"
 #include "base/name_filter.h"
 
 /* With so many, about one in 250 other names passes. */
@@ -18,13 +19,12 @@
 /* Beyond a megabyte, the filter only lets more pass. */
 #define MAX_WORDS (128 * 1024)
 
-StaticAssertDecl(MAX_CHANNEL_LENGTH < 64, "each length of a prefix needs a bit");
-
 struct NameFilter
 {
 	bool has_channels;
-	uint64 prefix_lengths; /* a bit for each */
+	bool has_prefixes;
 	uint32 word_mask;
+	LengthSet prefix_lengths;
 	uint64 words[FLEXIBLE_ARRAY_MEMBER];
 };
 
@@ -61,7 +61,9 @@ name_filter_add(NameFilter *filter, Span name, bool is_prefix)
 		return;
 	filter->words[word] |= bits;
 	filter->has_channels |= !is_prefix;
-	filter->prefix_lengths |= (uint64) is_prefix << name.length;
+	filter->has_prefixes |= is_prefix;
+	if (is_prefix)
+		length_set_add(&filter->prefix_lengths, name.length);
 }
 
 static inline bool
@@ -83,17 +85,14 @@ may_have_channel(const NameFilter *filter, Span name)
 static inline int
 longest_prefix(const NameFilter *filter, Span channel)
 {
-	uint64 lengths = filter->prefix_lengths;
+	int length = Min(channel.length, MAX_CHANNEL_LENGTH) + 1;
 
-	while (lengths != 0)
-	{
-		int length = pg_leftmost_one_pos64(lengths);
-
-		if (length <= channel.length && may_have(filter, (Span){channel.data, length}, true))
-			return length;
-		lengths ^= UINT64CONST(1) << length;
-	}
-	return -1;
+	if (!filter->has_prefixes)
+		return -1;
+	do
+		length = length_set_before(&filter->prefix_lengths, length);
+	while (length >= 0 && !may_have(filter, (Span){channel.data, length}, true));
+	return length;
 }
 
 /* Returns false only if neither this channel nor any prefix of it has been added. */

@@ -91,8 +91,8 @@ settings_define(GucStringAssignHook on_replicate_channels, GucIntAssignHook on_c
 	DefineCustomStringVariable(
 		"fastnotify.group_channels",
 		"Lists the channels and prefixes on which LISTEN joins a worker group.", NULL,
-		&fastnotify_settings.group_channels, "", PGC_USERSET, 0, channel_list_check_setting, NULL,
-		NULL);
+		&fastnotify_settings.group_channels, "", PGC_USERSET, 0, channel_list_check_short_setting,
+		NULL, NULL);
 	DefineCustomIntVariable(
 		"fastnotify.couriers", "Sets the number of processes that write for idle listeners.", NULL,
 		&fastnotify_settings.couriers, 1, 0, MAX_COURIERS, PGC_SIGHUP, 0, NULL, on_couriers, NULL);

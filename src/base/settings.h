@@ -52,15 +52,24 @@ extern Settings fastnotify_settings;
 #define LISTEN_SIZE 144
 #define CHANNEL_SIZE 112
 
+/* A channel whose name is longer than MAX_SHORT_NAME counts for so much more. */
+#define LONG_NAME_SIZE 112
+
 /* Each connection gets so many listens beyond that limit, and each worker group its one. */
 #define RESERVED_LISTENS 16
+
+static inline uint64
+max_reserved_listens(void)
+{
+	return (uint64) MaxBackends * RESERVED_LISTENS + fastnotify_settings.max_worker_groups;
+}
 
 /* Returns how many listens there can be if each has a channel of its own. */
 static inline uint64
 max_channels(void)
 {
 	return SETTING_BYTES(max_registry_memory) / (LISTEN_SIZE + CHANNEL_SIZE) +
-		   (uint64) MaxBackends * RESERVED_LISTENS + fastnotify_settings.max_worker_groups;
+		   max_reserved_listens();
 }
 
 extern void settings_define(GucStringAssignHook on_replicate_channels,

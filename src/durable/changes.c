@@ -206,8 +206,7 @@ durable_channel_keys(const Definition *definition)
 			/* A restore in another encoding may have made it too long to be a channel. */
 			if (name.length > MAX_CHANNEL_LENGTH)
 				continue;
-			keys = lappend(keys, palloc(sizeof(ChannelKey)));
-			channel_key_init(llast(keys), MyDatabaseId, name, is_prefix);
+			keys = lappend(keys, channel_key_make(MyDatabaseId, name, is_prefix));
 		}
 	}
 	return keys;

@@ -43,9 +43,8 @@ typedef struct WorkerGroup
 	bool evicted;
 	bool has_worked; /* has a member left whose joining had committed? */
 	Oid role;
-	ChannelKey key;
 	NameData name;
-	Registration *registration;
+	Registration *registration; /* has the channel; NULL if adding it has failed, and at the end */
 	InboxRef inbox;
 
 	LWLock lock;
@@ -201,7 +200,7 @@ member_create(bool is_reserved)
 }
 
 static WorkerGroup *
-create_group(uint32 hash, const ChannelKey *key, const char *name, Oid role)
+create_group(uint32 hash, const char *name, Oid role)
 {
 	int slot = slot_table_acquire(&table, hash, role);
 	int inbox;
@@ -215,7 +214,6 @@ create_group(uint32 hash, const ChannelKey *key, const char *name, Oid role)
 	group->registration = NULL;
 	group->evicted = group->has_worked = false;
 	group->role = role;
-	group->key = *key;
 	namestrcpy(&group->name, name);
 	group->inbox = inbox_open(inbox, role);
 	group->position = 0;
@@ -223,7 +221,7 @@ create_group(uint32 hash, const ChannelKey *key, const char *name, Oid role)
 	return group;
 }
 
-/* A group without members is being cleaned up, and is passed over. */
+/* A group without members or without a registration is being cleaned up, and is passed over. */
 static WorkerGroup *
 find_or_create_group(const ChannelKey *key, const char *name, Oid role)
 {
@@ -233,11 +231,12 @@ find_or_create_group(const ChannelKey *key, const char *name, Oid role)
 	{
 		WorkerGroup *group = &groups[slot];
 
-		if (!group->evicted && !dlist_is_empty(&group->members) &&
-			channel_keys_equal(&group->key, key) && strcmp(NameStr(group->name), name) == 0)
+		if (!group->evicted && !dlist_is_empty(&group->members) && group->registration != NULL &&
+			channel_keys_equal(registration_key(group->registration), key) &&
+			strcmp(NameStr(group->name), name) == 0)
 			return group;
 	}
-	return create_group(hash, key, name, role);
+	return create_group(hash, name, role);
 }
 
 /* Adds a member to a group, which is created if need be.  The new member is not idle. */
@@ -258,7 +257,7 @@ member_join(GroupMember *member, const ChannelKey *key, const char *name, Oid ro
 	dlist_push_tail(&group->members, &member->link);
 	LWLockRelease(&group->lock);
 
-	/* If this fails, the member's leaving frees the group, or the next member tries again. */
+	/* If this fails, the member's leaving frees the group. */
 	if (group->registration == NULL)
 	{
 		group->registration = registration_add(group->inbox, key, role, true);
@@ -274,11 +273,12 @@ discard_jobs(InboxRef inbox, const char *cause)
 	WorkerGroup *group = group_of(inbox.number);
 	uint64 jobs = inbox_status(inbox.number).pending;
 	NameData name;
-	ChannelKey key;
+	char channel[MAX_CHANNEL_LENGTH + 1] = "";
 
 	LWLockAcquire(table.lock, LW_SHARED);
 	name = group->name;
-	key = group->key;
+	if (group->registration != NULL)
+		strlcpy(channel, registration_key(group->registration)->name, sizeof(channel));
 	LWLockRelease(table.lock);
 	if (!inbox_close(inbox))
 		return false;
@@ -291,7 +291,7 @@ discard_jobs(InboxRef inbox, const char *cause)
 	ereport(LOG_SERVER_ONLY,
 			(errmsg_plural("discarded %llu notification of worker group \"%s\" on channel \"%s\"",
 						   "discarded %llu notifications of worker group \"%s\" on channel \"%s\"",
-						   jobs, (unsigned long long) jobs, NameStr(name), key.name),
+						   jobs, (unsigned long long) jobs, NameStr(name), channel),
 			 errdetail_internal("%s", cause), errhidestmt(true), errhidecontext(true)));
 	RESUME_INTERRUPTS();
 	return true;
@@ -319,9 +319,16 @@ member_destroy(GroupMember *member, bool was_committed)
 
 	if (was_last)
 	{
+		Registration *registration = group->registration;
+
 		discard_jobs(group->inbox, group->has_worked ? "Its last member has left." : NULL);
-		if (group->registration != NULL)
-			registration_end(group->registration, false);
+
+		/* Others read the channel's name through the registration. */
+		LWLockAcquire(table.lock, LW_EXCLUSIVE);
+		group->registration = NULL;
+		LWLockRelease(table.lock);
+		if (registration != NULL)
+			registration_end(registration, false);
 		LWLockAcquire(table.lock, LW_EXCLUSIVE);
 		slot_table_release(&table, group - groups);
 		LWLockRelease(table.lock);
@@ -394,10 +401,10 @@ group_info(int inbox, uint64 generation, GroupInfo *info)
 
 	*info = (GroupInfo){0};
 	LWLockAcquire(table.lock, LW_SHARED);
-	if (group->inbox.generation == generation)
+	if (group->inbox.generation == generation && group->registration != NULL)
 	{
 		info->name = group->name;
-		namestrcpy(&info->channel, group->key.name);
+		info->channel = pstrdup(registration_key(group->registration)->name);
 		dlist_foreach(iter, &group->members)
 		{
 			const GroupMember *member = dlist_container(GroupMember, link, iter.cur);

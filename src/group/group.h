@@ -16,7 +16,7 @@
 typedef struct GroupInfo
 {
 	NameData name;
-	NameData channel;
+	char *channel;
 	List *pids;
 	int idle;
 } GroupInfo;

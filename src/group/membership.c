@@ -22,6 +22,7 @@ typedef struct Membership
 	uint8 committed; /* the ways in which it was joined */
 	uint8 wanted;	 /* likewise, if the transaction commits */
 	GroupMember *member;
+	char channel[FLEXIBLE_ARRAY_MEMBER]; /* the key's name */
 } Membership;
 
 #define membership_at(iter) dlist_container(Membership, link, (iter).cur)
@@ -65,8 +66,9 @@ groups_join(const ChannelKey *key, const char *name, Oid role, bool *is_new)
 	}
 	groups_set_idle(false);
 	execution_is_followed = true;
-	membership = MemoryContextAlloc(TopMemoryContext, sizeof(Membership));
-	*membership = (Membership){.key = *key, .role = role};
+	membership = MemoryContextAlloc(TopMemoryContext, sizeof(Membership) + key->length + 1);
+	*membership = (Membership){.role = role};
+	channel_key_copy(&membership->key, key, membership->channel);
 	namestrcpy(&membership->name, name);
 	dlist_push_tail(&memberships, &membership->link);
 	*is_new = true;
@@ -151,7 +153,7 @@ groups_channels(int way)
 		Membership *membership = membership_at(iter);
 
 		if (membership->committed & way)
-			names = lappend(names, membership->key.name);
+			names = lappend(names, membership->channel);
 	}
 	return names;
 }
@@ -167,7 +169,7 @@ groups_visit(void (*visit)(Oid role, Span channel))
 		Membership *membership = membership_at(iter);
 
 		if (membership->committed)
-			visit(membership->role, (Span){membership->key.name, membership->key.length});
+			visit(membership->role, channel_key_name(&membership->key));
 	}
 }
 

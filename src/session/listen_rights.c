@@ -48,7 +48,7 @@ check_listens(HTAB *table)
 	has_open_listen = listen_state.table.prefixes > 0;
 	for (int i = 0; i < count; i++)
 	{
-		Span channel = {listens[i]->key.name, listens[i]->key.length};
+		Span channel = channel_key_name(&listens[i]->key);
 
 		privilege_require_listener(listens[i]->role, channel);
 		has_open_listen = has_open_listen || !privilege_protects(channel, false);
@@ -118,8 +118,8 @@ listens_may_hear(Span channel)
 void
 listens_note_new(const ChannelKey *key, Oid role)
 {
-	has_open_listen = has_open_listen || key->is_prefix ||
-					  !privilege_protects((Span){key->name, key->length}, false);
+	has_open_listen =
+		has_open_listen || key->is_prefix || !privilege_protects(channel_key_name(key), false);
 	has_several_roles |= OidIsValid(last_role) && role != last_role;
 	last_role = role;
 }

@@ -31,7 +31,7 @@ listens_channels(int kinds)
 	hash_seq_init(&scan, listen_state.table.hash);
 	while ((listen = hash_seq_search(&scan)) != NULL)
 		if ((listen->kinds & kinds) && !listen->key.is_prefix)
-			names = lappend(names, listen->key.name);
+			names = lappend(names, unconstify(char *, listen->key.name));
 	return names;
 }
 

@@ -44,6 +44,7 @@ listen_table_find_name(const ListenTable *table, Span name, bool is_prefix)
 Listen *
 listen_table_enter(ListenTable *table, const ChannelKey *key)
 {
+	char *long_name = NULL;
 	Listen *listen;
 	bool found;
 
@@ -61,11 +62,25 @@ listen_table_enter(ListenTable *table, const ChannelKey *key)
 		table->hash = hash_create("fastnotify listens", 16, &control,
 								  HASH_ELEM | HASH_FUNCTION | HASH_COMPARE | HASH_CONTEXT);
 	}
+
+	/* An entry must never be left with a borrowed name, so what can fail comes first. */
+	if (unlikely(key->length > MAX_SHORT_NAME))
+	{
+		if ((listen = listen_table_find(table, key)) != NULL)
+			return listen;
+		long_name = MemoryContextAlloc(table->context, key->length + 1);
+	}
 	listen = hash_search(table->hash, key, HASH_ENTER, &found);
 	if (!found)
 	{
-		*listen = (Listen){.key = *key};
-		table->prefixes += key->is_prefix;
+		memset(listen, 0, offsetof(Listen, short_name));
+		channel_key_copy(&listen->key, key, long_name != NULL ? long_name : listen->short_name);
+		if (key->is_prefix)
+		{
+			if (table->prefixes++ == 0)
+				table->prefix_lengths = (LengthSet){0};
+			length_set_add(&table->prefix_lengths, key->length);
+		}
 		table->has_grown |= hash_get_num_entries(table->hash) > SMALL_TABLE;
 	}
 	return listen;
@@ -74,8 +89,12 @@ listen_table_enter(ListenTable *table, const ChannelKey *key)
 void
 listen_table_remove(ListenTable *table, Listen *listen)
 {
+	const char *long_name = listen->key.length > MAX_SHORT_NAME ? listen->key.name : NULL;
+
 	table->prefixes -= listen->key.is_prefix;
 	hash_search(table->hash, &listen->key, HASH_REMOVE, NULL);
+	if (long_name != NULL)
+		pfree(unconstify(char *, long_name));
 	if (table->has_grown && hash_get_num_entries(table->hash) == 0)
 		listen_table_clear(table);
 }
@@ -93,6 +112,7 @@ listen_table_add_ended(ListenTable *ended, const Listen *listen, uint64 until)
 {
 	Listen *latest = listen_table_enter(ended, &listen->key);
 	Listen *earlier = NULL;
+	ChannelKey key = latest->key;
 
 	if (latest->kinds != 0)
 	{
@@ -100,6 +120,7 @@ listen_table_add_ended(ListenTable *ended, const Listen *listen, uint64 until)
 		*earlier = *latest;
 	}
 	*latest = *listen;
+	latest->key = key; /* which points to this table's copy of the name */
 	latest->until = until;
 	latest->earlier = earlier;
 }
@@ -135,9 +156,17 @@ listen_table_next_match(const ListenTable *table, Span channel, int *step)
 		(*step)++;
 		listen = listen_table_find_name(table, channel, false);
 	}
-	for (; listen == NULL && table->prefixes > 0 && *step <= channel.length + 1; (*step)++)
-		listen =
-			listen_table_find_name(table, (Span){channel.data, channel.length + 1 - *step}, true);
+
+	/* The prefixes that are left lack at least "step" - 1 of the channel's bytes. */
+	while (listen == NULL && table->prefixes > 0)
+	{
+		int length = length_set_before(&table->prefix_lengths, channel.length + 2 - *step);
+
+		if (length < 0)
+			break;
+		*step = channel.length + 2 - length;
+		listen = listen_table_find_name(table, (Span){channel.data, length}, true);
+	}
 	return listen;
 }
 

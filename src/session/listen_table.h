@@ -7,6 +7,7 @@
 
 #include "utils/hsearch.h"
 
+#include "base/length_set.h"
 #include "base/message.h"
 #include "store/stream.h"
 
@@ -25,19 +26,20 @@ typedef struct Listen
 	uint8 kinds;	  /* committed */
 	uint8 next_kinds; /* if the transaction commits */
 	bool touched;
-	struct Listen *next_touched;
-	Oid role;	   /* whose rights it depends on */
-	Oid next_role; /* if the transaction commits */
-	uint64 start;  /* the first stamp to accept */
-
-	/* Does it hear copies, and from which stamp?  See beside_core.c. */
-	bool hears_copies;
-	uint64 copies_start;
+	bool hears_copies; /* see beside_core.c */
+	union
+	{
+		struct Listen *next_touched;
+		uint64
+			until; /* in a table of ended listens: a stamp taken by the transaction that ended it */
+	};
+	Oid role;			 /* whose rights it depends on */
+	Oid next_role;		 /* if the transaction commits */
+	uint64 start;		 /* the first stamp to accept */
+	uint64 copies_start; /* likewise for copies, if it hears those */
 	Registration *registration;
-
-	/* Only in a table of ended listens. */
-	uint64 until;			/* a stamp taken by the transaction that ended it */
-	struct Listen *earlier; /* the one of this key that ended before */
+	struct Listen *earlier; /* in a table of ended listens: the one of this key that ended before */
+	char short_name[MAX_SHORT_NAME + 1]; /* the key's name; a long one is in the table's context */
 } Listen;
 
 /* All zeroes is an empty table. */
@@ -46,6 +48,7 @@ typedef struct ListenTable
 	MemoryContext context;
 	HTAB *hash;
 	int prefixes;
+	LengthSet prefix_lengths; /* of all that it has had since it last had none */
 	bool has_grown;
 } ListenTable;
 

@@ -48,6 +48,8 @@ typedef struct ListenAction
 	/* What its statement has done, for a rollback to undo. */
 	bool has_registered; /* or has joined the group */
 	bool has_taken_copies;
+
+	char name[FLEXIBLE_ARRAY_MEMBER]; /* the key's */
 } ListenAction;
 
 static bool inbox_is_open;
@@ -171,6 +173,21 @@ register_listen(ListenAction *action)
 		listen->copies_start = next;
 }
 
+/* Adds an action to the transaction's.  Without a key, it is for all channels and prefixes. */
+static inline ListenAction *
+stage_action(const ChannelKey *key, int kinds)
+{
+	ListenAction *action = staged_add_for(
+		CONCERN_LISTENING, &actions, sizeof(ListenAction) + (key != NULL ? key->length + 1 : 0));
+
+	has_changes = true;
+	action->kinds = kinds;
+	action->all = key == NULL;
+	if (key != NULL)
+		channel_key_copy(&action->key, key, action->name);
+	return action;
+}
+
 /* Listens on a channel or prefix in one of the ways, or joins a group on a channel. */
 void
 listens_stage_listen(const ChannelKey *key, int kind, const char *group)
@@ -178,14 +195,11 @@ listens_stage_listen(const ChannelKey *key, int kind, const char *group)
 	ListenAction *action;
 
 	if (!key->is_prefix)
-		privilege_require(GetUserId(), (Span){key->name, key->length}, PRIVILEGE_LISTEN);
+		privilege_require(GetUserId(), channel_key_name(key), PRIVILEGE_LISTEN);
 	handshake_check(key);
-	action = staged_add_for(CONCERN_LISTENING, &actions, sizeof(ListenAction));
+	action = stage_action(key, kind);
 	action->add = true;
-	action->kinds = kind;
 	action->role = GetUserId();
-	action->key = *key;
-	has_changes = true;
 	listens_note_new(key, action->role);
 
 	if (kind != LISTEN_CORE || group != NULL)
@@ -229,16 +243,8 @@ listens_group_for(const ChannelKey *key)
 void
 listens_stage_unlisten(const ChannelKey *key, int kinds)
 {
-	ListenAction *action;
-
-	if (!inbox_is_open && actions == NIL)
-		return;
-	action = staged_add_for(CONCERN_LISTENING, &actions, sizeof(ListenAction));
-	has_changes = true;
-	action->kinds = kinds;
-	action->all = key == NULL;
-	if (key != NULL)
-		action->key = *key;
+	if (inbox_is_open || actions != NIL)
+		stage_action(key, kinds);
 }
 
 static void

@@ -27,7 +27,7 @@ datum_span(NullableDatum value)
 }
 
 /* Refuses a name that is empty or too long.  None is truncated, since two could then collide. */
-static void
+static pg_noinline void
 report_length(Span name, const char *what, int limit, bool update_helps)
 {
 	if (name.length == 0)
@@ -40,14 +40,22 @@ report_length(Span name, const char *what, int limit, bool update_helps)
 								 : 0));
 }
 
+/* This is a function of its own to keep it out of the way of short names. */
+static pg_noinline void
+check_unusual_length(Span name, const char *what)
+{
+	if (name.length == 0 || !channel_length_fits(name.length))
+		report_length(name, what, channel_length_limit(), name.length <= MAX_CHANNEL_LENGTH);
+}
+
 /* Returns the name of a channel or prefix, checked. */
 Span
 name_span(NullableDatum value, const char *what)
 {
 	Span name = datum_span(value);
 
-	if (name.length == 0 || !channel_length_fits(name.length))
-		report_length(name, what, channel_length_limit(), name.length <= MAX_CHANNEL_LENGTH);
+	if (unlikely(name.length == 0 || name.length > MAX_SHORT_NAME))
+		check_unusual_length(name, what);
 	return name;
 }
 

@@ -196,7 +196,7 @@ fastnotify_stat_groups(PG_FUNCTION_ARGS)
 		{
 			list_sort(group.pids, list_int_cmp);
 			column_text(&view, readable_name(NameStr(group.name)));
-			column_text(&view, readable_name(NameStr(group.channel)));
+			column_text(&view, readable_name(group.channel));
 			column_int_array(&view, group.pids);
 			column(&view, Int32GetDatum(group.idle));
 			columns_backlog(&view, &status);

@@ -84,11 +84,9 @@ require_prefix_privilege(FunctionCallInfo fcinfo)
 static ChannelKey *
 make_key(NullableDatum value, bool is_prefix)
 {
-	ChannelKey *key = palloc(sizeof(ChannelKey));
 	Span name = is_prefix ? prefix_span(value) : name_span(value, "channel name");
 
-	channel_key_init(key, MyDatabaseId, name, is_prefix);
-	return key;
+	return channel_key_make(MyDatabaseId, name, is_prefix);
 }
 
 static List *

@@ -86,8 +86,7 @@ lacks_privilege(const Row *row)
 	{
 		const ChannelKey *key = lfirst(cell);
 
-		if (!key->is_prefix &&
-			!privilege_has(row->owner, (Span){key->name, key->length}, PRIVILEGE_LISTEN))
+		if (!key->is_prefix && !privilege_has(row->owner, channel_key_name(key), PRIVILEGE_LISTEN))
 			return true;
 	}
 	return false;

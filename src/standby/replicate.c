@@ -372,8 +372,8 @@ write_messages(const Mailing *mailing)
 		copy = (Message *) (chunk.data + chunk.len - message_size(message));
 		copy->is_copy = false;
 		copy->route = 0;
-		if (message->kind != MESSAGE_PLAIN)
-			kind = RECORD_EVENTS;
+		if (message->kind != MESSAGE_PLAIN || message->channel_length > MAX_SHORT_NAME)
+			kind = RECORD_EXTENDED;
 		if (chunk.len >= CHUNK_SIZE)
 			write_chunk(&chunk, &kind);
 	}

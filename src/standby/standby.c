@@ -126,13 +126,14 @@ static void
 require_covered(const List *entries, const ChannelKey *key)
 {
 	if (!channel_list_covers_key(entries, key))
-		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						key->is_prefix ? errmsg("prefix \"%s\" is not in the primary's \"%s\"",
-												key->name, "fastnotify.replicate_channels")
-									   : errmsg("channel \"%s\" is not in the primary's \"%s\"",
-												key->name, "fastnotify.replicate_channels"),
-						errdetail("A standby hears only the channels that its primary replicates."),
-						errhint("Add it to that setting on the primary, or listen there.")));
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 key->is_prefix ? errmsg("prefix \"%.*s\" is not in the primary's \"%s\"",
+										 key->length, key->name, "fastnotify.replicate_channels")
+								: errmsg("channel \"%.*s\" is not in the primary's \"%s\"",
+										 key->length, key->name, "fastnotify.replicate_channels"),
+				 errdetail("A standby hears only the channels that its primary replicates."),
+				 errhint("Add it to that setting on the primary, or listen there.")));
 }
 
 static void

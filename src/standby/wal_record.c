@@ -89,7 +89,7 @@ payload_is_valid(const Message *message, const char *payload, bool may_have_audi
 }
 
 static bool
-messages_are_valid(Span rest, bool may_have_audience)
+messages_are_valid(Span rest, bool is_extended)
 {
 	while (rest.length >= sizeof(Message))
 	{
@@ -98,9 +98,9 @@ messages_are_valid(Span rest, bool may_have_audience)
 
 		memcpy(&message, rest.data, sizeof(Message));
 		if (message.is_copy || message.channel_length == 0 ||
-			message.channel_length > MAX_CHANNEL_LENGTH || message_size(&message) > rest.length ||
-			!is_string(text, message.channel_length) ||
-			!payload_is_valid(&message, text + message.channel_length + 1, may_have_audience))
+			(message.channel_length > MAX_SHORT_NAME && !is_extended) ||
+			message_size(&message) > rest.length || !is_string(text, message.channel_length) ||
+			!payload_is_valid(&message, text + message.channel_length + 1, is_extended))
 			return false;
 		rest.data += message_size(&message);
 		rest.length -= message_size(&message);
@@ -116,8 +116,8 @@ body_is_valid(const Record *record)
 	switch (record->header.kind)
 	{
 		case RECORD_MESSAGES:
-		case RECORD_EVENTS:
-			return messages_are_valid(body, record->header.kind == RECORD_EVENTS);
+		case RECORD_EXTENDED:
+			return messages_are_valid(body, record->header.kind == RECORD_EXTENDED);
 		case RECORD_DROP:
 			return body.length == sizeof(DroppedObject);
 		case RECORD_LIST:

@@ -20,13 +20,13 @@ typedef enum RecordKind
 	RECORD_MESSAGES = 1,  /* Messages, back to back */
 	RECORD_DROP = 2,	  /* a DroppedObject */
 	RECORD_LIST = 3,	  /* "number" SenderIds, then the list's text and a zero */
-	RECORD_EVENTS = 4	  /* Messages, of which some have an audience */
+	RECORD_EXTENDED = 4	  /* Messages, of which some have an audience or a long name */
 } RecordKind;
 
 static inline bool
 record_has_messages(uint32 kind)
 {
-	return kind == RECORD_MESSAGES || kind == RECORD_EVENTS;
+	return kind == RECORD_MESSAGES || kind == RECORD_EXTENDED;
 }
 
 /* A list belongs to no transaction, and has zeroes for xid, dbid and pid. */

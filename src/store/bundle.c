@@ -54,7 +54,7 @@ typedef struct Host
 {
 	uint64 kind;
 	const Stream *stream; /* only to compare with: it is not pinned */
-	ChannelKey key;
+	ChannelKey key;		  /* its name is in hosts_context */
 	char status;
 } Host;
 
@@ -69,6 +69,7 @@ typedef struct Host
 #define SH_DEFINE
 #include "lib/simplehash.h"
 
+static MemoryContext hosts_context;
 static hosts_hash *hosts;
 
 /* The first append that has some kind. */
@@ -182,6 +183,33 @@ pin_host(const Host *host)
 	return can_serve ? matches[0] : NULL;
 }
 
+static void
+remember_host(uint64 kind, const Stream *stream)
+{
+	const ChannelKey *key = registry_key(stream);
+	bool is_known;
+	char *room;
+	Host *host;
+
+	if (hosts_context == NULL)
+		hosts_context =
+			AllocSetContextCreate(TopMemoryContext, "fastnotify hosts", ALLOCSET_SMALL_SIZES);
+	if (hosts == NULL || hosts->members == MAX_HOSTS)
+	{
+		hosts = NULL;
+		MemoryContextReset(hosts_context);
+		hosts = hosts_create(hosts_context, 8, NULL);
+	}
+
+	/* The name's room comes first, so that an error leaves no entry without one. */
+	room = MemoryContextAlloc(hosts_context, key->length + 1);
+	host = hosts_insert(hosts, kind, &is_known);
+	if (is_known)
+		pfree(unconstify(char *, host->key.name));
+	host->stream = stream;
+	channel_key_copy(&host->key, key, room);
+}
+
 /*
  * Returns a host, pinned, for the bundle that starts at an append, or NULL.  As within a bundle, the
  * stream that lies lowest wins, so that all senders soon agree on one.
@@ -192,24 +220,19 @@ bundle_find_host(const StreamAppend *appends, int count, int first)
 	Stream *lowest = appends[first].stream;
 	uint64 kind = appends[first].kind;
 	Stream *stream;
-	Host *host;
-	bool is_known;
+	const Host *host;
 
 	if (appends[first].bundle != first || kind == NO_BUNDLE ||
 		(count <= MANY_STREAMS && !seems_behind(lowest)))
 		return NULL;
-	if (hosts == NULL)
-		hosts = hosts_create(TopMemoryContext, 8, NULL);
-	else if (hosts->members == MAX_HOSTS)
-		hosts_reset(hosts);
-	host = hosts_insert(hosts, kind, &is_known);
+	host = hosts != NULL ? hosts_lookup(hosts, kind) : NULL;
 	for (int i = appends[first].next_in_bundle; i != 0; i = appends[i].next_in_bundle)
 		lowest = Min(lowest, appends[i].stream);
 
-	if (is_known && host->stream < lowest && (stream = pin_host(host)) != NULL)
+	if (host != NULL && host->stream < lowest && (stream = pin_host(host)) != NULL)
 		return stream;
-	host->stream = lowest;
-	host->key = *registry_key(lowest);
+	if (host == NULL || host->stream != lowest)
+		remember_host(kind, lowest);
 	return NULL;
 }
 

@@ -5,6 +5,8 @@
  * An answer of "no" is always right.  The more names there are for the room, the more often "maybe"
  * is wrong.  A filter of all prefixes would cost as much for each byte as this one does for a name,
  * so a prefix is judged only by whether each of its bytes occurs at that position in some name.
+ * A table says that for the positions of a short name.  One for all positions would leave no room for
+ * the filter, so a byte at a later position sets a bit of the filter instead.
  */
 #include "postgres.h"
 
@@ -25,6 +27,13 @@ nth_bit(uint64 hash, uint32 n, uint32 size)
 	uint32 mixed = (uint32) hash + n * (uint32) (hash >> 32);
 
 	return (uint64) mixed * ((size - offsetof(Digest, filter)) * BITS_PER_BYTE) >> 32;
+}
+
+/* Returns the number of the filter's bit for the byte at one of a name's later positions. */
+static inline uint32
+later_bit(Span name, size_t at, uint32 size)
+{
+	return nth_bit(murmurhash32(at << BITS_PER_BYTE | (uint8) name.data[at]), 0, size);
 }
 
 static inline void
@@ -48,9 +57,12 @@ digest_make(Digest *digest, uint32 size, const Message *const *samples, int coun
 	{
 		Span channel = message_channel(samples[i]);
 		uint64 hash = hash_name(channel, samples[i]->is_copy);
+		size_t at = 0;
 
-		for (size_t at = 0; at < channel.length; at++)
+		for (; at < Min(channel.length, MAX_SHORT_NAME); at++)
 			set_bit(digest->bytes_at[at], channel.data[at] & 0x7f);
+		for (; at < channel.length; at++)
+			set_bit(digest->filter, later_bit(channel, at, size));
 		for (int n = 0; n < BITS_SET_PER_NAME; n++)
 			set_bit(digest->filter, nth_bit(hash, n, size));
 	}
@@ -58,10 +70,15 @@ digest_make(Digest *digest, uint32 size, const Message *const *samples, int coun
 
 /* Returns false only if no channel starts with this. */
 bool
-digest_may_have_prefix(const Digest *digest, Span prefix)
+digest_may_have_prefix(const Digest *digest, uint32 size, Span prefix)
 {
-	for (size_t at = 0; at < prefix.length; at++)
+	size_t at = 0;
+
+	for (; at < Min(prefix.length, MAX_SHORT_NAME); at++)
 		if (!has_bit(digest->bytes_at[at], prefix.data[at] & 0x7f))
+			return false;
+	for (; at < prefix.length; at++)
+		if (!has_bit(digest->filter, later_bit(prefix, at, size)))
 			return false;
 	return true;
 }
@@ -75,5 +92,5 @@ digest_may_have(const Digest *digest, uint32 size, Span channel, bool is_copy)
 	for (int n = 0; n < BITS_SET_PER_NAME; n++)
 		if (!has_bit(digest->filter, nth_bit(hash, n, size)))
 			return false;
-	return digest_may_have_prefix(digest, channel);
+	return digest_may_have_prefix(digest, size, channel);
 }

@@ -12,16 +12,16 @@
 
 typedef struct Digest
 {
-	/* For each position, the bytes that some name has there, without their highest bit. */
-	uint8 bytes_at[MAX_CHANNEL_LENGTH][128 / BITS_PER_BYTE];
+	/* For each of the first positions, the bytes that some name has there, without their highest bit. */
+	uint8 bytes_at[MAX_SHORT_NAME][128 / BITS_PER_BYTE];
 
-	/* A Bloom filter of the names, each with its path. */
+	/* A Bloom filter of the names, each with its path, and of their bytes at later positions. */
 	uint8 filter[FLEXIBLE_ARRAY_MEMBER];
 } Digest;
 
 /* "size" is that of the whole digest.  What it holds never leads to a read outside of that. */
 extern void digest_make(Digest *digest, uint32 size, const Message *const *samples, int count);
 extern bool digest_may_have(const Digest *digest, uint32 size, Span channel, bool is_copy);
-extern bool digest_may_have_prefix(const Digest *digest, Span prefix);
+extern bool digest_may_have_prefix(const Digest *digest, uint32 size, Span prefix);
 
 #endif

@@ -18,7 +18,7 @@
 #include "store/digest.h"
 #include "store/inflight.h"
 
-/* Each backend's room, for the names of some hundred channels. */
+/* Each backend's room, for the names of some hundred channels if they are short. */
 #define OWN_ROOM_SIZE Max(4000, 2 * sizeof(Digest))
 
 /* The rooms that all share.  One serves 32,000 channels well, and 100,000 tolerably. */
@@ -274,10 +274,10 @@ may_be_interesting(const Digest *digest, uint32 size, const List *interests)
 	for (int i = 0; i < list_length(interests); i++)
 	{
 		const Interest *interest = interest_at(interests, i);
-		Span name = {interest->key->name, interest->key->length};
+		Span name = channel_key_name(interest->key);
 
 		if (interest->key->is_prefix
-				? digest_may_have_prefix(digest, name)
+				? digest_may_have_prefix(digest, size, name)
 				: digest_may_have(digest, size, name, false) ||
 					  (interest->takes_copies && digest_may_have(digest, size, name, true)))
 			return true;

@@ -148,9 +148,8 @@ channel_set_keys(const ChannelSet *set, bool as_changed)
 			{
 				const ChannelKey *key = registration_key(member->registration);
 
-				keys = lappend(keys, palloc(sizeof(ChannelKey)));
-				channel_key_init(llast(keys), key->dbid, (Span){key->name, key->length},
-								 key->is_prefix);
+				keys = lappend(keys,
+							   channel_key_make(key->dbid, channel_key_name(key), key->is_prefix));
 			}
 	LWLockRelease(set->lock);
 	return keys;

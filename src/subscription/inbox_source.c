@@ -116,7 +116,7 @@ list_channels(const Source *source)
 
 	foreach(cell, channel_set_keys(subscription_channels(inbox_of(source).number), false))
 		if (!((ChannelKey *) lfirst(cell))->is_prefix)
-			names = lappend(names, ((ChannelKey *) lfirst(cell))->name);
+			names = lappend(names, unconstify(char *, ((ChannelKey *) lfirst(cell))->name));
 
 	/* The slot may have gone to another subscription. */
 	if (source->ledger->closed)

@@ -126,7 +126,7 @@ add_channels(const Found *found, const List *keys)
 		const ChannelKey *key = lfirst(cell);
 
 		if (!key->is_prefix)
-			privilege_require(owner_of(found), (Span){key->name, key->length}, PRIVILEGE_LISTEN);
+			privilege_require(owner_of(found), channel_key_name(key), PRIVILEGE_LISTEN);
 	}
 	return found->is_durable ? durable_add_channels(&found->definition, keys)
 							 : change_add_channels(&found->ref, keys);

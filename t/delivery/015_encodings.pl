@@ -77,8 +77,8 @@ subtest "a payload that the client's encoding cannot hold" => sub {
 
 subtest 'the limit on names' => sub {
 	my $client = connect_in('LATIN1');
-	is($client->sqlstate(notify("\x{e9}" x 31 . 'x')), '00000', '63 bytes on the server fit');
-	is($client->sqlstate(notify("\x{e9}" x 32)), '22023', '64 do not');
+	is($client->sqlstate(notify("\x{e9}" x 127 . 'x')), '00000', '255 bytes on the server fit');
+	is($client->sqlstate(notify("\x{e9}" x 128)), '22023', '256 do not');
 };
 
 done_testing();

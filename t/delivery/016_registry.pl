@@ -14,7 +14,7 @@ $admin->query('CREATE ROLE greedy LOGIN; CREATE ROLE modest LOGIN');
 
 my $USAGE = 'SELECT registry_bytes FROM pg_stat_fastnotify';
 
-# Names are as long as they can be.
+# Names are as long as those of LISTEN can be.
 sub name ($number) { return sprintf '%063d', $number; }
 
 sub listen_range ($first, $last)

@@ -10,19 +10,19 @@ use Fastnotify::Observe;
 use Fastnotify::Test;
 
 my $node = new_node('main', conf => 'max_prepared_transactions = 2');
-my $listener = listener_on($node, 'a', 'n' x 63);
+my $listener = listener_on($node, 'a', 'n' x 255);
 my $client = connect_to($node);
 
 subtest 'names' => sub {
-	my %names = ('NULL' => 'NULL', 'an empty name' => "''", '64 bytes' => "repeat('n', 64)");
+	my %names = ('NULL' => 'NULL', 'an empty name' => "''", '256 bytes' => "repeat('n', 256)");
 	for my $function (qw(listen unlisten notify))
 	{
 		is($client->sqlstate("SELECT fastnotify_$function($names{$_})"), '22023', "$function: $_")
 		  for sort keys %names;
 	}
 	is(texts($listener->drain), '', 'a long name is not truncated');
-	$client->query(notify('n' x 63));
-	is(texts($listener->drain), 'n' x 63 . ':', '63 bytes fit');
+	$client->query(notify('n' x 255));
+	is(texts($listener->drain), 'n' x 255 . ':', '255 bytes fit');
 };
 
 subtest 'payloads' => sub {

@@ -21,15 +21,15 @@ sub heard (@channels)
 }
 
 subtest 'matching' => sub {
-	my $longest = 'x' x 63;
+	my $longest = 'x' x 255;
 	$listener->query(join '', map { listen_prefix($_) } 'ab', '%', '_*', "\xc3\xa9", $longest);
 	is(heard(qw(a ab abc Ab xab ab.c)), 'ab abc ab.c', 'the prefix itself, and anything longer');
 	is(heard(qw(%1 z* _*1 _1)), '%1 _*1', 'no character is special');
 	is(heard("\xc3\xa9a", "\xc3\xa8a"), "\xc3\xa9a", 'characters of several bytes');
-	is(heard('x' x 62, $longest), $longest, 'the longest prefix');
+	is(heard('x' x 254, $longest), $longest, 'the longest prefix');
 	is($listener->query('SELECT fastnotify_listening_channels()'), '', 'a prefix is not a channel');
 	is($listener->sqlstate("SELECT fastnotify_$_"), '22023', $_)
-	  for map { ("listen_prefix($_)", "unlisten_prefix($_)") } 'NULL', "repeat('x', 64)";
+	  for map { ("listen_prefix($_)", "unlisten_prefix($_)") } 'NULL', "repeat('x', 256)";
 	$listener->query(listen_prefix(''));
 	is(heard(qw(a abc z)), 'a abc z', 'the empty prefix has all channels, each once');
 	$listener->query(unlisten_prefix(''));

@@ -14,6 +14,7 @@ my $node = new_node('main', tcp => 1);
 
 my $CHANNEL = '12+"34:#.';
 my $QUOTED = '"12+""34:#."';
+my $LONG_CHANNEL = 'n' x 255;
 my $TEXT = "gr\xc3\xbc\xc3\x9fe";
 my $LARGE = substr join(',', 1 .. 200_000), 0, 1024 * 1024;
 
@@ -45,15 +46,15 @@ sub hears_every_sender ($how)
 }
 
 # A listener that has just had a large payload sends the next notification itself.
-sub hears_by_courier ($how)
+sub hears_by_courier ($how, $channel = $CHANNEL)
 {
 	my $before = by_courier($peer);
 	my $intact = 1;
 	wait_until(
 		'a courier has delivered',
 		sub {
-			$peer->query("SELECT fastnotify_notify('$CHANNEL', '$TEXT')");
-			$intact = 0 if ask('wait') ne join("\t", $peer->pid, $CHANNEL, $TEXT);
+			$peer->query("SELECT fastnotify_notify('$channel', '$TEXT')");
+			$intact = 0 if ask('wait') ne join("\t", $peer->pid, $channel, $TEXT);
 			return by_courier($peer) >= $before + 3;
 		});
 	return ok($intact, "$how: on a lent socket");
@@ -92,6 +93,11 @@ for my $driver (Fastnotify::Driver::names())
 		ask('run', "UNLISTEN $QUOTED");
 		ask('run', 'SELECT fastnotify_listen(?)', $CHANNEL);
 		hears_every_sender('fastnotify_listen');
+
+		# The server truncates the name in this LISTEN, but asyncpg remembers all of it.
+		ask('listen', $LONG_CHANNEL) if $driver eq 'asyncpg';
+		ask('run', 'SELECT fastnotify_listen(?)', $LONG_CHANNEL);
+		hears_by_courier('255 bytes', $LONG_CHANNEL);
 
 		for my $setting (qw(off on))
 		{

@@ -22,7 +22,7 @@ my %SETTINGS = (
 	max_worker_groups => [ 'postmaster', '', 4096, 1, 7, '1MB' ],
 	on_queue_full => [ 'sighup', '', 'error', '', 'disconnect', 'drop' ],
 	queue_memory => [ 'postmaster', 'kB', '64MB', 1024, '2MB', '5s' ],
-	replicate_channels => [ 'sighup', '', '', '', 'a, b*', 'n' x 64 ],
+	replicate_channels => [ 'sighup', '', '', '', 'a, b*', 'n' x 256 ],
 	subscription_idle_timeout => [ 'sighup', 's', '1h', 1, '5min', '1MB' ],);
 
 my $node = new_node();

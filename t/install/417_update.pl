@@ -17,6 +17,7 @@ use Fastnotify::Test;
 my %sources_of = map { $_ => release_sources($_) } qw(1.0 1.1);
 my $version = newest_version();
 my $INSTALLED = "SELECT extversion FROM pg_extension WHERE extname = 'fastnotify'";
+my $SEND_LONG_NAME = "SELECT fastnotify_notify(repeat('n', 64))";
 
 # This server has only the version under test.
 my $fresh = new_node('fresh');
@@ -95,6 +96,8 @@ sub update_under_use ($primary, @databases)
 		EXECUTE send ('before'); EXECUTE watch
 		SQL
 
+	is($sender->sqlstate($SEND_LONG_NAME), '22023', 'a connection that is refused a long name');
+
 	my ($update) = grep { $_->{sql} =~ /ALTER EXTENSION/ } sql_blocks('upgrading.md');
 	for my $admin (map { connect_to($primary, database => $_) } @databases)
 	{
@@ -103,6 +106,7 @@ sub update_under_use ($primary, @databases)
 		is($admin->query($INSTALLED), $version, "the extension has version $version");
 	}
 
+	is($sender->sqlstate($SEND_LONG_NAME), '00000', 'gets it after the update');
 	$sender->query("EXECUTE send ('after')");
 	is($sender->query('EXECUTE watch'), 't', 'prepared statements go on');
 	is(
@@ -173,6 +177,10 @@ sub upgrade_from ($release)
 		old_applications_work($primary, $release);
 		old_manual_holds($primary, $sources);
 		$standby_hears->('restarted');
+		like(
+			connect_to($primary)->error($SEND_LONG_NAME)->{hint},
+			qr/ALTER EXTENSION/,
+			'long names wait for the update');
 		backs_out($primary);
 	};
 

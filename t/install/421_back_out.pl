@@ -39,7 +39,7 @@ sub transcript (%connection)
 				(
 					"SELECT fastnotify_$_(NULL)",
 					"SELECT fastnotify_$_('')",
-					"SELECT fastnotify_$_(repeat('n', 64))")
+					"SELECT fastnotify_$_(repeat('n', 256))")
 			} qw(listen unlisten notify)),
 		"SELECT fastnotify_unlisten('a'), fastnotify_unlisten('unknown')",
 		$channels,
@@ -120,6 +120,8 @@ is($sender->sqlstate("SELECT fastnotify_listen('a', 'workers')"), '0A000', 'a gr
 is($sender->sqlstate("SELECT fastnotify_notify('a', '', false)"), '0A000', 'so is keeping repeats');
 is($sender->sqlstate("SELECT fastnotify_notify('a', repeat('x', 8000))"),
 	'22023', 'so is a large payload');
+is($sender->sqlstate("SELECT fastnotify_$_(repeat('n', 64))"), '22023', "so is a long name: $_")
+  for qw(listen unlisten notify);
 
 $node->append_conf('postgresql.conf', "shared_preload_libraries = ''");
 $node->restart;

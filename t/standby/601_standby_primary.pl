@@ -37,8 +37,8 @@ subtest 'by default' => sub {
 subtest 'the syntax of the list' => sub {
 	my $alter = 'ALTER SYSTEM SET fastnotify.replicate_channels = ';
 	is($client->sqlstate("$alter '$_'"), '22023', 'refused: ' . substr $_, 0, 20)
-	  for 'a,', ',a', 'a b', '"a', '""', 'a*b', 'a**', 'a"b"', 'x' x 64, join ',', ('abc') x 5000;
-	is($client->sqlstate("$alter '$_'"), '00000', "accepted: $_") for ' ', '*', 'x' x 63;
+	  for 'a,', ',a', 'a b', '"a', '""', 'a*b', 'a**', 'a"b"', 'x' x 256, join ',', ('abc') x 5000;
+	is($client->sqlstate("$alter '$_'"), '00000', "accepted: $_") for ' ', '*', 'x' x 255;
 	$client->query('ALTER SYSTEM RESET ALL');
 };
 

@@ -6,7 +6,7 @@ use Test::More;
 use Fastnotify::Standby;
 use Fastnotify::Test;
 
-my ($MESSAGES, $DROP, $LIST, $EVENTS) = (1, 2, 3, 4);
+my ($MESSAGES, $DROP, $LIST, $EXTENDED) = (1, 2, 3, 4);
 
 my $primary = new_primary('primary', 'a');
 my $admin = connect_to($primary);
@@ -62,7 +62,7 @@ subtest 'forgery' => sub {
 	is(until_fence($primary, $listener), '', 'a record from SQL is ignored');
 	emit($admin, 'emit', $record);
 	is(until_fence($primary, $listener), 'a:forged', 'though the same bytes from C are not');
-	emit($admin, 'emit', header($EVENTS) . event());
+	emit($admin, 'emit', header($EXTENDED) . event());
 	is(until_fence($primary, $listener), 'a:x', 'nor is an event');
 };
 
@@ -77,12 +77,12 @@ my %malformed = (
 	'no terminator' => header($MESSAGES) . message('a', 'xyz', payload => 2),
 	'a zero byte' => header($MESSAGES) . message('a', "x\0y"),
 	'an empty channel' => header($MESSAGES) . message('', 'x'),
-	'a long channel' => header($MESSAGES) . message('a' x 200, 'x'),
+	'a long channel in a record of short ones' => header($MESSAGES) . message('a' x 200, 'x'),
 	'an event in a record of plain messages' => header($MESSAGES) . event(),
-	'a later version of audiences' => header($EVENTS) . event(version => 2),
-	'an audience past the start' => header($EVENTS) . event(audience => 60_000),
-	'too many readers' => header($EVENTS) . event(readers => 9),
-	'an unknown kind of message' => header($EVENTS) . event(kind => 3),
+	'a later version of audiences' => header($EXTENDED) . event(version => 2),
+	'an audience past the start' => header($EXTENDED) . event(audience => 60_000),
+	'too many readers' => header($EXTENDED) . event(readers => 9),
+	'an unknown kind of message' => header($EXTENDED) . event(kind => 3),
 	'a short drop' => header($DROP) . 'x',
 	'too many senders' => header($LIST, 0xFFFF_FFFF) . "a\0",
 	'an unterminated list' => header($LIST) . 'a',

@@ -175,7 +175,10 @@ subtest 'bad arguments' => sub {
 	my $long = "'" . 'x' x 64 . "'";
 	my @calls = (
 		(map { ("subscribe($_, '{a}')", "unsubscribe($_)", "fetch($_, ID)") } 'NULL', "''", $long),
-		(map { "subscribe('args', $_)" } 'NULL', "'{}'", "'{b,NULL}'", "ARRAY['']", "ARRAY[$long]"),
+		(
+			map { "subscribe('args', $_)" } 'NULL', "'{}'",
+			"'{b,NULL}'", "ARRAY['']",
+			"ARRAY[repeat('x', 256)]"),
 		(map { "fetch('args', $_)" } 'NULL', "''", "'0'", "ID || '0'", "repeat('g', 32)"),
 		"subscribe('args', '{a}', NULL)",
 		"fetch('args', ID, -1)",

@@ -69,7 +69,7 @@ for_both_kinds 'single channels' => sub ($kind) {
 	is($app->sqlstate("SELECT fastnotify_add_channel('s', 'p', true)"),
 		'42501', 'a prefix is guarded');
 	is($app->sqlstate("SELECT fastnotify_add_channel('s', $_)"), '22023', "channel $_")
-	  for 'NULL', "''", "repeat('x', 64)";
+	  for 'NULL', "''", "repeat('x', 256)";
 	is($app->sqlstate("SELECT fastnotify_add_channel('nothing', 'a')"), 'FN001', 'no subscription');
 
 	$app->query(

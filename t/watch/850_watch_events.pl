@@ -104,9 +104,9 @@ subtest 'a row without a channel' => sub {
 	my $count = 'SELECT undeliverable FROM pg_stat_fastnotify';
 	my $before = $writer->query($count);
 	is(warnings(<<~'SQL'), 'WARNING 22023', 'is written, with one warning');
-		INSERT INTO orders VALUES (1, NULL), (2, repeat('x', 62)), (3, repeat('x', 2000000)), (4, repeat('x', 61))
+		INSERT INTO orders VALUES (1, NULL), (2, repeat('x', 254)), (3, repeat('x', 2000000)), (4, repeat('x', 253))
 		SQL
-	is(hears(), 't.' . 'x' x 61 . ' INSERT id=4 state=null', 'no name is truncated');
+	is(hears(), 't.' . 'x' x 253 . ' INSERT id=4 state=null', 'no name is truncated');
 	is($writer->query($count) - $before, 3, 'each is counted');
 	is(hears("UPDATE orders SET tenant = 'a' WHERE id = 1"), 't.a INSERT id=1 state=null', 'comes');
 	is(hears('UPDATE orders SET tenant = NULL WHERE id = 1'), 't.a DELETE id=1', 'and goes');
@@ -161,7 +161,7 @@ my %refusals = (
 	(map { ($_ => '22023') } "NULL, 't'", "'orders', NULL", "'orders', 't', '{NULL}'"),
 	(
 		map { ("'orders', '$_'" => '22023') } '',
-		't{', 't}', 't{}', 't{id', '{id}{tenant}', '{id}%{tenant}', 'x' x 64, 'x' x 63 . '{id}'));
+		't{', 't}', 't{}', 't{id', '{id}{tenant}', '{id}%{tenant}', 'x' x 256, 'x' x 255 . '{id}'));
 is($writer->sqlstate("SELECT fastnotify_watch($_)"), $refusals{$_}, "refused: $_")
   for sort keys %refusals;
 is($writer->sqlstate("SET TRANSACTION READ ONLY; SELECT fastnotify_watch('orders', 't')"),

@@ -106,8 +106,9 @@ subtest 'a template that can never give a valid name' => sub {
 	$writer->query('CREATE TABLE u (id uuid PRIMARY KEY, owner uuid)');
 	my $call = "SELECT fastnotify_watch('u', %s)";
 	is($writer->sqlstate(sprintf $call, $_), '22023', "refused: $_")
-	  for "'{id}.{owner}'", "repeat('t', 28) || '{id}'";
-	is($writer->sqlstate(sprintf $call, "repeat('t', 27) || '{id}'"), '00000', 'one that fits');
+	  for "repeat('t', 183) || '{id}.{owner}'", "repeat('t', 220) || '{id}'";
+	is($writer->sqlstate(sprintf $call, "repeat('t', 219) || '{id}'"), '00000', 'one that fits');
+	is($writer->sqlstate(sprintf $call, "'t.{id}.{owner}'"), '00000', 'as do two uuid columns');
 };
 
 subtest 'arguments of an unknown format' => sub {

@@ -190,7 +190,7 @@ sub prefix_subscription ($user, $kind)
 	return $consumer;
 }
 
-for my $team ('NULL', "repeat('a', 70)")
+for my $team ('NULL', "repeat('a', 260)")
 {
 	subtest "a row whose channel has $team in it" => sub {
 		my @consumers = (
