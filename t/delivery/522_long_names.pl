@@ -309,8 +309,8 @@ subtest 'the limits' => sub {
 	my $listen =
 	  "SELECT count(fastnotify_listen(lpad(n::text, 255))) FROM generate_series(%d, %d) n";
 
-	# The second time shows that the space of the names was given back.
-	for my $first (1, 1_000_001)
+	# All these names would not fit unless the space of the earlier ones was given back.
+	for my $first (map { $_ * 1_000_000 } 1 .. 4)
 	{
 		$client->query(sprintf $listen, $first, $first + 136_000 - 1);
 		is($admin->query($USAGE) - $empty, 136_000 * 368, 'a role can have 136,000, at 368 bytes');
