@@ -48,6 +48,18 @@
 	extern PGDLLEXPORT Datum name(PG_FUNCTION_ARGS);                                               \
 	PG_FUNCTION_INFO_V1(name)
 
+/* These loops declare their own variable.  The server has them from 17 on. */
+#if PG_VERSION_NUM < 170000
+#define foreach_item(declared, var, list, get)                                                     \
+	for (declared var = 0, *var##__once = (void *) 1; var##__once != NULL; var##__once = NULL)     \
+		for (ForEachState var##__state = {(list), 0};                                              \
+			 var##__state.i < list_length(var##__state.l) &&                                       \
+			 (var = get(var##__state.l, var##__state.i), true);                                    \
+			 var##__state.i++)
+#define foreach_ptr(type, var, list) foreach_item(type *, var, list, list_nth)
+#define foreach_oid(var, list) foreach_item(Oid, var, list, list_nth_oid)
+#endif
+
 /* Backends are numbered from 0 to MaxBackends - 1. */
 static inline int
 my_backend_number(void)

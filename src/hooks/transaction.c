@@ -32,7 +32,7 @@
 #include "subscription/changes.h"
 #include "subscription/claims.h"
 #include "tables/guard.h"
-#include "watch/pause.h"
+#include "watch/watch.h"
 
 /* A process enlists all participants again after so many microseconds. */
 #define CHORES_INTERVAL USECS_PER_SEC

@@ -13,7 +13,7 @@
 #include "privilege/audience.h"
 #include "session/reloads.h"
 
-#define TABLE_FIELD "\"table\": \""
+#define TABLE_FIELD "\"table\": "
 
 typedef struct Debt
 {
@@ -41,18 +41,28 @@ reloads_note_gap(const Message *gap)
 	span_map_add_key(&debts, make_key(&debt, gap));
 }
 
-/* Makes the payload of a reload, with the table's name as an event has it. */
-static char *
-reload_payload(const Message *event)
+/* Writes the payload of a reset, given the table's name as a JSON string. */
+char *
+reset_payload(Span table, Reset reset)
 {
-	const char *field = strstr(message_payload(event).data, TABLE_FIELD);
+	return psprintf("{\"op\": \"TRUNCATE\", " TABLE_FIELD "%.*s%s%s}", (int) table.length,
+					table.data, reset != RESET_EMPTY ? ", \"reload\": true" : "",
+					reset == RESET_PAUSED ? ", \"paused\": true" : "");
+}
+
+/* Returns the JSON string by which an event names its table.  The catalogs may have another by now. */
+static Span
+table_of(const Message *event)
+{
+	const char *name = strstr(message_payload(event).data, TABLE_FIELD "\"");
 	const char *end;
 
-	if (field == NULL)
+	if (name == NULL)
 		elog(ERROR, "event of a watched table does not name the table");
-	for (end = field + strlen(TABLE_FIELD); *end != '"' && *end != '\0'; end++)
+	name += strlen(TABLE_FIELD);
+	for (end = name + 1; *end != '"' && *end != '\0'; end++)
 		end += end[0] == '\\' && end[1] != '\0';
-	return psprintf("{\"op\": \"TRUNCATE\", %.*s\", \"reload\": true}", (int) (end - field), field);
+	return (Span){name, end + 1 - name};
 }
 
 /* Returns the reload that must precede an event, for the caller to send and free, or NULL. */
@@ -69,7 +79,7 @@ reload_before(const Message *event)
 	if (likely(!is_owed))
 		return NULL;
 
-	payload = reload_payload(event);
+	payload = reset_payload(table_of(event), RESET_RELOAD);
 	reload = palloc(message_size_for(event->channel_length + strlen(payload)));
 	message_init(reload, message_channel(event), cstring_span(payload));
 	reload->pid = event->pid;

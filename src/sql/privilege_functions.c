@@ -21,7 +21,7 @@
 #include "privilege/privilege.h"
 #include "sql/arguments.h"
 #include "tables/guard.h"
-#include "watch/approval.h"
+#include "watch/watch.h"
 
 SQL_FUNCTION(fastnotify_protect);
 SQL_FUNCTION(fastnotify_unprotect);

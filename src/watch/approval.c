@@ -12,94 +12,67 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
 #include "catalog/pg_authid.h"
-#include "catalog/pg_proc.h"
-#include "storage/lmgr.h"
 
-#include "base/compat.h"
 #include "privilege/privilege.h"
-#include "watch/approval.h"
-#include "watch/channels.h"
-#include "watch/install.h"
+#include "watch/internal.h"
+#include "watch/watch.h"
 
 static Oid
-owner_of(const Watch *definition)
+owner_of(const Watch *watch)
 {
-	return GetSysCacheOid1(RELOID, Anum_pg_class_relowner, ObjectIdGetDatum(definition->root));
+	return GetSysCacheOid1(RELOID, Anum_pg_class_relowner, ObjectIdGetDatum(watch->root));
 }
 
 static bool
-owner_has_channels(const Watch *definition)
+owner_has_channels(const Watch *watch)
 {
-	return privilege_may_notify_all(owner_of(definition),
-									cstring_span(linitial(definition->literals)),
-									placeholder_count(definition) > 0);
+	return privilege_may_notify_all(owner_of(watch), cstring_span(linitial(watch->literals)),
+									placeholder_count(watch) > 0);
 }
 
 /* Judges a watch that the current role is setting up. */
 bool
-deserves_approval(const Watch *definition)
+deserves_approval(const Watch *watch)
 {
-	return has_privs_of_role(GetUserId(), ROLE_PG_DATABASE_OWNER) || owner_has_channels(definition);
+	return has_privs_of_role(GetUserId(), ROLE_PG_DATABASE_OWNER) || owner_has_channels(watch);
 }
 
 /* Approves a watch.  Nobody was told of the events that it has withheld, so clients must reload. */
-static void
+void
 approve(const Watch *outdated)
 {
 	Watch *watch;
-	ListCell *cell;
 
 	LockRelationOid(outdated->root, ShareRowExclusiveLock);
-	watch = definition_named(outdated->root, outdated->name);
-	if (watch == NULL || !watch->is_unapproved ||
-		!equal(definition_arguments(watch), definition_arguments(outdated)))
+	watch = watch_with_trigger(outdated->origin);
+	if (watch == NULL || !equal(watch_arguments(watch), watch_arguments(outdated)))
 		return;
-	foreach(cell, table_and_partitions(watch->root, ShareRowExclusiveLock))
-	{
-		Watch *copy = definition_named(lfirst_oid(cell), watch->name);
-
-		if (copy == NULL || copy->origin != watch->origin)
-			continue;
-		copy->is_unapproved = false;
-		definition_store(lfirst_oid(cell), copy);
-	}
+	foreach_oid(table, table_and_partitions(watch->root, ShareRowExclusiveLock))
+		foreach_ptr(Watch, copy, watches_of(table))
+			if (copy->origin == watch->origin)
+			{
+				copy->is_unapproved = false;
+				watch_store(copy);
+			}
 	CommandCounterIncrement();
+	watch->is_unapproved = false;
 	if (trigger_fires(watch->firing))
-		reset_channels(watch, watch->root, RESET_RELOAD);
-}
-
-/* Follows a repeated call for a watch, or a change of its table's owner. */
-void
-approve_if_deserved(const Watch *definition)
-{
-	if (definition->is_unapproved && deserves_approval(definition))
-		approve(definition);
+		reset_channels(watch, RESET_RELOAD);
 }
 
 static List *
 unapproved_watches(void)
 {
 	List *watches = NIL;
-	ListCell *user;
-	ListCell *cell;
 
-	foreach(user, dependents_of(ProcedureRelationId, watch_trigger_function()))
+	foreach_ptr(FormData_pg_depend, user,
+				dependents_of(ProcedureRelationId, watch_trigger_function()))
 	{
-		Oid trigger = ((Form_pg_depend) lfirst(user))->objid;
-		HeapTuple row = newest_catalog_row(TriggerRelationId, trigger);
-		Form_pg_trigger form = row != NULL ? (Form_pg_trigger) GETSTRUCT(row) : NULL;
+		Watch *watch = watch_with_trigger(user->objid);
 
-		if (form == NULL || form->tgnargs == 0 || OidIsValid(form->tgparentid))
-			continue;
-		foreach(cell, definitions_of(form->tgrelid, NULL))
-		{
-			Watch *watch = lfirst(cell);
-
-			if (watch->trigger == trigger && watch->is_unapproved)
-				watches = lappend(watches, watch);
-		}
+		if (watch != NULL && watch->is_unapproved && watch->trigger == watch->origin)
+			watches = lappend(watches, watch);
 	}
 	return watches;
 }
@@ -120,7 +93,7 @@ announce_change(Watch *watch, Span channel)
 		(table = try_table_open(watch->root, NoLock)) == NULL)
 		return;
 	watch->is_unapproved = false;
-	event_send_reset(source_open(watch, table), channel, RESET_RELOAD);
+	event_send_reset(watch_open(watch, table, true), channel, RESET_RELOAD);
 	table_close(table, NoLock);
 }
 
@@ -129,19 +102,17 @@ void
 change_grant(void (*change)(const RuleRow *row), const RuleRow *row)
 {
 	List *watches = row->privilege == PRIVILEGE_NOTIFY ? unapproved_watches() : NIL;
-	Bitmapset *had_it = NULL;
-	ListCell *cell;
+	List *had_it = NIL;
 
-	foreach(cell, watches)
-		if (privilege_may_notify_all(owner_of(lfirst(cell)), row->name, row->is_prefix))
-			had_it = bms_add_member(had_it, foreach_current_index(cell));
+	foreach_ptr(Watch, watch, watches)
+		if (privilege_may_notify_all(owner_of(watch), row->name, row->is_prefix))
+			had_it = lappend(had_it, watch);
 	change(row);
-	foreach(cell, watches)
+	foreach_ptr(Watch, watch, watches)
 	{
-		Watch *watch = lfirst(cell);
 		bool has_it = privilege_may_notify_all(owner_of(watch), row->name, row->is_prefix);
 
-		if (has_it == bms_is_member(foreach_current_index(cell), had_it))
+		if (has_it == list_member_ptr(had_it, watch))
 			continue;
 		if (has_it && owner_has_channels(watch))
 			approve(watch);

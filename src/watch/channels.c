@@ -1,138 +1,114 @@
 /*
  * channels.c
- *	  Finds the channels on which a table has rows, and sends one event on each.
+ *	  Finds the channels on which a table has rows, and sends one reset on each.
  *
  * Only the rows tell which channels a template leads to.  A scan keeps writers out and sees all that
  * has committed, whatever the transaction's snapshot is, so no older event follows what is sent here.
  */
 #include "postgres.h"
 
-#include "access/table.h"
 #include "utils/memutils.h"
 
-#include "base/compat.h"
-#include "watch/channels.h"
-#include "watch/install.h"
+#include "watch/internal.h"
 
-static uint32
-hash_name(const void *key, Size size)
+/* Returns a key's entry, which is zeroes if new.  A set starts empty, and grows in this context. */
+void *
+set_enter(OrderedSet *set, Span key, Size entry_size)
 {
-	return channel_hash(InvalidOid, cstring_span(*(const char *const *) key));
+	Span known = span_map_find(&set->by_key, key);
+	void *entry;
+
+	if (known.data != NULL)
+		return *(void **) memcpy(&entry, known.data, sizeof(entry));
+	entry = palloc0(entry_size);
+	set->by_key.context = CurrentMemoryContext;
+	span_map_add(&set->by_key, key, (Span){(const char *) &entry, sizeof(entry)});
+	set->entries = lappend(set->entries, entry);
+	return entry;
 }
 
-static int
-compare_names(const void *a, const void *b, Size size)
-{
-	return strcmp(*(const char *const *) a, *(const char *const *) b);
-}
-
+/*
+ * Adds a notice, in place of an earlier one of that watch and channel.  But RESET_EMPTY is kept
+ * apart from the others, since it also goes out under a name that the table no longer has.
+ */
 void
-channels_add(Channels *channels, const EventSource *source, const char *name, bool has_rows_now)
+notices_add(OrderedSet *notices, const Watch *watch, const char *channel, Reset reset)
 {
-	HASHCTL names = {.keysize = sizeof(name),
-					 .entrysize = sizeof(Channel),
-					 .hash = hash_name,
-					 .match = compare_names,
-					 .hcxt = CurrentMemoryContext};
-	Channel *channel;
-	bool found;
+	char *key = psprintf("%u %d %s", watch->origin, reset == RESET_EMPTY, channel);
+	Notice *notice = set_enter(notices, cstring_span(key), sizeof(Notice));
 
-	if (channels->by_name == NULL)
-		channels->by_name = hash_create("fastnotify channels", 16, &names,
-										HASH_ELEM | HASH_FUNCTION | HASH_COMPARE | HASH_CONTEXT);
-	channel = hash_search(channels->by_name, &name, HASH_ENTER, &found);
-	if (!found)
-	{
-		channel->name = pstrdup(name);
-		channels->list = lappend(channels->list, channel);
-	}
-	if (!found || has_rows_now)
-	{
-		channel->source = source;
-		channel->has_rows_now = has_rows_now;
-	}
+	*notice = (Notice){notice->channel != NULL ? notice->channel : pstrdup(channel), watch, reset};
+	pfree(key);
 }
 
-/* Adds the channels on which a table itself has rows, under the watch of the source that sends. */
+/* Adds the channels of the rows in an opened watch's own table, which may have been closed since. */
 void
-channels_read(Channels *channels, const EventSource *sender, Oid relid, bool has_rows_now)
+notices_read(OrderedSet *notices, Watch *watch, Reset reset, bool even_if_empty)
 {
-	Relation table = try_table_open(relid, ShareRowExclusiveLock);
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext row_context;
-	EventSource *source;
-	StringInfoData channel;
 	SysScanDesc scan;
 	HeapTuple row;
 
-	/* An event trigger can drop the table.  Another session's temporary one cannot be read. */
-	if (table == NULL)
+	if (even_if_empty && placeholder_count(watch) == 0)
+	{
+		notices_add(notices, watch, linitial(watch->literals), reset);
 		return;
-	source = source_open(sender->definition, table);
-	if (table->rd_rel->relkind == RELKIND_RELATION && !RELATION_IS_OTHER_TEMP(table) &&
-		source->placeholders != NULL)
+	}
+
+	/* An event trigger can drop the table.  Another session's temporary one cannot be read. */
+	if ((watch->table = try_table_open(watch->relid, ShareRowExclusiveLock)) == NULL)
+		return;
+	if (watch->table->rd_rel->relkind == RELKIND_RELATION &&
+		!RELATION_IS_OTHER_TEMP(watch->table) && has_channels(watch))
 	{
 		/* Fetching a long value needs a snapshot, and DETACH CONCURRENTLY ends without one. */
 		PushActiveSnapshot(GetTransactionSnapshot());
 		row_context = AllocSetContextCreate(caller, "fastnotify row", ALLOCSET_DEFAULT_SIZES);
-		initStringInfo(&channel);
-		scan = systable_beginscan(table, InvalidOid, false, SnapshotSelf, 0, NULL);
+		scan = systable_beginscan(watch->table, InvalidOid, false, SnapshotSelf, 0, NULL);
 		while ((row = systable_getnext(scan)) != NULL)
 		{
+			Span channel;
+
 			CHECK_FOR_INTERRUPTS();
-			MemoryContextSwitchTo(row_context);
-			source_find_channel(source, row, &channel);
-			MemoryContextSwitchTo(caller);
 			MemoryContextReset(row_context);
-			if (channel.len > 0)
-				channels_add(channels, sender, channel.data, has_rows_now);
-			if (placeholder_count(source->definition) == 0)
+			MemoryContextSwitchTo(row_context);
+			channel = channel_of(watch, row);
+			MemoryContextSwitchTo(caller);
+			if (channel.length > 0)
+				notices_add(notices, watch, channel.data, reset);
+			if (placeholder_count(watch) == 0)
 				break;
 		}
 		systable_endscan(scan);
 		MemoryContextDelete(row_context);
 		PopActiveSnapshot();
 	}
-	table_close(table, NoLock);
+	table_close(watch->table, NoLock);
 }
 
-/* Adds the channels of rows that are leaving.  If all leave, a fixed channel is told in any case. */
 void
-channels_read_leaving(Channels *channels, const EventSource *sender, Oid table)
+notices_send(const OrderedSet *notices)
 {
-	if (table == sender->definition->root && placeholder_count(sender->definition) == 0)
-		channels_add(channels, sender, linitial(sender->definition->literals), false);
-	else
-		channels_read(channels, sender, table, false);
-}
-
-/* Sends an event on each channel, and another kind on those that were not found to have rows now. */
-void
-channels_send(const Channels *channels, Reset reset, Reset if_left)
-{
-	ListCell *cell;
-
-	foreach(cell, channels->list)
+	foreach_ptr(Notice, notice, notices->entries)
 	{
-		const Channel *channel = lfirst(cell);
-
 		CHECK_FOR_INTERRUPTS();
-		event_send_reset(channel->source, cstring_span(channel->name),
-						 channel->has_rows_now ? reset : if_left);
+		event_send_reset(notice->watch, cstring_span(notice->channel), notice->reset);
 	}
 }
 
-/* Sends one event now on each channel that has rows of a locked table or of its partitions. */
+/* Sends a reset now on each channel that has rows of a watch's locked table, or of its partitions. */
 void
-reset_channels(const Watch *definition, Oid relid, Reset reset)
+reset_channels(const Watch *watch, Reset reset)
 {
-	Relation table = table_open(relid, NoLock);
-	Channels channels = {0};
-	EventSource *source = source_open(definition, table);
-	ListCell *cell;
+	OrderedSet notices = {0};
 
-	foreach(cell, table_and_partitions(relid, ShareRowExclusiveLock))
-		channels_read_leaving(&channels, source, lfirst_oid(cell));
-	channels_send(&channels, reset, reset);
-	table_close(table, NoLock);
+	foreach_oid(relid, table_and_partitions(watch->relid, ShareRowExclusiveLock))
+	{
+		Relation table = table_open(relid, NoLock);
+
+		notices_read(&notices, watch_open(watch, table, true), reset, relid == watch->root);
+		table_close(table, NoLock);
+	}
+	notices_send(&notices);
 }

@@ -4,23 +4,17 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
-#include "catalog/pg_type.h"
+#include "catalog/objectaddress.h"
 #include "funcapi.h"
+#include "parser/parse_coerce.h"
 #include "parser/parse_relation.h"
-#include "storage/lmgr.h"
 #include "utils/array.h"
-#include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/tuplestore.h"
 
-#include "base/compat.h"
-#include "tables/lookup.h"
 #include "base/settings.h"
 #include "privilege/privilege.h"
-#include "watch/approval.h"
-#include "watch/install.h"
-#include "watch/reload.h"
+#include "tables/lookup.h"
+#include "watch/internal.h"
 
 SQL_FUNCTION(fastnotify_watch);
 SQL_FUNCTION(fastnotify_add_watch);
@@ -66,7 +60,7 @@ lock_own_table(Oid table, LOCKMODE lockmode)
 static Watch *
 require_no_overlap(Oid table, const char *name, Oid root)
 {
-	Watch *existing = definition_named(table, name);
+	Watch *existing = watch_named(table, name);
 
 	if (existing != NULL && existing->root != root)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -78,15 +72,15 @@ require_no_overlap(Oid table, const char *name, Oid root)
 
 /* Refuses the columns that a trigger cannot read, and those that "row" has twice. */
 static void
-check_columns(const Watch *definition, Relation table)
+check_columns(const Watch *watch, Relation table)
 {
 	Bitmapset *seen = NULL;
 
-	for (int i = 0; i < list_length(definition->columns); i++)
+	for (int i = 0; i < list_length(watch->names); i++)
 	{
-		const char *name = list_nth(definition->columns, i);
+		const char *name = list_nth(watch->names, i);
 		int number = attnameAttNum(table, name, false);
-		bool is_row = i >= placeholder_count(definition);
+		bool is_row = i >= placeholder_count(watch);
 
 		if (name[0] == '\0' && !is_row)
 			ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -114,97 +108,98 @@ report_bad_template(const char *template, const char *detail)
 					errdetail_internal("%s", detail)));
 }
 
-/* Returns a length that no value of a column falls short of in a channel's name. */
-static size_t
-shortest_value(const Column *column, bool escapes_hyphens)
-{
-	if (column->type == UUIDOID)
-		return strlen("00000000-0000-0000-0000-000000000000") + (escapes_hyphens ? 4 * 2 : 0);
-	if (column->kind == COLUMN_DATETIME || column->type == TIMEOID || column->type == TIMETZOID)
-		return Min(strlen("infinity"), strlen("00:00:00"));
-	if (column->kind == COLUMN_BOOLEAN)
-		return strlen("true");
-	return column->kind == COLUMN_INTEGER || column->kind == COLUMN_FLOAT ||
-		   column->kind == COLUMN_NUMERIC || column->kind == COLUMN_JSON;
-}
-
-/* Refuses a template that gives no valid name for any row. */
+/* Refuses a template that gives no valid name for any row, even with the shortest values. */
 static void
-check_length(const EventSource *source)
+check_length(const Watch *watch)
 {
-	const List *literals = source->definition->literals;
-	int placeholders = placeholder_count(source->definition);
-	size_t length = strlen(linitial(literals));
+	size_t length = strlen(linitial(watch->literals));
 
-	for (int i = 0; i < placeholders; i++)
+	foreach_ptr(Column, column, watch->placeholders)
 	{
-		const char *next = list_nth(literals, i + 1);
+		const char *next = list_nth(watch->literals, foreach_current_index(column) + 1);
+		bool escapes_hyphens = next[0] == '-' && column != llast(watch->placeholders);
+		TYPCATEGORY category = TypeCategory(column->type);
 
-		length += strlen(next) +
-				  shortest_value(&source->placeholders[i], i < placeholders - 1 && next[0] == '-');
+		length += strlen(next);
+		if (column->type == UUIDOID)
+			length +=
+				strlen("00000000-0000-0000-0000-000000000000") + (escapes_hyphens ? 4 * 2 : 0);
+		else if (category == TYPCATEGORY_DATETIME)
+			length += Min(strlen("infinity"), strlen("00:00:00"));
+		else if (category == TYPCATEGORY_BOOLEAN)
+			length += strlen("true");
+		else if (category == TYPCATEGORY_NUMERIC || column->type == JSONOID ||
+				 column->type == JSONBOID)
+			length++;
 	}
-	if (!channel_length_fits(length) || (length == 0 && placeholders == 0))
+	if (!channel_length_fits(length) || (length == 0 && watch->placeholders == NIL))
 		report_bad_template(
-			definition_template(source->definition, true),
+			template_text(watch, true),
 			psprintf(_("A channel name has 1 to %d bytes, and this gives %zu or more."),
 					 channel_length_limit(), length));
 }
 
 /*
- * Locks the table and its partitions, and refuses a watch that is known now not to work.
- * One that keeps the text of its template also keeps its approval, or the lack of that.
+ * Locks the table and its partitions, and refuses a watch that is known now not to work.  Returns
+ * whether they all have just the triggers that it would get.
  */
-static void
-check_watch(Watch *definition, LOCKMODE lockmode)
+static bool
+check_watch(Watch *request, LOCKMODE lockmode)
 {
-	Span start = cstring_span(linitial(definition->literals));
-	bool is_prefix = placeholder_count(definition) > 0;
-	const Watch *existing;
-	EventSource *source;
+	Span start = cstring_span(linitial(request->literals));
+	bool is_prefix = placeholder_count(request) > 0;
+	bool is_installed = true;
+	Watch *existing;
+	Watch *watch;
 	Relation table;
-	ListCell *cell;
 
-	lock_own_table(definition->root, lockmode);
-	table = table_open(definition->root, NoLock);
-	check_columns(definition, table);
-	source = source_open(definition, table);
-	check_length(source);
+	lock_own_table(request->root, lockmode);
+	table = table_open(request->root, NoLock);
+	check_columns(request, table);
+	watch = watch_open(request, table, false);
 	table_close(table, NoLock);
+	check_length(watch);
 
-	foreach(cell, table_and_partitions(definition->root, lockmode))
+	/* A watch that keeps the text of its template also keeps its approval. */
+	existing = watch_named(request->root, request->name);
+	request->trigger = existing != NULL ? existing->trigger : InvalidOid;
+	request->is_unapproved =
+		(existing == NULL || existing->is_unapproved ||
+		 strcmp(template_text(existing, false), template_text(request, false)) != 0) &&
+		!deserves_approval(request);
+
+	foreach_oid(relid, table_and_partitions(request->root, lockmode))
 	{
-		require_no_overlap(lfirst_oid(cell), definition->name, definition->root);
-		table = table_open(lfirst_oid(cell), NoLock);
-		source->has_row_security |= table->rd_rel->relrowsecurity;
-		table_close(table, NoLock);
+		existing = require_no_overlap(relid, request->name, request->root);
+		watch->has_row_security |= class_row(relid)->relrowsecurity;
+		is_installed &= existing != NULL && existing->firing == TRIGGER_FIRES_ALWAYS &&
+						equal(watch_arguments(existing), watch_arguments(request)) &&
+						(truncate_trigger_of(relid).tgenabled == TRIGGER_FIRES_ALWAYS ||
+						 !needs_truncate_trigger(relid));
 	}
-	if (source->key_count == 0)
-		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						errmsg("cannot watch table %s, which has no primary key", source->name),
-						errhint("REPLICA IDENTITY USING INDEX can serve as the key too.")));
-	if (source->has_row_security && !privilege_protects(start, is_prefix))
+	if (watch->key == NIL)
 		ereport(ERROR,
-				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				 errmsg("cannot watch table %s on channels that are not protected", source->name),
-				 errdetail("It has row-level security, and anyone could listen to its events."),
-				 errhint("The database's owner can call fastnotify_protect(%s%s).",
-						 quote_literal_cstr(start.data), is_prefix ? ", prefix => true" : "")));
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("cannot watch table %s, which has no primary key", watch->table_name),
+				 errhint("REPLICA IDENTITY USING INDEX can serve as the key too.")));
+	if (watch->has_row_security && !privilege_protects(start, is_prefix))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			 errmsg("cannot watch table %s on channels that are not protected", watch->table_name),
+			 errdetail("It has row-level security, and anyone could listen to its events."),
+			 errhint("The database's owner can call fastnotify_protect(%s%s).",
+					 quote_literal_cstr(start.data), is_prefix ? ", prefix => true" : "")));
 	if (!is_prefix)
-		privilege_require(source->owner, start, PRIVILEGE_NOTIFY);
-
-	existing = definition_named(definition->root, definition->name);
-	if (existing != NULL && definitions_share_text(existing, definition))
-		definition->is_unapproved = existing->is_unapproved;
-	else
-		definition->is_unapproved = !deserves_approval(definition);
+		privilege_require(watch->owner, start, PRIVILEGE_NOTIFY);
+	return is_installed;
 }
 
 static void
 install(void *arg)
 {
-	const Watch *definition = arg;
-	ListCell *cell;
-	Relation table = table_open(definition->root, NoLock);
+	const Watch *watch = arg;
+	Relation table = table_open(watch->root, NoLock);
 
 	/* A change within a column's type must see this watch, or else commit before its reload. */
 	for (int i = 0; i < RelationGetNumberOfAttributes(table); i++)
@@ -216,22 +211,20 @@ install(void *arg)
 	}
 	table_close(table, NoLock);
 
-	reloads_note_tree(definition->root, ShareRowExclusiveLock);
-	install_watch(definition, definition_named(definition->root, definition->name));
-	foreach(cell, table_and_partitions(definition->root, NoLock))
-		fit_truncate_trigger(lfirst_oid(cell));
+	reloads_note_tree(watch->root, ShareRowExclusiveLock);
+	watch_install(watch);
 }
 
 /* Adds a watch, given the arguments for the table, the template and the columns. */
 static void
-add_watch(Watch *definition, const NullableDatum *arguments)
+add_watch(Watch *watch, const NullableDatum *arguments)
 {
 	char *template = TextDatumGetCString(required(arguments[1], "channel template"));
-	const char *fault = definition_parse(definition, template);
+	const char *fault = template_parse(watch, template);
 
 	if (fault != NULL)
 		report_bad_template(template, fault);
-	definition->root = DatumGetObjectId(required(arguments[0], "table"));
+	watch->root = DatumGetObjectId(required(arguments[0], "table"));
 	if (!arguments[2].isnull)
 	{
 		ArrayIterator names =
@@ -239,18 +232,13 @@ add_watch(Watch *definition, const NullableDatum *arguments)
 		NullableDatum name;
 
 		while (array_iterate(names, &name.value, &name.isnull))
-			definition->columns =
-				lappend(definition->columns, TextDatumGetCString(required(name, "column name")));
+			watch->names =
+				lappend(watch->names, TextDatumGetCString(required(name, "column name")));
 	}
 
 	/* Applications repeat the call at each start, so a first look keeps no writer waiting. */
-	check_watch(definition, AccessShareLock);
-	if (!is_installed(definition))
-	{
-		check_watch(definition, ShareRowExclusiveLock);
-		reloads_run(install, definition, NULL);
-	}
-	approve_if_deserved(definition);
+	if (!check_watch(watch, AccessShareLock) && !check_watch(watch, ShareRowExclusiveLock))
+		reloads_run(install, watch, NULL);
 }
 
 Datum
@@ -275,11 +263,11 @@ fastnotify_add_watch(PG_FUNCTION_ARGS)
 static void
 uninstall(void *arg)
 {
-	const Watch *definition = arg;
+	const Watch *watch = arg;
 
-	reloads_note_tree(definition->root, AccessExclusiveLock);
-	drop_trigger(definition->trigger);
-	fit_truncate_trigger(definition->root);
+	reloads_note_tree(watch->root, AccessExclusiveLock);
+	drop_trigger(watch->trigger);
+	fit_truncate_trigger(watch->root);
 }
 
 /* Drops a table's watch, and tells whether it had that. */
@@ -313,28 +301,22 @@ Datum
 fastnotify_watches_of(PG_FUNCTION_ARGS)
 {
 	const ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
-	ListCell *cell;
 
 	InitMaterializedSRF(fcinfo, 0);
-	foreach(cell, definitions_of(PG_GETARG_OID(0), NULL))
+	foreach_ptr(Watch, watch, watches_of(PG_GETARG_OID(0)))
 	{
-		const Watch *watch = lfirst(cell);
-		ArrayBuildState *columns = initArrayResult(TEXTOID, CurrentMemoryContext, false);
+		List *columns = list_copy_tail(watch->names, placeholder_count(watch));
 
 		if (watch->trigger != watch->origin)
 			continue;
-		for (int i = placeholder_count(watch); i >= 0 && i < list_length(watch->columns); i++)
-			accumArrayResult(columns, CStringGetTextDatum(list_nth(watch->columns, i)), false,
-							 TEXTOID, CurrentMemoryContext);
-		tuplestore_putvalues(result->setResult, result->setDesc,
-							 (Datum[]){CStringGetTextDatum(watch->name),
-									   CStringGetTextDatum(definition_template(watch, true)),
-									   makeArrayResult(columns, CurrentMemoryContext),
-									   BoolGetDatum(watch->changes_only),
-									   BoolGetDatum(watch->old_values),
-									   BoolGetDatum(trigger_fires(watch->firing))},
-							 (bool[]){watch->name[0] == '\0', watch->literals == NIL,
-									  columns->nelems == 0, false, false, false});
+		tuplestore_putvalues(
+			result->setResult, result->setDesc,
+			(Datum[]){
+				CStringGetTextDatum(watch->name), CStringGetTextDatum(template_text(watch, true)),
+				PointerGetDatum(strlist_to_textarray(columns)), BoolGetDatum(watch->changes_only),
+				BoolGetDatum(watch->old_values), BoolGetDatum(trigger_fires(watch->firing))},
+			(bool[]){watch->name[0] == '\0', watch->literals == NIL, columns == NIL, false, false,
+					 false});
 	}
 	return (Datum) 0;
 }

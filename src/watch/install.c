@@ -11,41 +11,24 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "catalog/dependency.h"
-#include "catalog/pg_inherits.h"
-#include "common/hashfn.h"
 #include "mb/pg_wchar.h"
-#include "utils/lsyscache.h"
 
-#include "base/compat.h"
-#include "watch/install.h"
+#include "watch/internal.h"
 
 #define ROW_TRIGGER_NAME "_fastnotify_watch"
 #define TRUNCATE_TRIGGER_NAME "zz_fastnotify_watch"
 
-/* Tells whether a relation exists and is a table. */
-bool
-can_be_watched(Oid relation)
-{
-	char kind = get_rel_relkind(relation);
-
-	return kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE;
-}
-
-/* Locks and returns the partitions at all levels, after the table itself. */
-List *
-table_and_partitions(Oid table, LOCKMODE lockmode)
-{
-	if (get_rel_relkind(table) != RELKIND_PARTITIONED_TABLE)
-		return list_make1_oid(table);
-	return find_all_inheritors(table, lockmode, NULL);
-}
-
-/* Creates a trigger that also fires for what a logical subscriber applies. */
+/* Creates a trigger that also fires for what a logical subscriber applies, or replaces one. */
 static void
-create_trigger(Oid table, CreateTrigStmt *statement)
+create_trigger(Oid table, Oid replaced, CreateTrigStmt *statement)
 {
+	Form_pg_trigger old = newest_catalog_row(TriggerRelationId, replaced);
+
+	statement->type = T_CreateTrigStmt;
+	statement->replace = old != NULL;
+	if (old != NULL)
+		statement->trigname = NameStr(old->tgname);
 	statement->funcname =
 		list_make2(makeString("pg_catalog"), makeString("fastnotify_watch_trigger"));
 	CreateTriggerFiringOn(statement, NULL, table, InvalidOid, InvalidOid, InvalidOid,
@@ -60,13 +43,20 @@ drop_trigger(Oid trigger)
 	performDeletion(&(ObjectAddress){TriggerRelationId, trigger, 0}, DROP_RESTRICT, 0);
 }
 
-static bool
-needs_truncate_trigger(Oid table, const List *definitions)
+/* Returns a table's trigger for TRUNCATE.  If it has none, that is all zeroes. */
+Trigger
+truncate_trigger_of(Oid table)
 {
-	ListCell *cell;
+	List *triggers = our_triggers(table, false);
 
-	foreach(cell, definitions)
-		if (((Watch *) lfirst(cell))->root == table || get_rel_relkind(table) == RELKIND_RELATION)
+	return triggers != NIL ? *(Trigger *) linitial(triggers) : (Trigger){0};
+}
+
+bool
+needs_truncate_trigger(Oid table)
+{
+	foreach_ptr(Watch, watch, watches_of(table))
+		if (watch->root == table || get_rel_relkind(table) == RELKIND_RELATION)
 			return true;
 	return false;
 }
@@ -75,86 +65,36 @@ needs_truncate_trigger(Oid table, const List *definitions)
 void
 fit_truncate_trigger(Oid table)
 {
-	Form_pg_trigger existing;
-	bool is_needed = needs_truncate_trigger(table, definitions_of(table, &existing));
-	CreateTrigStmt statement = {.type = T_CreateTrigStmt,
-								.replace = existing != NULL,
-								.trigname = TRUNCATE_TRIGGER_NAME,
-								.timing = TRIGGER_TYPE_BEFORE,
-								.events = TRIGGER_TYPE_TRUNCATE};
+	Trigger existing = truncate_trigger_of(table);
+	bool is_needed = needs_truncate_trigger(table);
 
-	if (existing != NULL)
-		statement.trigname = NameStr(existing->tgname);
-	if (is_needed && (existing == NULL || existing->tgenabled != TRIGGER_FIRES_ALWAYS))
-		create_trigger(table, &statement);
-	else if (!is_needed && existing != NULL)
-		drop_trigger(existing->oid);
+	if (is_needed && existing.tgenabled != TRIGGER_FIRES_ALWAYS)
+		create_trigger(table, existing.tgoid,
+					   &(CreateTrigStmt){.trigname = TRUNCATE_TRIGGER_NAME,
+										 .timing = TRIGGER_TYPE_BEFORE,
+										 .events = TRIGGER_TYPE_TRUNCATE});
+	else if (!is_needed && OidIsValid(existing.tgoid))
+		drop_trigger(existing.tgoid);
 }
 
-/* Names a watch's row trigger.  A hash stands in for the end of a name that is too long. */
-static char *
-row_trigger_name(const char *watch)
+/* Makes all triggers of a watch.  Its row trigger replaces "trigger", if that is valid. */
+void
+watch_install(const Watch *watch)
 {
-	char *name = psprintf(ROW_TRIGGER_NAME "%s%s", watch[0] != '\0' ? "_" : "", watch);
+	char *name = psprintf(ROW_TRIGGER_NAME "%s%s", watch->name[0] != '\0' ? "_" : "", watch->name);
 	int length = strlen(name);
 
-	if (length < NAMEDATALEN)
-		return name;
-	return psprintf("%.*s_%08x", pg_mbcliplen(name, length, NAMEDATALEN - sizeof("_12345678")),
-					name, hash_bytes((unsigned char *) name, length));
-}
-
-/* Makes a watch's row trigger, in place of that of another watch unless "replaced" is NULL. */
-void
-install_watch(const Watch *definition, const Watch *replaced)
-{
-	CreateTrigStmt *statement = makeNode(CreateTrigStmt);
-	HeapTuple old = replaced ? newest_catalog_row(TriggerRelationId, replaced->trigger) : NULL;
-
-	statement->replace = old != NULL;
-	statement->trigname = old != NULL ? NameStr(((Form_pg_trigger) GETSTRUCT(old))->tgname)
-									  : row_trigger_name(definition->name);
-	statement->row = true;
-	statement->timing = TRIGGER_TYPE_AFTER;
-	statement->events = TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE;
-	statement->args = definition_arguments(definition);
-	create_trigger(definition->root, statement);
-}
-
-/* Tells whether the table and its partitions have just the triggers that the watch would get. */
-bool
-is_installed(const Watch *definition)
-{
-	List *arguments = definition_arguments(definition);
-	ListCell *cell;
-
-	foreach(cell, table_and_partitions(definition->root, NoLock))
-	{
-		Watch *existing = definition_named(lfirst_oid(cell), definition->name);
-		Form_pg_trigger truncate;
-
-		if (existing == NULL || existing->root != definition->root ||
-			existing->firing != TRIGGER_FIRES_ALWAYS ||
-			!equal(definition_arguments(existing), arguments))
-			return false;
-		if (needs_truncate_trigger(lfirst_oid(cell), definitions_of(lfirst_oid(cell), &truncate)) &&
-			(truncate == NULL || truncate->tgenabled != TRIGGER_FIRES_ALWAYS))
-			return false;
-	}
-	return true;
-}
-
-void
-require_table_owner(Oid table)
-{
-	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
-	Form_pg_class form;
-
-	if (!HeapTupleIsValid(tuple))
-		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_TABLE),
-						errmsg("relation with OID %u does not exist", table)));
-	form = (Form_pg_class) GETSTRUCT(tuple);
-	if (!has_privs_of_role(GetUserId(), form->relowner))
-		aclcheck_error(ACLCHECK_NOT_OWNER, get_relkind_objtype(form->relkind),
-					   NameStr(form->relname));
+	/* A hash stands in for the end of a name that is too long. */
+	if (length >= NAMEDATALEN)
+		name = psprintf("%.*s_%08x", pg_mbcliplen(name, length, NAMEDATALEN - sizeof("_12345678")),
+						name, hash_bytes((unsigned char *) name, length));
+	create_trigger(watch->root, watch->trigger,
+				   &(CreateTrigStmt){.trigname = name,
+									 .args = watch_arguments(watch),
+									 .row = true,
+									 .timing = TRIGGER_TYPE_AFTER,
+									 .events = TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE |
+											   TRIGGER_TYPE_DELETE});
+	foreach_oid(table, table_and_partitions(watch->root, NoLock))
+		fit_truncate_trigger(table);
 }

@@ -7,148 +7,126 @@
  *
  * The names are values of the table, which no catalog may show, and a dropped watch has no catalog
  * row anyway.  So they go into a temporary file, which lasts as long as any connection can.  The
- * table's lock guards it.  A name too many costs only a reload, so the file is written at once, and
- * removed only when a transaction commits that has ended the pause.
+ * table's lock guards it.  A name too many costs only a reload, so names are appended at once, and
+ * the file is removed only when a transaction commits that has ended the pause.
  */
 #include "postgres.h"
 
 #include <unistd.h>
 
 #include "common/file_utils.h"
-#include "common/hashfn.h"
-#include "storage/fd.h"
 
-#include "base/compat.h"
 #include "base/staged.h"
-#include "watch/pause.h"
+#include "watch/internal.h"
+#include "watch/watch.h"
 
 #define TEMPORARY_DIRECTORY "base/" PG_TEMP_FILES_DIR
 
-/* What the commit does to a file, or to a table's directory.  The last item for a path counts. */
-typedef struct StagedPath
+/* A file, or a watched table's directory, that the commit removes. */
+typedef struct Removal
 {
 	SubTransactionId subid;
-	bool is_removed;
 	char path[128];
-} StagedPath;
+} Removal;
 
-static List *staged;
+static List *removals;
 
 static char *
-directory_of(Oid table)
+directory_of(Oid root)
 {
 	return psprintf(TEMPORARY_DIRECTORY "/" PG_TEMP_FILE_PREFIX "_fastnotify_paused_%u_%u",
-					MyDatabaseId, table);
+					MyDatabaseId, root);
 }
 
 /* A watch of other columns has another audience, which must not learn these names. */
 static char *
-file_of(Oid table, const EventSource *source)
+file_of(const Watch *watch, Oid table)
 {
-	const Watch *watch = source->definition;
-	char *key =
-		psprintf("%zu %s%s", strlen(watch->name), watch->name, definition_template(watch, false));
+	char *key = psprintf("%u %zu %s%s", table, strlen(watch->name), watch->name,
+						 template_text(watch, false));
 
 	for (int i = 0; i < placeholder_count(watch); i++)
-		key = psprintf("%s %d", key, source->placeholders[i].number);
-	return psprintf("%s/" UINT64_FORMAT, directory_of(table),
+		key = psprintf("%s %d", key, get_attnum(watch->root, list_nth(watch->names, i)));
+	return psprintf("%s/" UINT64_FORMAT, directory_of(watch->root),
 					hash_bytes_extended((unsigned char *) key, strlen(key), 0));
 }
 
 static void
-stage(const char *path, bool is_removed)
+remove_at_commit(const char *path)
 {
-	StagedPath *item = staged_add(&staged, sizeof(StagedPath));
+	Removal *removal = staged_add(&removals, sizeof(Removal));
 
-	item->is_removed = is_removed;
-	strlcpy(item->path, path, sizeof(item->path));
+	strlcpy(removal->path, path, sizeof(removal->path));
 }
 
-static const StagedPath *
-last_staged(const char *path)
+static void
+close_file(FILE *file, const char *path)
 {
-	for (int i = list_length(staged) - 1; i >= 0; i--)
-		if (strcmp(((StagedPath *) list_nth(staged, i))->path, path) == 0)
-			return list_nth(staged, i);
-	return NULL;
-}
-
-/*
- * Writes the names, each after a byte with its length.  An earlier pause that this transaction has
- * ended keeps its own, for a rollback.
- */
-void
-pause_begin(Oid table, const EventSource *source, const Channels *channels)
-{
-	char *path = file_of(table, source);
-	FILE *file;
-	ListCell *cell;
-
-	if (channels->list == NIL || source->is_temporary)
-		return;
-	PathNameCreateTemporaryDir(TEMPORARY_DIRECTORY, directory_of(table));
-	file = AllocateFile(path, last_staged(path) != NULL ? PG_BINARY_A : PG_BINARY_W);
-	foreach(cell, file != NULL ? channels->list : NIL)
-	{
-		Span name = cstring_span(((Channel *) lfirst(cell))->name);
-
-		fputc(name.length, file);
-		fwrite(name.data, name.length, 1, file);
-	}
 	if (file == NULL || ferror(file) || FreeFile(file) != 0)
 		ereport(ERROR,
-				(errcode_for_file_access(), errmsg("could not write file \"%s\": %m", path)));
-	stage(path, false);
+				(errcode_for_file_access(), errmsg("could not access file \"%s\": %m", path)));
 }
 
-/* Adds the channels of a table's pause, and returns whether it has one. */
-bool
-pause_end(Oid table, const EventSource *source, Channels *channels)
+/* Writes the channels, each with a zero, for a pause of the watched table or of one partition. */
+void
+pause_begin(const Watch *watch, Oid table, const OrderedSet *notices)
 {
-	char *path = file_of(table, source);
+	char *path = file_of(watch, table);
+	FILE *file;
+
+	if (notices->entries == NIL || watch->is_temporary)
+		return;
+	PathNameCreateTemporaryDir(TEMPORARY_DIRECTORY, directory_of(watch->root));
+	file = AllocateFile(path, PG_BINARY_A);
+	foreach_ptr(Notice, notice, file != NULL ? notices->entries : NIL)
+		fwrite(notice->channel, strlen(notice->channel) + 1, 1, file);
+	close_file(file, path);
+	foreach_ptr(Removal, removal, removals)
+		if (strcmp(removal->path, path) == 0)
+			removal->path[0] = '\0';
+}
+
+/* Adds a reload for each channel of a pause in the watch's own table. */
+void
+pause_end(const Watch *watch, OrderedSet *notices)
+{
+	char *path = file_of(watch, watch->relid);
 	FILE *file = AllocateFile(path, PG_BINARY_R);
-	char name[PG_UINT8_MAX + 1];
-	int length;
+	char name[MAX_CHANNEL_LENGTH + 1];
+	int next;
 
 	if (file == NULL && errno == ENOENT)
-		return false;
-	while (file != NULL && (length = fgetc(file)) != EOF && fread(name, length, 1, file) == 1)
-	{
-		name[length] = '\0';
-		channels_add(channels, source, name, false);
-	}
-	if (file == NULL || ferror(file) || FreeFile(file) != 0)
-		ereport(ERROR, (errcode_for_file_access(), errmsg("could not read file \"%s\": %m", path)));
-	stage(path, true);
-	return true;
+		return;
+	for (int i = 0; file != NULL && i < sizeof(name) && (next = fgetc(file)) != EOF;)
+		if ((name[i++] = next) == '\0')
+		{
+			notices_add(notices, watch, name, RESET_RELOAD);
+			i = 0;
+		}
+	close_file(file, path);
+	remove_at_commit(path);
 }
 
 void
-pause_forget_table(Oid table)
+pause_forget_table(Oid root)
 {
-	if (access(directory_of(table), F_OK) == 0)
-		stage(directory_of(table), true);
+	if (access(directory_of(root), F_OK) == 0)
+		remove_at_commit(directory_of(root));
 }
 
 static void
 rollback_to(SubTransactionId subid)
 {
-	staged_discard(&staged, subid);
+	staged_discard(&removals, subid);
 }
 
 static void
 at_end(bool committed)
 {
-	ListCell *cell;
-
-	foreach(cell, committed ? staged : NIL)
-	{
-		const StagedPath *item = lfirst(cell);
-
-		if (item->is_removed && last_staged(item->path) == item && unlink(item->path) != 0)
-			PathNameDeleteTemporaryDir(item->path);
-	}
-	staged = NIL;
+	foreach_ptr(Removal, removal, committed ? removals : NIL)
+		if (removal->path[0] != '\0' && unlink(removal->path) != 0)
+			PathNameDeleteTemporaryDir(removal->path);
+	removals = NIL;
 }
 
 const Participant pause_participant = {.rollback_to = rollback_to, .at_end = at_end};

@@ -13,38 +13,21 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
 #include "utils/memutils.h"
 
-#include "base/compat.h"
-#include "watch/approval.h"
-#include "watch/install.h"
-#include "watch/pause.h"
-#include "watch/reload.h"
-
-/* What one watch may have to send under one name of its table, for all of its partitions. */
-typedef struct Reload
-{
-	const Watch *definition;
-	const char *table_name;
-	Channels channels;
-	bool name_is_gone;	   /* has the table another one now? */
-	bool is_due;		   /* has anything changed? */
-	bool is_paused;		   /* will all changes go unannounced from now on? */
-	bool has_new_template; /* then that holds for the channels that only the old one gives */
-	List *stopped;		   /* the shapes, as they were, of the tables whose events stop */
-} Reload;
+#include "watch/internal.h"
 
 /* A table as one watch sees it. */
 typedef struct Shape
 {
-	EventSource *source; /* its table is closed */
-	Oid table;
-	bool is_live; /* are its changes announced? */
+	Watch *watch;
+	bool is_live; /* are the table's changes announced? */
 	Oid file;
 	bool is_unlogged;
+	bool resumes; /* only after the command: was the table paused before it? */
 
 	/* These are only for the time before the command. */
+	OrderedSet channels;
 	bool channels_are_read;
 	bool is_recomputed;
 	bool is_respelled;
@@ -56,228 +39,218 @@ typedef struct NotedTable
 	List *shapes;
 } NotedTable;
 
-/* What a command has noted.  That is lost if it commits by itself, as CONCURRENTLY does. */
+/* What the innermost command has noted.  That is lost if it commits by itself, as CONCURRENTLY does. */
 typedef struct Command
 {
 	LocalTransactionId noted_in; /* the rest is valid only in that transaction */
 	MemoryContext memory;
-	HTAB *by_oid;
-	List *tables;
-	List *reloads;
+	OrderedSet tables;
+	OrderedSet notices;
+	List *arrivals; /* the new shapes whose channels must reload */
 } Command;
 
-/* The innermost running command */
 static Command command;
 const Node *running_statement;
-
-/* Returns a watch's reload for this command. */
-static Reload *
-reload_of(const EventSource *source)
-{
-	Reload *reload;
-	ListCell *cell;
-
-	foreach(cell, command.reloads)
-	{
-		reload = lfirst(cell);
-		if (reload->definition->origin == source->definition->origin &&
-			strcmp(reload->table_name, source->name) == 0)
-			return reload;
-	}
-	reload = palloc0(sizeof(Reload));
-	reload->definition = source->definition;
-	reload->table_name = source->name;
-	command.reloads = lappend(command.reloads, reload);
-	return reload;
-}
 
 /* Returns the shapes that a table has now, except that of the watch with this trigger. */
 static List *
 shapes_of(Oid relid, Oid ignored_trigger)
 {
-	Form_pg_trigger truncate;
-	List *definitions = definitions_of(relid, &truncate);
-	Relation table = definitions != NIL ? try_table_open(relid, AccessShareLock) : NULL;
+	List *watches = watches_of(relid);
+	Relation table = watches != NIL ? try_table_open(relid, AccessShareLock) : NULL;
 	List *shapes = NIL;
-	ListCell *cell;
 
 	if (table == NULL)
 		return NIL;
-	foreach(cell, definitions)
+	foreach_ptr(Watch, watch, watches)
 	{
-		const Watch *definition = lfirst(cell);
 		Shape *shape;
 
-		if (definition->trigger == ignored_trigger || definition->literals == NIL)
+		if (watch->trigger == ignored_trigger || watch->literals == NIL)
 			continue;
 		shape = palloc0(sizeof(Shape));
-		shape->source = source_open(definition, table);
-		shape->is_live = trigger_fires(definition->firing) && truncate != NULL &&
-						 trigger_fires(truncate->tgenabled) && shape->source->placeholders != NULL;
-		shape->table = relid;
+		shape->watch = watch_open(watch, table, true);
+		shape->is_live = trigger_fires(watch->firing) && has_channels(shape->watch) &&
+						 trigger_fires(truncate_trigger_of(relid).tgenabled);
 		shape->file = table->rd_rel->relfilenode;
 		shape->is_unlogged = table->rd_rel->relkind == RELKIND_RELATION &&
 							 table->rd_rel->relpersistence == RELPERSISTENCE_UNLOGGED;
-		event_outlive_table(shape->source);
 		shapes = lappend(shapes, shape);
 	}
 	table_close(table, NoLock);
 	return shapes;
 }
 
-/* Returns the shapes that a table had before the command, and notes them the first time. */
-static List *
-noted_shapes(Oid table, Oid new_trigger)
+/*
+ * Notes that a relation may be about to change, or that it has just got a trigger of ours.
+ * Returns the shapes that it had before the command.
+ */
+List *
+reloads_note_table(Oid table, Oid new_trigger)
 {
 	MemoryContext caller;
 	NotedTable *noted;
-	bool found;
 
+	if (!can_be_watched(table))
+		return NIL;
 	if (command.noted_in != proc_local_xid(MyProc))
-	{
-		HASHCTL oids = {.keysize = sizeof(Oid), .entrysize = sizeof(NotedTable)};
-
-		oids.hcxt = AllocSetContextCreate(TopTransactionContext, "fastnotify reloads",
-										  ALLOCSET_DEFAULT_SIZES);
-		command = (Command){proc_local_xid(MyProc), oids.hcxt};
-		command.by_oid =
-			hash_create("fastnotify tables", 16, &oids, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	}
+		command = (Command){proc_local_xid(MyProc),
+							AllocSetContextCreate(TopTransactionContext, "fastnotify reloads",
+												  ALLOCSET_DEFAULT_SIZES)};
 	caller = MemoryContextSwitchTo(command.memory);
-	noted = hash_search(command.by_oid, &table, HASH_ENTER, &found);
-	if (!found)
-	{
-		noted->shapes = shapes_of(table, new_trigger);
-		command.tables = lappend(command.tables, noted);
-	}
+	noted = set_enter(&command.tables, (Span){(char *) &table, sizeof(Oid)}, sizeof(NotedTable));
+	if (!OidIsValid(noted->table))
+		*noted = (NotedTable){table, shapes_of(table, new_trigger)};
 	MemoryContextSwitchTo(caller);
 	return noted->shapes;
 }
 
-/* Notes that a relation may be about to change, or that it has just got a trigger of ours. */
-void
-reloads_note_table(Oid table, Oid new_trigger)
-{
-	if (can_be_watched(table))
-		noted_shapes(table, new_trigger);
-}
-
 /* Likewise for a table and its partitions, which are locked in this mode. */
 void
-reloads_note_tree(Oid table, LOCKMODE lockmode)
+reloads_note_tree(Oid root, LOCKMODE lockmode)
 {
-	ListCell *cell;
-
-	foreach(cell, table_and_partitions(table, lockmode))
-		reloads_note_table(lfirst_oid(cell), InvalidOid);
+	foreach_oid(table, table_and_partitions(root, lockmode))
+		reloads_note_table(table, InvalidOid);
 }
 
-/* Notes that values are about to change, while they can still be read as they were. */
+/* Notes that a column's values, or with 0 all rows, are about to change, while they can be read. */
 void
 reloads_note_values(Oid table, AttrNumber column, Fate fate)
 {
-	ListCell *cell;
-
-	foreach(cell, can_be_watched(table) ? noted_shapes(table, InvalidOid) : NIL)
+	foreach_ptr(Shape, shape, reloads_note_table(table, InvalidOid))
 	{
-		Shape *shape = lfirst(cell);
-		const EventSource *source = shape->source;
-		bool is_routed =
-			shape->is_live &&
-			columns_include(source->placeholders, placeholder_count(source->definition), column);
-		MemoryContext caller = MemoryContextSwitchTo(command.memory);
+		Watch *watch = shape->watch;
+		bool is_routed = columns_include(watch->placeholders, column);
+		bool is_named = is_routed || columns_include(watch->row, column);
 
-		if (is_routed || columns_include(source->key, source->key_count, column) ||
-			columns_include(source->row, source->row_count, column))
+		if (is_named || columns_include(watch->key, column))
 		{
 			shape->is_recomputed |= fate == FATE_RECOMPUTED;
 			shape->is_respelled |= fate == FATE_RESPELLED;
 		}
+		if (is_named && fate == FATE_REMOVED && table == watch->root)
+			ereport(WARNING,
+					(errcode(ERRCODE_UNDEFINED_COLUMN),
+					 errmsg("a watch of table \"%s\" names column \"%s\"", get_rel_name(table),
+							get_attname(table, column, false)),
+					 is_routed ? errdetail("It sends no events until a column has that name.")
+							   : errdetail("Its events lack it until a column has that name.")));
 		if (shape->is_live && !shape->channels_are_read && (is_routed || column == 0))
 		{
-			channels_read_leaving(&reload_of(source)->channels, source, table);
+			MemoryContext caller = MemoryContextSwitchTo(command.memory);
+
+			notices_read(&shape->channels, watch, RESET_RELOAD, table == watch->root);
 			shape->channels_are_read = true;
+			MemoryContextSwitchTo(caller);
 		}
-		MemoryContextSwitchTo(caller);
 	}
+}
+
+/* Tells whether events show the same of two lists of columns.  A varchar reads as text does. */
+static bool
+same_columns(const List *old, const List *new)
+{
+	if (list_length(old) != list_length(new))
+		return false;
+	foreach_ptr(Column, a, old)
+	{
+		const Column *b = list_nth(new, foreach_current_index(a));
+
+		if (a->number != b->number || strcmp(a->label, b->label) != 0 ||
+			(a->type == VARCHAROID ? TEXTOID : a->type) !=
+				(b->type == VARCHAROID ? TEXTOID : b->type))
+			return false;
+	}
+	return true;
+}
+
+/* Tells whether the same values lead to the same channels. */
+static bool
+same_channels(const Watch *a, const Watch *b)
+{
+	return strcmp(template_text(a, false), template_text(b, false)) == 0 &&
+		   same_columns(a->placeholders, b->placeholders);
+}
+
+static bool
+is_unchanged(const Shape *before, const Shape *after)
+{
+	const Watch *a = before->watch;
+	const Watch *b = after->watch;
+
+	if (!before->is_live || !after->is_live)
+		return before->is_live == after->is_live;
+	return same_channels(a, b) && same_columns(a->key, b->key) && same_columns(a->row, b->row) &&
+		   strcmp(a->table_name, b->table_name) == 0 && a->is_unapproved == b->is_unapproved &&
+		   !before->is_respelled && !(before->is_recomputed && before->file != after->file);
+}
+
+/* Returns what a shape's old channels are told, unless the new one has rows there too. */
+static Reset
+farewell_of(const Shape *before, const Shape *after)
+{
+	const Watch *watch = before->watch;
+	Form_pg_trigger origin = newest_catalog_row(TriggerRelationId, watch->origin);
+
+	/* Clients keep rows under their table's name, so to them a renamed table is another. */
+	if (!can_be_watched(watch->root) ||
+		(after != NULL && strcmp(watch->table_name, after->watch->table_name) != 0))
+		return RESET_EMPTY;
+	if (origin == NULL || !trigger_fires(origin->tgenabled))
+		return RESET_PAUSED;
+	if (after == NULL)
+		return RESET_RELOAD;
+
+	/* A partition may stop while the others go on.  A new type leaves the template as it was. */
+	if (!has_channels(after->watch) || (!after->is_live && watch->relid == watch->root) ||
+		(!same_channels(watch, after->watch) && !before->is_recomputed))
+		return RESET_PAUSED;
+	return RESET_RELOAD;
+}
+
+/* Tells the old channels of a shape that has changed.  "after" is NULL if the watch has gone. */
+static void
+leave(Shape *before, const Shape *after)
+{
+	Watch *watch = before->watch;
+	Reset reset = farewell_of(before, after);
+	bool keeps_route = after != NULL && same_channels(watch, after->watch);
+	bool goes_on = after != NULL && after->is_live;
+
+	if (!before->is_live)
+		pause_end(watch, &before->channels);
+	else if (!before->channels_are_read && !(goes_on && keeps_route && reset == RESET_RELOAD))
+		notices_read(&before->channels, watch, reset, false);
+	foreach_ptr(Notice, notice, before->channels.entries)
+		notices_add(&command.notices, watch, notice->channel, reset);
+	if (!goes_on && reset != RESET_EMPTY && (after != NULL ? keeps_route : reset == RESET_PAUSED))
+		pause_begin(watch, reset == RESET_PAUSED ? watch->root : watch->relid, &before->channels);
 }
 
 static Shape *
 same_watch(const List *shapes, const Shape *other)
 {
-	ListCell *cell;
-
-	foreach(cell, shapes)
-		if (((Shape *) lfirst(cell))->source->definition->origin ==
-			other->source->definition->origin)
-			return lfirst(cell);
+	foreach_ptr(Shape, shape, shapes)
+		if (shape->watch->origin == other->watch->origin)
+			return shape;
 	return NULL;
-}
-
-/* Applies the rule to one watch of one table.  A shape is NULL if the table lacks the watch. */
-static void
-compare(Oid table, const Shape *before, const Shape *after)
-{
-	bool was_live = before != NULL && before->is_live;
-	bool is_live = after != NULL && after->is_live;
-	bool keeps_route =
-		was_live && after != NULL && sources_share_channels(before->source, after->source);
-	const EventSource *source;
-	bool is_root;
-	Reload *reload;
-
-	if (!was_live && !is_live)
-		return;
-	if (keeps_route && is_live && sources_share_content(before->source, after->source) &&
-		!before->is_respelled && !(before->is_recomputed && before->file != after->file))
-		return;
-
-	source = after != NULL ? after->source : before->source;
-	is_root = table == source->definition->root;
-	reload = reload_of(source);
-	reload->is_due = true;
-	reload->is_paused |= !is_live && is_root;
-	if (!is_live && (keeps_route || (is_root && after == NULL && can_be_watched(table))))
-		reload->stopped = lappend(reload->stopped, unconstify(Shape *, before));
-	if (was_live && !keeps_route && !before->channels_are_read)
-	{
-		channels_read(&reload->channels, before->source, table, false);
-		reload->has_new_template |= after != NULL;
-	}
-
-	/* A client may have come during the pause, and read rows that have left since. */
-	if (before != NULL && !was_live && placeholder_count(source->definition) == 0)
-		channels_add(&reload->channels, source, linitial(source->definition->literals), true);
-	else if (after != NULL)
-		channels_read(&reload->channels, source, table, true);
-}
-
-/* Adds the channels that a watch had when it stopped in a table.  The shape is from that time on. */
-static void
-end_pause(const Shape *shape)
-{
-	Reload *reload = reload_of(shape->source);
-
-	if (shape->source->placeholders != NULL)
-		reload->is_due |= pause_end(shape->table, shape->source, &reload->channels);
 }
 
 static int
 count_firing(const List *shapes)
 {
 	int count = 0;
-	ListCell *cell;
 
-	foreach(cell, shapes)
-		count += trigger_fires(((Shape *) lfirst(cell))->source->definition->firing);
+	foreach_ptr(Shape, shape, shapes)
+		count += trigger_fires(shape->watch->firing);
 	return count;
 }
 
+/* Applies the rule to one table. */
 static void
-compare_table(const NotedTable *noted)
+compare(const NotedTable *noted)
 {
 	List *shapes = shapes_of(noted->table, InvalidOid);
-	ListCell *cell;
 
 	/*
 	 * The server passes only row triggers on to partitions, so the one for TRUNCATE must follow
@@ -289,57 +262,31 @@ compare_table(const NotedTable *noted)
 		fit_truncate_trigger(noted->table);
 		shapes = shapes_of(noted->table, InvalidOid);
 	}
-	foreach(cell, noted->shapes)
+	foreach_ptr(Shape, before, noted->shapes)
+		if (same_watch(shapes, before) == NULL)
+			leave(before, NULL);
+	foreach_ptr(Shape, after, shapes)
 	{
-		const Shape *before = lfirst(cell);
-
-		if (same_watch(shapes, before) != NULL)
-			continue;
-		if (!before->is_live && noted->table != before->source->definition->root)
-			end_pause(before);
-		compare(noted->table, before, NULL);
-	}
-	foreach(cell, shapes)
-	{
-		const Shape *after = lfirst(cell);
-		const Shape *before = same_watch(noted->shapes, after);
+		Shape *before = same_watch(noted->shapes, after);
 
 		if (after->is_unlogged && (before == NULL || !before->is_unlogged))
-			ereport(ERROR,
-					(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-					 errmsg("rows of watched table %s cannot be unlogged", after->source->name),
-					 errdetail("A crash would remove them, and clients would not be told.")));
-		if (before != NULL && before->source->owner != after->source->owner)
-			approve_if_deserved(after->source->definition);
-		if (after->is_live && (before == NULL || !before->is_live))
-			end_pause(before != NULL ? before : after);
-
-		/* Clients keep rows under their table's name, so to them a renamed table is another. */
-		if (before != NULL && strcmp(before->source->name, after->source->name) != 0)
-		{
-			reload_of(before->source)->name_is_gone = true;
-			compare(noted->table, before, NULL);
-			before = NULL;
-		}
-		compare(noted->table, before, after);
-	}
-}
-
-static void
-send_reload(const Reload *reload)
-{
-	Reset reset = reload->is_paused ? RESET_PAUSED : RESET_RELOAD;
-	ListCell *cell;
-
-	if (reload->name_is_gone || !can_be_watched(reload->definition->root))
-		reset = RESET_EMPTY;
-	channels_send(&reload->channels, reset, reload->has_new_template ? RESET_PAUSED : reset);
-	foreach(cell, reload->name_is_gone ? NIL : reload->stopped)
-	{
-		const Shape *shape = lfirst(cell);
-
-		if (!reload->is_paused || shape->table == reload->definition->root)
-			pause_begin(shape->table, shape->source, &reload->channels);
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("rows of watched table %s cannot be unlogged", after->watch->table_name),
+				 errdetail("A crash would remove them, and clients would not be told.")));
+		if (before != NULL && before->watch->owner != after->watch->owner &&
+			after->watch->is_unapproved && deserves_approval(after->watch))
+			approve(after->watch);
+		if (before != NULL && is_unchanged(before, after))
+			continue;
+		if (before != NULL)
+			leave(before, after);
+		else if (after->is_live)
+			pause_end(after->watch, &command.notices);
+		after->resumes = before != NULL && !before->is_live;
+		if (after->is_live)
+			command.arrivals = lappend(command.arrivals, after);
 	}
 }
 
@@ -347,14 +294,18 @@ static void
 finish_command(void)
 {
 	MemoryContext caller = MemoryContextSwitchTo(command.memory);
-	ListCell *cell;
 
 	CommandCounterIncrement();
-	foreach(cell, command.tables)
-		compare_table(lfirst(cell));
-	foreach(cell, command.reloads)
-		if (((Reload *) lfirst(cell))->is_due)
-			send_reload(lfirst(cell));
+	foreach_ptr(NotedTable, noted, command.tables.entries)
+		compare(noted);
+
+	/*
+	 * These come last, to replace the farewell of a channel that still has rows.  After a pause, a
+	 * fixed channel is told even if it is empty, since a client may have read rows meanwhile.
+	 */
+	foreach_ptr(Shape, shape, command.arrivals)
+		notices_read(&command.notices, shape->watch, RESET_RELOAD, shape->resumes);
+	notices_send(&command.notices);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(command.memory);
 }

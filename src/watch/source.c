@@ -1,88 +1,81 @@
 /*
  * source.c
- *	  A table that holds watched rows, and the channel and key that each of its rows has.
+ *	  Applies a watch to a table that holds its rows: finds the columns, the key and the audience.
+ *
+ * All events of a watch have one audience, made of every column that any of them can carry.  A
+ * role thus gets all of them or none, and never a copy with rows missing.
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
-#include "access/xact.h"
 #include "catalog/partition.h"
-#include "catalog/pg_am.h"
 #include "catalog/pg_index.h"
-#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
 #include "parser/parse_relation.h"
-#include "utils/builtins.h"
-#include "utils/guc.h"
+#include "utils/fmgroids.h"
 #include "utils/json.h"
-#include "utils/lsyscache.h"
-#include "utils/rel.h"
-#include "utils/snapmgr.h"
-#include "utils/typcache.h"
 
-#include "base/compat.h"
-#include "base/message.h"
-#include "tables/lookup.h"
-#include "watch/source.h"
+#include "base/settings.h"
+#include "privilege/audience.h"
+#include "watch/internal.h"
 
-/* Tells whether a partition's rows are under the row-level security of one of its ancestors. */
-static bool
-inherits_row_security(Oid partition)
-{
-	bool found = false;
-	ListCell *cell;
-
-	foreach(cell, get_partition_ancestors(partition))
-	{
-		HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(lfirst_oid(cell)));
-
-		if (!HeapTupleIsValid(tuple))
-			continue;
-		found |= ((Form_pg_class) GETSTRUCT(tuple))->relrowsecurity;
-		ReleaseSysCache(tuple);
-	}
-	return found;
-}
-
-/* Returns a table's name with its schema, quoted only where it must be. */
 static char *
-qualified_name(const FormData_pg_class *table)
+json_string(const char *text, const char *suffix)
 {
-	int level;
-	char *name;
+	StringInfoData json;
+	char *result;
 
-	if (likely(!quote_all_identifiers))
-		return quote_qualified_identifier(get_namespace_name(table->relnamespace),
-										  NameStr(table->relname));
-	level = NewGUCNestLevel();
-	set_config_option("quote_all_identifiers", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
-					  true, 0, false);
-	name = qualified_name(table);
-	AtEOXact_GUC(false, level);
-	return name;
+	initStringInfo(&json);
+	escape_json(&json, text);
+	appendStringInfoString(&json, suffix);
+	result = pstrdup(json.data);
+	pfree(json.data);
+	return result;
 }
 
 /* Reads what is needed of the watched table, which a partition's writer need not have locked. */
 static void
-describe_root(EventSource *source)
+describe_root(Watch *watch)
 {
-	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(source->definition->root));
-	Form_pg_class root;
-	StringInfoData json;
+	Form_pg_class root = class_row(watch->root);
+	bool quotes_all = quote_all_identifiers;
+	const char *schema;
 
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for relation %u", source->definition->root);
-	root = (Form_pg_class) GETSTRUCT(tuple);
-	source->name = qualified_name(root);
-	source->owner = root->relowner;
-	source->is_temporary = root->relpersistence == RELPERSISTENCE_TEMP;
-	source->has_row_security = root->relrowsecurity || source->table->rd_rel->relrowsecurity ||
-							   (root->relispartition && inherits_row_security(root->oid));
-	ReleaseSysCache(tuple);
+	if (root == NULL)
+		elog(ERROR, "cache lookup failed for relation %u", watch->root);
+	schema = get_namespace_name(root->relnamespace);
+	quote_all_identifiers = false;
+	watch->table_name = quote_qualified_identifier(schema, NameStr(root->relname));
+	quote_all_identifiers = quotes_all;
+	watch->json_name = json_string(watch->table_name, "");
+	watch->owner = root->relowner;
+	watch->is_temporary = root->relpersistence == RELPERSISTENCE_TEMP;
+	watch->has_row_security = root->relrowsecurity || watch->table->rd_rel->relrowsecurity;
+	foreach_oid(ancestor, root->relispartition ? get_partition_ancestors(watch->root) : NIL)
+		watch->has_row_security |= (root = class_row(ancestor)) != NULL && root->relrowsecurity;
+}
 
-	initStringInfo(&json);
-	escape_json(&json, source->name);
-	source->json_name = json.data;
+/* Appends a column to one of the watch's lists. */
+static void
+add_column(Watch *watch, List **columns, AttrNumber number)
+{
+	Form_pg_attribute attribute = TupleDescAttr(RelationGetDescr(watch->table), number - 1);
+	Column *column = palloc0(sizeof(Column));
+	Oid output;
+	bool is_varlena;
+
+	column->number = number;
+	column->type = getBaseType(attribute->atttypid);
+	column->label =
+		columns == &watch->placeholders ? "" : json_string(NameStr(attribute->attname), ": ");
+	getTypeOutputInfo(column->type, &output, &is_varlena);
+	fmgr_info(output, &column->output);
+
+	/* to_json() learns the type of its argument from the expression that calls it. */
+	fmgr_info(F_TO_JSON, &column->to_json);
+	column->to_json.fn_expr = (Node *) makeFuncExpr(
+		F_TO_JSON, JSONOID, list_make1(makeNullConst(column->type, -1, InvalidOid)), InvalidOid,
+		InvalidOid, COERCE_EXPLICIT_CALL);
+	*columns = lappend(*columns, column);
 }
 
 static Form_pg_index
@@ -97,13 +90,11 @@ index_row(Oid index)
 static Form_pg_index
 index_of_root(Form_pg_index index, Oid root)
 {
-	ListCell *cell;
-
 	if (index->indrelid == root)
 		return index;
-	foreach(cell, get_partition_ancestors(index->indexrelid))
-		if (IndexGetRelation(lfirst_oid(cell), true) == root)
-			return index_row(lfirst_oid(cell));
+	foreach_oid(ancestor, get_partition_ancestors(index->indexrelid))
+		if (IndexGetRelation(ancestor, true) == root)
+			return index_row(ancestor);
 	return NULL;
 }
 
@@ -112,32 +103,43 @@ index_of_root(Form_pg_index index, Oid root)
  * relation cache knows neither for a partition, nor a deferrable key on all versions.
  */
 static void
-describe_key(EventSource *source)
+describe_key(Watch *watch)
 {
 	Form_pg_index key = NULL;
-	ListCell *cell;
 
-	foreach(cell, RelationGetIndexList(source->table))
+	foreach_oid(candidate, RelationGetIndexList(watch->table))
 	{
-		Form_pg_index index = index_row(lfirst_oid(cell));
-		Form_pg_index top = index != NULL && index->indisunique
-								? index_of_root(index, source->definition->root)
-								: NULL;
+		Form_pg_index index = index_row(candidate);
+		Form_pg_index top =
+			index != NULL && index->indisunique ? index_of_root(index, watch->root) : NULL;
 
-		if (top != NULL && (top->indisprimary || top->indisreplident))
+		if (top != NULL && (top->indisprimary || (top->indisreplident && key == NULL)))
 			key = index;
-		if (top != NULL && top->indisprimary)
-			break;
 	}
 	if (key == NULL)
 		return;
-	source->key_index = key->indexrelid;
-	source->key_is_deferrable = !key->indimmediate;
-	source->key_count = key->indnkeyatts;
-	source->key = palloc(source->key_count * sizeof(Column));
-	for (int i = 0; i < source->key_count; i++)
-		column_init(&source->key[i], RelationGetDescr(source->table), key->indkey.values[i],
-					source->owner);
+	watch->key_index = key->indexrelid;
+	watch->key_is_deferrable = !key->indimmediate;
+	for (int i = 0; i < key->indnkeyatts; i++)
+		add_column(watch, &watch->key, key->indkey.values[i]);
+}
+
+static void
+describe_audience(Watch *watch, bool ends_rows)
+{
+	Contents contents;
+	Span audience;
+
+	contents.table = watch->root;
+	contents.holder = watch->relid;
+	contents.ends_rows = ends_rows;
+	contents.count = 0;
+	foreach_ptr(Column, column,
+				list_concat(list_concat_copy(watch->placeholders, watch->key), watch->row))
+		contents.columns[contents.count++] = column->number;
+	audience = audience_for(&contents);
+	watch->audience.data = memcpy(palloc(audience.length), audience.data, audience.length);
+	watch->audience.length = audience.length;
 }
 
 /* Tells whether a column's values are computed when they are read, and so not seen by a trigger. */
@@ -149,231 +151,43 @@ column_is_virtual(Relation table, AttrNumber number)
 	return generated != '\0' && generated != ATTRIBUTE_GENERATED_STORED;
 }
 
-/*
- * Sets up those of a range of the definition's columns that exist, and returns their number.  A
- * column can be named twice in "row" if it has been given the name of one that was dropped.
- */
-static int
-describe_columns(const EventSource *source, int first, int end, Column **columns)
-{
-	bool is_row = columns == &source->row;
-	int count = 0;
-
-	*columns = palloc((end - first) * sizeof(Column));
-	for (int i = first; i < end; i++)
-	{
-		int number = attnameAttNum(source->table, list_nth(source->definition->columns, i), false);
-
-		if (number != InvalidAttrNumber && !column_is_virtual(source->table, number) &&
-			!(is_row && columns_include(*columns, count, number)))
-			column_init(&(*columns)[count++], RelationGetDescr(source->table), number,
-						source->owner);
-	}
-	return count;
-}
-
-/* Applies a definition to a table, allocating in the current memory context. */
-EventSource *
-source_open(const Watch *definition, Relation table)
-{
-	EventSource *source = palloc0(sizeof(EventSource));
-	int placeholders = placeholder_count(definition);
-	int columns = list_length(definition->columns);
-
-	source->definition = definition;
-	source->table = table;
-	describe_root(source);
-	describe_key(source);
-	if (describe_columns(source, 0, placeholders, &source->placeholders) < placeholders)
-		source->placeholders = NULL;
-	source->has_row = columns > placeholders;
-	source->row_count = describe_columns(source, placeholders, columns, &source->row);
-	return source;
-}
-
-/* Tells whether two lists have the same columns, and with the same names if events show those. */
-static bool
-same_columns(const Column *a, const Column *b, int count, bool shows_names)
-{
-	for (int i = 0; i < count; i++)
-		if (a[i].number != b[i].number || (shows_names && strcmp(a[i].label, b[i].label) != 0) ||
-			(a[i].type == VARCHAROID ? TEXTOID : a[i].type) !=
-				(b[i].type == VARCHAROID ? TEXTOID : b[i].type))
-			return false;
-	return true;
-}
-
-/* Tells whether events from two sources of one table have the same key and "row". */
 bool
-sources_share_content(const EventSource *a, const EventSource *b)
+columns_include(const List *columns, AttrNumber number)
 {
-	return a->key_count == b->key_count && same_columns(a->key, b->key, a->key_count, true) &&
-		   a->row_count == b->row_count && same_columns(a->row, b->row, a->row_count, true);
-}
-
-/* Likewise for their channels.  The first must have all columns of its template. */
-bool
-sources_share_channels(const EventSource *a, const EventSource *b)
-{
-	return definitions_share_text(a->definition, b->definition) && b->placeholders != NULL &&
-		   same_columns(a->placeholders, b->placeholders, placeholder_count(a->definition), false);
-}
-
-/* Appends some columns as a JSON object.  Returns false, halfway, if it cannot be sent. */
-bool
-source_append_object(Column *columns, int count, HeapTuple row, StringInfo json)
-{
-	appendStringInfoCharMacro(json, '{');
-	for (int i = 0; i < count; i++)
-	{
-		if (i > 0)
-			appendBinaryStringInfo(json, ", ", 2);
-		if (!column_append_json(&columns[i], row, json))
-			return false;
-	}
-	appendStringInfoCharMacro(json, '}');
-	return true;
-}
-
-/* Appends a value so that it cannot pass for the separator that follows, and the next value. */
-static void
-append_escaped(StringInfo channel, const char *value, char separator)
-{
-	for (; *value != '\0' && channel->len <= MAX_CHANNEL_LENGTH; value++)
-	{
-		if (*value == separator || *value == '%')
-			appendStringInfo(channel, "%%%02X", *value);
-		else
-			appendStringInfoCharMacro(channel, *value);
-	}
-}
-
-/* Fills in the template.  The channel is left empty if the row gives no valid name. */
-void
-source_find_channel(const EventSource *source, HeapTuple row, StringInfo channel)
-{
-	const List *literals = source->definition->literals;
-	int placeholders = placeholder_count(source->definition);
-	bool is_valid = source->placeholders != NULL;
-
-	resetStringInfo(channel);
-	appendStringInfoString(channel, linitial(literals));
-	for (int i = 0; i < placeholders && is_valid; i++)
-	{
-		const char *value = column_name_part(&source->placeholders[i], row);
-		const char *literal = list_nth(literals, i + 1);
-
-		if (value == NULL)
-			is_valid = false;
-		else if (i < placeholders - 1)
-			append_escaped(channel, value, literal[0]);
-		else
-			appendStringInfoString(channel, value);
-		appendStringInfoString(channel, literal);
-	}
-	if (!is_valid || !channel_length_fits(channel->len))
-		resetStringInfo(channel);
-}
-
-/* Finds a row's channel and key. */
-void
-source_locate(const EventSource *source, HeapTuple row, Place *place)
-{
-	source_find_channel(source, row, &place->channel);
-	resetStringInfo(&place->key);
-	if (source->key_count > 0 &&
-		!source_append_object(source->key, source->key_count, row, &place->key))
-		resetStringInfo(&place->key);
-}
-
-/* Tells cheaply whether an update leaves a row in its place.  It may also if this says no. */
-bool
-source_surely_stays(const EventSource *source, HeapTuple old_row, HeapTuple new_row)
-{
-	int placeholders = source->placeholders != NULL ? placeholder_count(source->definition) : 0;
-
-	return columns_are_unchanged(source->key, source->key_count, old_row, new_row) &&
-		   columns_are_unchanged(source->placeholders, placeholders, old_row, new_row);
-}
-
-/* Starts a scan for the rows that now have the same key as the given one. */
-static SysScanDesc
-scan_for_key(const EventSource *source, HeapTuple row, Snapshot snapshot)
-{
-	TupleDesc descriptor = RelationGetDescr(source->table);
-	Relation index = index_open(source->key_index, AccessShareLock);
-	bool is_btree = index->rd_rel->relam == BTREE_AM_OID;
-	ScanKey keys = palloc(source->key_count * sizeof(ScanKeyData));
-
-	for (int i = 0; i < source->key_count; i++)
-	{
-		const Column *column = &source->key[i];
-		Oid type = index->rd_opcintype[i];
-		Oid equality =
-			is_btree ? get_opfamily_member(index->rd_opfamily[i], type, type, BTEqualStrategyNumber)
-					 : lookup_type_cache(column->type, TYPECACHE_EQ_OPR)->eq_opr;
-		bool is_null;
-
-		ScanKeyEntryInitialize(&keys[i], 0, column->number, BTEqualStrategyNumber, InvalidOid,
-							   index->rd_indcollation[i], get_opcode(equality),
-							   heap_getattr(row, column->number, descriptor, &is_null));
-	}
-	index_close(index, NoLock);
-	return systable_beginscan(source->table, source->key_index, is_btree, snapshot,
-							  source->key_count, keys);
-}
-
-/* Tells whether the current transaction has written this version of a row. */
-bool
-row_is_own(HeapTuple row)
-{
-	return TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetRawXmin(row->t_data));
+	foreach_ptr(Column, column, columns)
+		if (column->number == number)
+			return true;
+	return false;
 }
 
 /*
- * Returns a copy of the row that this transaction now has in the place where the given one is
- * or was, or NULL.  Then "is_shared" tells whether anybody else has a row with that key,
- * committed or not.  The place must have a key.  A key includes the partition key, so no other
- * partition has it.
+ * Returns a copy of a watch for the watched table or a partition.  That can still send resets when
+ * the table is closed, and even when it is gone.  "ends_rows" is as in audience.h.
  */
-HeapTuple
-source_current_row(const EventSource *source, HeapTuple row, const Place *place, bool *is_shared)
+Watch *
+watch_open(const Watch *stored, Relation table, bool ends_rows)
 {
-	SnapshotData snapshot;
-	SysScanDesc scan;
-	Place candidate;
-	HeapTuple found;
+	Watch *watch = palloc0(sizeof(Watch));
 
-	Assert(place->key.len > 0);
-	InitDirtySnapshot(snapshot);
-	scan = scan_for_key(source, row, &snapshot);
-	place_init(&candidate);
-	*is_shared = false;
-	while ((found = systable_getnext(scan)) != NULL)
+	memcpy(watch, stored, offsetof(Watch, table));
+	watch->table = table;
+	watch->relid = RelationGetRelid(table);
+	describe_root(watch);
+	describe_key(watch);
+	for (int i = 0; i < list_length(watch->names); i++)
 	{
-		if (!row_is_own(found))
-		{
-			*is_shared = true;
+		int number = attnameAttNum(table, list_nth(watch->names, i), false);
+
+		if (number == InvalidAttrNumber || column_is_virtual(table, number))
 			continue;
-		}
-		source_locate(source, found, &candidate);
-		if (places_equal(&candidate, place))
-			break;
+
+		/* "row" names a column twice if that has been given the name of one that was dropped. */
+		if (i < placeholder_count(watch))
+			add_column(watch, &watch->placeholders, number);
+		else if (!columns_include(watch->row, number))
+			add_column(watch, &watch->row, number);
 	}
-	found = heap_copytuple(found);
-	systable_endscan(scan);
-	return found;
-}
-
-void
-place_init(Place *place)
-{
-	initStringInfo(&place->channel);
-	initStringInfo(&place->key);
-}
-
-bool
-places_equal(const Place *a, const Place *b)
-{
-	return strcmp(a->channel.data, b->channel.data) == 0 && strcmp(a->key.data, b->key.data) == 0;
+	if (library_is_preloaded())
+		describe_audience(watch, ends_rows);
+	return watch;
 }

@@ -20,23 +20,61 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_trigger.h"
-#include "commands/trigger.h"
-#include "utils/lsyscache.h"
+#include "catalog/pg_am.h"
+#include "utils/datum.h"
+#include "utils/typcache.h"
 
-#include "base/compat.h"
-#include "watch/channels.h"
+#include "send/outbox.h"
+#include "watch/internal.h"
 
-/* What a row trigger keeps for one statement. */
-typedef struct RowTrigger
+/* Where clients keep a row.  A channel or key that a row does not have is empty. */
+typedef struct Place
 {
-	EventSource *source;
-	Place old_place;
-	Place new_place;
-	bool may_be_stale; /* is this one of the exceptions above? */
-} RowTrigger;
+	Span channel;
+	Span key; /* a JSON object */
+} Place;
 
 SQL_FUNCTION(fastnotify_watch_trigger);
+
+static Place
+place_of(const Watch *watch, HeapTuple row)
+{
+	StringInfoData key;
+
+	initStringInfo(&key);
+	if (watch->key == NIL || !append_columns(watch, watch->key, row, &key))
+		resetStringInfo(&key);
+	return (Place){channel_of(watch, row), {key.data, key.len}};
+}
+
+static bool
+places_equal(Place a, Place b)
+{
+	return spans_equal(a.channel, b.channel) && spans_equal(a.key, b.key);
+}
+
+/* Tells whether an update has left the bytes of these columns.  Equal values can differ in those. */
+static bool
+are_unchanged(const List *columns, const TriggerData *data)
+{
+	TupleDesc descriptor = RelationGetDescr(data->tg_relation);
+
+	foreach_ptr(Column, column, columns)
+	{
+		Form_pg_attribute type = TupleDescAttr(descriptor, column->number - 1);
+		bool was_null;
+		bool is_null;
+		Datum old = heap_getattr(data->tg_trigtuple, column->number, descriptor, &was_null);
+		Datum new = heap_getattr(data->tg_newtuple, column->number, descriptor, &is_null);
+
+		/* The first comparison saves fetching a long value that the update has left alone. */
+		if (was_null != is_null ||
+			(!is_null && !datumIsEqual(old, new, type->attbyval, type->attlen) &&
+			 !datum_image_eq(old, new, type->attbyval, type->attlen)))
+			return false;
+	}
+	return true;
+}
 
 /*
  * Notes that a row trigger fires, and tells whether one of a later command has overtaken it.
@@ -57,101 +95,172 @@ is_overtaken(void)
 	return command < latest;
 }
 
-static void
-announce(const RowTrigger *trigger, RowEvent event, const Place *place, HeapTuple row,
-		 HeapTuple old_row)
+/* Tells whether the current transaction has written this version of a row. */
+static bool
+row_is_own(HeapTuple row)
 {
-	if (trigger->may_be_stale && place->channel.len > 0 && place->key.len > 0)
-	{
-		bool was_own = row_is_own(row);
-		bool is_shared;
+	return TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetRawXmin(row->t_data));
+}
 
-		row = source_current_row(trigger->source, row, place, &is_shared);
+/*
+ * Returns a copy of the row that this transaction now has in the place where the given one is
+ * or was, or NULL.  Then "is_shared" tells whether anybody else has a row with that key,
+ * committed or not.  A key includes the partition key, so no other partition has it.
+ */
+static HeapTuple
+current_row(const Watch *watch, HeapTuple row, Place place, bool *is_shared)
+{
+	Relation index = index_open(watch->key_index, AccessShareLock);
+	bool is_btree = index->rd_rel->relam == BTREE_AM_OID;
+	ScanKeyData keys[INDEX_MAX_KEYS];
+	SnapshotData snapshot;
+	SysScanDesc scan;
+
+	foreach_ptr(Column, column, watch->key)
+	{
+		int i = foreach_current_index(column);
+		Oid type = index->rd_opcintype[i];
+		Oid equality =
+			is_btree ? get_opfamily_member(index->rd_opfamily[i], type, type, BTEqualStrategyNumber)
+					 : lookup_type_cache(column->type, TYPECACHE_EQ_OPR)->eq_opr;
+		bool is_null;
+
+		ScanKeyEntryInitialize(
+			&keys[i], 0, column->number, BTEqualStrategyNumber, InvalidOid,
+			index->rd_indcollation[i], get_opcode(equality),
+			heap_getattr(row, column->number, RelationGetDescr(watch->table), &is_null));
+	}
+	index_close(index, NoLock);
+
+	InitDirtySnapshot(snapshot);
+	scan = systable_beginscan(watch->table, watch->key_index, is_btree, &snapshot,
+							  list_length(watch->key), keys);
+	while ((row = systable_getnext(scan)) != NULL &&
+		   !(row_is_own(row) && places_equal(place_of(watch, row), place)))
+		*is_shared |= !row_is_own(row);
+	row = heap_copytuple(row);
+	systable_endscan(scan);
+	return row;
+}
+
+/* Appends the named columns as a field or, if they leave no room for the closing brace, a mark. */
+static void
+append_row(const Watch *watch, HeapTuple row, const char *field, const char *mark, StringInfo json)
+{
+	int length = json->len;
+
+	if (row == NULL || list_length(watch->names) == placeholder_count(watch))
+		return;
+	appendStringInfoString(json, field);
+	if (append_columns(watch, watch->row, row, json) && json->len < MAX_PAYLOAD_LENGTH)
+		return;
+	json->len = length;
+	appendStringInfoString(json, mark);
+}
+
+/* Announces a change in a place.  An INSERT has no old row, and a DELETE no new one. */
+static void
+announce(const Watch *watch, Place place, HeapTuple old_row, HeapTuple new_row, bool may_be_stale)
+{
+	StringInfoData json;
+
+	/* If the row has no key that could be sent, all that clients can do is to read the table. */
+	if (place.key.length == 0 || place.channel.length == 0)
+	{
+		event_send_reset(watch, place.channel,
+						 watch->key == NIL ? RESET_RELOAD_ONCE : RESET_RELOAD);
+		return;
+	}
+	if (may_be_stale)
+	{
+		bool is_shared = false;
+		HeapTuple row = current_row(watch, new_row != NULL ? new_row : old_row, place, &is_shared);
 
 		/* Whatever has taken the row away announces that itself. */
-		if (row == NULL && event != EVENT_DELETE)
+		if (row == NULL && new_row != NULL)
 			return;
-		if (row == NULL && was_own && is_shared && trigger->source->key_is_deferrable)
+		if (row == NULL && is_shared && watch->key_is_deferrable && row_is_own(old_row))
 		{
-			event_send_reset(trigger->source, cstring_span(place->channel.data), RESET_RELOAD);
+			event_send_reset(watch, place.channel, RESET_RELOAD);
 			return;
 		}
-		if (row != NULL && event == EVENT_DELETE)
-			event = EVENT_UPDATE;
+		new_row = row;
 	}
-	event_send_row(trigger->source, event, place, row, old_row);
+
+	initStringInfo(&json);
+	appendStringInfoString(&json, old_row == NULL	? "{\"op\": \"INSERT\", \"table\": "
+								  : new_row != NULL ? "{\"op\": \"UPDATE\", \"table\": "
+													: "{\"op\": \"DELETE\", \"table\": ");
+	appendStringInfoString(&json, watch->json_name);
+	appendStringInfoString(&json, ", \"key\": ");
+	appendBinaryStringInfo(&json, place.key.data, place.key.length);
+	append_row(watch, new_row, ", \"row\": ", ", \"oversized\": true", &json);
+	if (watch->old_values)
+		append_row(watch, old_row, ", \"old\": ", ", \"old\": null", &json);
+	appendStringInfoCharMacro(&json, '}');
+
+	if (json.len <= MAX_PAYLOAD_LENGTH)
+		event_send(watch, place.channel, (Span){json.data, json.len}, false, SEND_KEEP_REPEAT);
+	else
+		event_send_reset(watch, place.channel, RESET_RELOAD);
 }
 
 static void
-announce_update(RowTrigger *trigger, HeapTuple old_row, HeapTuple new_row)
+on_update(const Watch *watch, const TriggerData *data, bool may_be_stale)
 {
-	const EventSource *source = trigger->source;
-	bool stays = source_surely_stays(source, old_row, new_row);
+	bool surely_stays = are_unchanged(watch->key, data) && are_unchanged(watch->placeholders, data);
+	HeapTuple old_row = data->tg_trigtuple;
+	Place to;
+	Place from;
 
-	if (stays && source->definition->changes_only &&
-		columns_are_unchanged(source->row, source->row_count, old_row, new_row))
+	if (surely_stays && watch->changes_only && are_unchanged(watch->row, data))
 		return;
-	source_locate(source, new_row, &trigger->new_place);
-	if (!stays)
+	to = place_of(watch, data->tg_newtuple);
+	if (!surely_stays && !places_equal(from = place_of(watch, old_row), to))
 	{
-		source_locate(source, old_row, &trigger->old_place);
-		stays = places_equal(&trigger->old_place, &trigger->new_place);
+		if (from.channel.length > 0)
+			announce(watch, from, old_row, NULL, may_be_stale);
+		old_row = NULL;
 	}
-	if (stays)
-		announce(trigger, EVENT_UPDATE, &trigger->new_place, new_row, old_row);
-	else
-	{
-		if (trigger->old_place.channel.len > 0)
-			announce(trigger, EVENT_DELETE, &trigger->old_place, old_row, old_row);
-		announce(trigger, EVENT_INSERT, &trigger->new_place, new_row, NULL);
-	}
+	announce(watch, to, old_row, data->tg_newtuple, may_be_stale);
 }
 
-static RowTrigger *
-make_row_trigger(const TriggerData *data, MemoryContext context)
+/* Opens a row trigger's watch, for the rest of the statement. */
+static Watch *
+open_for_statement(const TriggerData *data, FmgrInfo *function)
 {
-	MemoryContext caller = MemoryContextSwitchTo(context);
-	RowTrigger *trigger = palloc(sizeof(RowTrigger));
-	Watch *definition =
-		definition_of_trigger(RelationGetRelid(data->tg_relation), data->tg_trigger);
+	MemoryContext caller = MemoryContextSwitchTo(function->fn_mcxt);
+	Watch *stored = watch_of_trigger(RelationGetRelid(data->tg_relation), data->tg_trigger);
 
-	if (definition->literals == NIL)
+	if (stored->literals == NIL)
 		ereport(ERROR, (errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
 						errmsg("trigger \"%s\" has arguments that this version of fastnotify does "
 							   "not understand",
 							   data->tg_trigger->tgname),
 						errhint("Drop the trigger, and watch the table again.")));
-	trigger->source = source_open(definition, data->tg_relation);
-	place_init(&trigger->old_place);
-	place_init(&trigger->new_place);
+	function->fn_extra = watch_open(stored, data->tg_relation, false);
 	MemoryContextSwitchTo(caller);
-	return trigger;
+	return function->fn_extra;
 }
 
 static void
 on_row(const TriggerData *data, FmgrInfo *function)
 {
-	RowTrigger *trigger = function->fn_extra;
+	Watch *watch = function->fn_extra ? function->fn_extra : open_for_statement(data, function);
+	bool may_be_stale = is_overtaken() || watch->key_is_deferrable;
 	HeapTuple row = data->tg_trigtuple;
 
-	if (trigger == NULL)
-		function->fn_extra = trigger = make_row_trigger(data, function->fn_mcxt);
-	Assert(trigger->source->table == data->tg_relation);
-	trigger->may_be_stale = is_overtaken() || trigger->source->key_is_deferrable;
+	Assert(watch->table == data->tg_relation);
 
 	/* The rows of a partition that is being detached have left the watched table. */
-	if (trigger->source->definition->firing == TRIGGER_DISABLED)
+	if (watch->firing == TRIGGER_DISABLED)
 		return;
 	if (TRIGGER_FIRED_BY_UPDATE(data->tg_event))
-	{
-		announce_update(trigger, row, data->tg_newtuple);
-		return;
-	}
-	source_locate(trigger->source, row, &trigger->new_place);
-	if (TRIGGER_FIRED_BY_INSERT(data->tg_event))
-		announce(trigger, EVENT_INSERT, &trigger->new_place, row, NULL);
+		on_update(watch, data, may_be_stale);
+	else if (TRIGGER_FIRED_BY_INSERT(data->tg_event))
+		announce(watch, place_of(watch, row), NULL, row, may_be_stale);
 	else
-		announce(trigger, EVENT_DELETE, &trigger->new_place, row, row);
+		announce(watch, place_of(watch, row), row, NULL, may_be_stale);
 }
 
 /*
@@ -162,24 +271,18 @@ static void
 on_truncate(Oid table)
 {
 	static uint32 announced[4]; /* the command that last emptied a partitioned table, and that */
-	ListCell *cell;
 
-	foreach(cell, definitions_of(table, NULL))
+	foreach_ptr(Watch, watch, watches_of(table))
 	{
-		const Watch *definition = lfirst(cell);
 		uint32 this[] = {proc_local_xid(MyProc), GetCurrentSubTransactionId(),
-						 GetCurrentCommandId(false), definition->root};
+						 GetCurrentCommandId(false), watch->root};
 
-		if (definition->literals == NIL || definition->firing == TRIGGER_DISABLED)
+		if (watch->literals == NIL || watch->firing == TRIGGER_DISABLED)
 			continue;
-		if (table == definition->root)
-		{
-			reset_channels(definition, table, RESET_EMPTY);
-			if (get_rel_relkind(table) == RELKIND_PARTITIONED_TABLE)
-				memcpy(announced, this, sizeof(announced));
-		}
-		else if (memcmp(announced, this, sizeof(announced)) != 0)
-			reset_channels(definition, table, RESET_RELOAD);
+		if (table == watch->root || memcmp(announced, this, sizeof(announced)) != 0)
+			reset_channels(watch, table == watch->root ? RESET_EMPTY : RESET_RELOAD);
+		if (table == watch->root && get_rel_relkind(table) == RELKIND_PARTITIONED_TABLE)
+			memcpy(announced, this, sizeof(announced));
 	}
 }
 

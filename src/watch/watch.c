@@ -10,7 +10,6 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
 #include "catalog/partition.h"
@@ -18,18 +17,10 @@
 #include "catalog/pg_constraint.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_namespace.h"
-#include "catalog/pg_proc.h"
-#include "catalog/pg_type.h"
 #include "commands/tablecmds.h"
-#include "storage/lmgr.h"
-#include "utils/lsyscache.h"
 
-#include "base/compat.h"
 #include "base/utility_call.h"
-#include "watch/approval.h"
-#include "watch/install.h"
-#include "watch/pause.h"
-#include "watch/reload.h"
+#include "watch/internal.h"
 #include "watch/watch.h"
 
 /*
@@ -39,13 +30,9 @@
 static void
 note_type(Oid type)
 {
-	ListCell *cell;
-
 	check_stack_depth();
-	foreach(cell, dependents_of(TypeRelationId, type))
+	foreach_ptr(FormData_pg_depend, user, dependents_of(TypeRelationId, type))
 	{
-		Form_pg_depend user = lfirst(cell);
-
 		if (user->classid == TypeRelationId)
 			note_type(user->objid);
 		if (user->classid != RelationRelationId || user->objsubid <= 0)
@@ -53,7 +40,7 @@ note_type(Oid type)
 
 		/* This waits for a watch that is being added. */
 		LockDatabaseObject(TypeRelationId, type, 0, RowExclusiveLock);
-		if (definitions_of(user->objid, NULL) != NIL)
+		if (watches_of(user->objid) != NIL)
 		{
 			LockRelationOid(user->objid, ShareRowExclusiveLock);
 			reloads_note_values(user->objid, user->objsubid, FATE_RESPELLED);
@@ -65,49 +52,31 @@ note_type(Oid type)
 static void
 note_cast(Oid cast)
 {
-	HeapTuple row = newest_catalog_row(CastRelationId, cast);
+	Form_pg_cast row = newest_catalog_row(CastRelationId, cast);
 
-	if (row != NULL && ((Form_pg_cast) GETSTRUCT(row))->casttarget == JSONOID)
-		note_type(((Form_pg_cast) GETSTRUCT(row))->castsource);
-}
-
-/* Only a function that is being replaced can have casts already. */
-static void
-note_function(Oid function)
-{
-	ListCell *cell;
-
-	foreach(cell, dependents_of(ProcedureRelationId, function))
-		if (((Form_pg_depend) lfirst(cell))->classid == CastRelationId)
-			note_cast(((Form_pg_depend) lfirst(cell))->objid);
+	if (row != NULL && row->casttarget == JSONOID)
+		note_type(row->castsource);
 }
 
 /* Notes a column of a locked relation, and of those that take their columns from it. */
 static void
 note_recomputed(Oid relation, const char *column, bool recurses)
 {
-	ListCell *cell;
-
 	/* The statement has IF EXISTS. */
 	if (!OidIsValid(relation))
 		return;
-	foreach(cell, recurses ? find_all_inheritors(relation, AccessExclusiveLock, NULL)
-						   : list_make1_oid(relation))
-		if (get_attnum(lfirst_oid(cell), column) > 0)
-			reloads_note_values(lfirst_oid(cell), get_attnum(lfirst_oid(cell), column),
-								FATE_RECOMPUTED);
+	foreach_oid(table, recurses ? find_all_inheritors(relation, AccessExclusiveLock, NULL)
+								: list_make1_oid(relation))
+		if (get_attnum(table, column) > 0)
+			reloads_note_values(table, get_attnum(table, column), FATE_RECOMPUTED);
 	if (get_rel_relkind(relation) != RELKIND_COMPOSITE_TYPE)
 		return;
-	foreach(cell, dependents_of(TypeRelationId, get_rel_type_id(relation)))
-	{
-		Form_pg_depend user = lfirst(cell);
-
+	foreach_ptr(FormData_pg_depend, user, dependents_of(TypeRelationId, get_rel_type_id(relation)))
 		if (user->classid == RelationRelationId && user->objsubid == 0 && user->objid != relation)
 		{
 			LockRelationOid(user->objid, AccessExclusiveLock);
 			note_recomputed(user->objid, column, true);
 		}
-	}
 }
 
 /* Sends reloads for the rows that a partition has as part of its locked parent. */
@@ -115,20 +84,13 @@ static void
 announce_detaching(Oid parent, const RangeVar *name)
 {
 	Oid partition = RangeVarGetRelid(name, NoLock, true);
-	ListCell *cell;
 
-	if (definitions_of(parent, NULL) == NIL ||
-		!list_member_oid(get_partition_ancestors(partition), parent))
+	if (watches_of(parent) == NIL || !list_member_oid(get_partition_ancestors(partition), parent))
 		return;
 	LockRelationOid(partition, ShareRowExclusiveLock);
-	foreach(cell, definitions_of(partition, NULL))
-	{
-		const Watch *definition = lfirst(cell);
-
-		if (definition->root != partition && definition->literals != NIL &&
-			trigger_fires(definition->firing))
-			reset_channels(definition, partition, RESET_RELOAD);
-	}
+	foreach_ptr(Watch, watch, watches_of(partition))
+		if (watch->root != partition && watch->literals != NIL && trigger_fires(watch->firing))
+			reset_channels(watch, RESET_RELOAD);
 }
 
 /*
@@ -141,12 +103,7 @@ announce_detaching(Oid parent, const RangeVar *name)
 static void
 before_alter(AlterTableStmt *statement)
 {
-	ListCell *cell;
-
-	foreach(cell, statement->cmds)
-	{
-		AlterTableCmd *command = lfirst_node(AlterTableCmd, cell);
-
+	foreach_ptr(AlterTableCmd, command, statement->cmds)
 		if (command_recomputes_column(command))
 			note_recomputed(AlterTableLookupRelation(statement, AccessExclusiveLock), command->name,
 							statement->relation->inh);
@@ -154,7 +111,6 @@ before_alter(AlterTableStmt *statement)
 				 castNode(PartitionCmd, command->def)->concurrent && !IsTransactionBlock())
 			announce_detaching(AlterTableLookupRelation(statement, ShareUpdateExclusiveLock),
 							   castNode(PartitionCmd, command->def)->name);
-	}
 }
 
 static void
@@ -177,28 +133,19 @@ run_utility(UtilityCall *call)
 		utility_pass_on(call);
 }
 
+/* Makes the watches of a locked table follow a column to its new name. */
 static void
-warn_of_dropped_column(Oid table, const char *column)
+rename_column(Oid table, const char *old_name, char *new_name)
 {
-	ListCell *watch;
-	ListCell *cell;
-
-	foreach(watch, definitions_of(table, NULL))
+	foreach_ptr(Watch, watch, watches_of(table))
 	{
-		const Watch *definition = lfirst(watch);
+		ListCell *cell;
 
-		foreach(cell, definition->root == table ? definition->columns : NIL)
-		{
-			if (strcmp(lfirst(cell), column) != 0)
-				continue;
-			ereport(WARNING, (errcode(ERRCODE_UNDEFINED_COLUMN),
-							  errmsg("a watch of table \"%s\" names column \"%s\"",
-									 get_rel_name(table), column),
-							  foreach_current_index(cell) < placeholder_count(definition)
-								  ? errdetail("It sends no events until a column has that name.")
-								  : errdetail("Its events lack it until a column has that name.")));
-			break;
-		}
+		foreach(cell, watch->names)
+			if (strcmp(lfirst(cell), old_name) == 0)
+				lfirst(cell) = new_name;
+		if (list_member_ptr(watch->names, new_name))
+			watch_store(watch);
 	}
 }
 
@@ -211,13 +158,10 @@ column_accessed(ObjectAccessType access, Oid relation, AttrNumber column)
 	if (access != OAT_POST_ALTER || is_renamed)
 		note_type(get_rel_type_id(relation));
 	if (is_renamed)
-		definitions_rename_column(relation, get_attname(relation, column, false),
-								  ((RenameStmt *) running_statement)->newname);
+		rename_column(relation, get_attname(relation, column, false),
+					  ((RenameStmt *) running_statement)->newname);
 	if (access == OAT_DROP)
-	{
 		reloads_note_values(relation, column, FATE_REMOVED);
-		warn_of_dropped_column(relation, get_attname(relation, column, false));
-	}
 }
 
 /* A table's indexes and its long values go before it does, in any order. */
@@ -249,7 +193,7 @@ static void
 trigger_accessed(ObjectAccessType access, Form_pg_trigger trigger)
 {
 	bool is_new = access == OAT_POST_CREATE && trigger->tgfoid == watch_trigger_function();
-	ListCell *cell;
+	Watch *watch;
 
 	if (!is_new || !IsA(running_statement, CreateTrigStmt))
 	{
@@ -259,91 +203,67 @@ trigger_accessed(ObjectAccessType access, Form_pg_trigger trigger)
 	if (!OidIsValid(trigger->tgparentid))
 		require_table_owner(trigger->tgrelid);
 	CommandCounterIncrement();
-	foreach(cell, definitions_of(trigger->tgrelid, NULL))
+	if ((watch = watch_with_trigger(trigger->oid)) != NULL && !deserves_approval(watch))
 	{
-		Watch *watch = lfirst(cell);
-
-		if (watch->trigger != trigger->oid || watch->literals == NIL || deserves_approval(watch))
-			continue;
 		watch->is_unapproved = true;
-		definition_store(trigger->tgrelid, watch);
+		watch_store(watch);
 	}
 }
 
-/* The key of a watched table is that of its partitions too. */
+/* A watched table's key and name count for its partitions too. */
 static void
-note_key(Oid table)
+note_if_watched(Oid table, LOCKMODE lockmode)
 {
-	if (definitions_of(table, NULL) != NIL)
-		reloads_note_tree(table, AccessShareLock);
-}
-
-/* Events bear the watched table's name, with its schema.  None may bear the old one after us. */
-static void
-note_name(Oid table)
-{
-	ListCell *cell;
-
-	foreach(cell, definitions_of(table, NULL))
-		if (((Watch *) lfirst(cell))->root == table)
-			reloads_note_tree(table, ShareRowExclusiveLock);
-}
-
-static void
-note_names_in(Oid schema)
-{
-	ListCell *cell;
-
-	foreach(cell, dependents_of(NamespaceRelationId, schema))
-		if (((Form_pg_depend) lfirst(cell))->classid == RelationRelationId)
-			note_name(((Form_pg_depend) lfirst(cell))->objid);
-}
-
-static void
-relation_altered(Oid relation)
-{
-	reloads_note_table(relation, InvalidOid);
-	if (IsA(running_statement, RenameStmt) || IsA(running_statement, AlterObjectSchemaStmt))
-		note_name(relation);
+	foreach_ptr(Watch, watch, watches_of(table))
+		if (watch->root == table)
+			reloads_note_tree(table, lockmode);
 }
 
 static void
 object_accessed(ObjectAccessType access, Oid classid, Oid objectid, int subid)
 {
-	void *row = NULL;
+	Form_pg_constraint constraint;
+	Form_pg_trigger trigger;
 
 	if (running_statement == NULL ||
 		(access != OAT_POST_CREATE && access != OAT_POST_ALTER && access != OAT_DROP) ||
 		!OidIsValid(watch_trigger_function()))
 		return;
-	if (classid == TriggerRelationId || classid == ConstraintRelationId)
-	{
-		HeapTuple tuple = newest_catalog_row(classid, objectid);
-
-		if (tuple == NULL)
-			return;
-		row = GETSTRUCT(tuple);
-	}
 
 	if (classid == RelationRelationId && subid > 0)
 		column_accessed(access, objectid, subid);
 	else if (classid == RelationRelationId && access == OAT_DROP)
 		relation_dropped(objectid);
 	else if (classid == RelationRelationId && access == OAT_POST_ALTER)
-		relation_altered(objectid);
+	{
+		/* Events bear the table's name and schema.  None may bear the old ones after our reload. */
+		reloads_note_table(objectid, InvalidOid);
+		if (IsA(running_statement, RenameStmt) || IsA(running_statement, AlterObjectSchemaStmt))
+			note_if_watched(objectid, ShareRowExclusiveLock);
+	}
 	else if (classid == NamespaceRelationId && IsA(running_statement, RenameStmt))
-		note_names_in(objectid);
-	else if (classid == TriggerRelationId)
-		trigger_accessed(access, row);
+	{
+		foreach_ptr(FormData_pg_depend, member, dependents_of(classid, objectid))
+			if (member->classid == RelationRelationId)
+				note_if_watched(member->objid, ShareRowExclusiveLock);
+	}
+	else if (classid == TriggerRelationId && (trigger = newest_catalog_row(classid, objectid)))
+		trigger_accessed(access, trigger);
 	else if (classid == IndexRelationId)
-		note_key(IndexGetRelation(objectid, true));
+		note_if_watched(IndexGetRelation(objectid, true), AccessShareLock);
 	else if (classid == ConstraintRelationId && access == OAT_POST_CREATE &&
-			 ((Form_pg_constraint) row)->contype == CONSTRAINT_PRIMARY)
-		note_key(((Form_pg_constraint) row)->conrelid);
+			 (constraint = newest_catalog_row(classid, objectid)) &&
+			 constraint->contype == CONSTRAINT_PRIMARY)
+		note_if_watched(constraint->conrelid, AccessShareLock);
 	else if (classid == CastRelationId)
 		note_cast(objectid);
 	else if (classid == ProcedureRelationId && access == OAT_POST_CREATE)
-		note_function(objectid);
+	{
+		/* Only a function that is being replaced can have casts already. */
+		foreach_ptr(FormData_pg_depend, user, dependents_of(classid, objectid))
+			if (user->classid == CastRelationId)
+				note_cast(user->objid);
+	}
 	else if (classid == TypeRelationId && IsA(running_statement, AlterEnumStmt) &&
 			 ((AlterEnumStmt *) running_statement)->oldVal != NULL)
 		note_type(objectid);
