@@ -74,7 +74,8 @@ RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
 
 CREATE FUNCTION @extschema@.fastnotify_configure(
     name text, ordered boolean DEFAULT NULL, retry_delay interval DEFAULT NULL,
-    max_attempts integer DEFAULT NULL)
+    max_attempts integer DEFAULT NULL, retain interval DEFAULT NULL,
+    history_only boolean DEFAULT NULL)
 RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C;
 
 CREATE FUNCTION @extschema@.fastnotify_retry(
@@ -88,6 +89,18 @@ CREATE FUNCTION @extschema@.fastnotify_failed(name text)
 RETURNS TABLE (id text, channel text, payload text, attempts integer, error text,
                retry_at timestamptz, dead boolean)
 AS 'MODULE_PATHNAME' LANGUAGE C ROWS 100;
+
+CREATE FUNCTION @extschema@.fastnotify_read(
+    name text, after text, channels text[] DEFAULT NULL, max_count integer DEFAULT 1000)
+RETURNS TABLE (id text, channel text, payload text, sender_pid integer, commit_time timestamptz)
+AS 'MODULE_PATHNAME' LANGUAGE C;
+
+CREATE FUNCTION @extschema@.fastnotify_position(name text)
+RETURNS text AS 'MODULE_PATHNAME' LANGUAGE C;
+
+CREATE FUNCTION @extschema@.fastnotify_seek(
+    name text, after text DEFAULT NULL, since timestamptz DEFAULT NULL)
+RETURNS text AS 'MODULE_PATHNAME' LANGUAGE C;
 
 -- Watching tables
 
@@ -211,7 +224,8 @@ CREATE FUNCTION @extschema@.fastnotify_stat_subscriptions_full(
     OUT backlog_limit bigint, OUT backlog_usage float8, OUT gap boolean,
     OUT taker_pids integer[], OUT taken_lag interval, OUT waiting bigint, OUT dead bigint,
     OUT lacks_privilege boolean,
-    OUT ordered boolean, OUT retry_delay interval, OUT max_attempts integer)
+    OUT ordered boolean, OUT retry_delay interval, OUT max_attempts integer,
+    OUT retain interval, OUT history_only boolean, OUT retained bigint, OUT retained_bytes bigint)
 RETURNS SETOF record AS 'MODULE_PATHNAME', 'fastnotify_stat_subscriptions'
 LANGUAGE C PARALLEL RESTRICTED ROWS 100;
 

@@ -16,6 +16,7 @@
 #include "base/worker_slots.h"
 #include "consumer/ledger.h"
 #include "courier/courier.h"
+#include "durable/alarm.h"
 #include "durable/continuity.h"
 #include "durable/dumps.h"
 #include "durable/routes.h"
@@ -89,6 +90,7 @@ static const Module *const modules[] = {
 
 	/* The order of the rest does not matter. */
 	&admission_module,
+	&alarm_module,
 	&bypass_module,
 	&continuity_module,
 	&counters_module,

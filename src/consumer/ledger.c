@@ -179,6 +179,17 @@ ledger_done_since(const Ledger *ledger, uint64 position)
 	return before == RANGE_FREE || before == RANGE_TAKEN ? ledger->ranges[index].start : position;
 }
 
+/* Returns the position from which nothing is acknowledged. */
+uint64
+ledger_last_done(const Ledger *ledger)
+{
+	Assert(LWLockHeldByMe(ledger->lock));
+	for (int i = ledger->count - 1; i >= 0; i--)
+		if (ledger->ranges[i].state == RANGE_DONE)
+			return ledger->ranges[i].end;
+	return ledger->acknowledged;
+}
+
 LedgerSummary
 ledger_summary(const Ledger *ledger)
 {
@@ -364,6 +375,24 @@ ledger_skip(Ledger *ledger, uint64 from, uint64 to, Amount amount)
 		return false;
 	ledger->floor = to;
 	amount_add(&ledger->finished, amount);
+	return true;
+}
+
+/*
+ * Makes all before a position acknowledged, and all from there on free, without failures.  Returns
+ * false, and does nothing, if anything is held.
+ */
+bool
+ledger_reset(Ledger *ledger, uint64 position)
+{
+	Assert(LWLockHeldByMeInMode(ledger->lock, LW_EXCLUSIVE));
+	for (int i = 0; i < ledger->count; i++)
+		if (ledger->ranges[i].holders > 0)
+			return false;
+	ledger->acknowledged = ledger->floor = ledger->free_from = position;
+	ledger->last_fetch = (Range){0};
+	ledger->count = 0;
+	ledger_tidy(ledger);
 	return true;
 }
 

@@ -144,12 +144,14 @@ extern void ledger_wake_taker(Ledger *ledger);
 extern Range ledger_range_at(const Ledger *ledger, uint64 position);
 extern Range ledger_first_free(const Ledger *ledger, uint64 position);
 extern uint64 ledger_done_since(const Ledger *ledger, uint64 position);
+extern uint64 ledger_last_done(const Ledger *ledger);
 extern LedgerSummary ledger_summary(const Ledger *ledger);
 extern bool ledger_has_room(Ledger *ledger, const Range *wanted);
 extern bool ledger_hold(Ledger *ledger, const Range *seen, const Range *wanted, bool extends);
 extern Amount ledger_settle(Ledger *ledger, uint64 start, uint64 end, Settlement how);
 extern void ledger_tidy(Ledger *ledger);
 extern bool ledger_skip(Ledger *ledger, uint64 from, uint64 to, Amount amount);
+extern bool ledger_reset(Ledger *ledger, uint64 position);
 extern void ledger_restore(Ledger *ledger, const LedgerCopy *copy);
 
 static inline void

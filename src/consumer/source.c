@@ -49,6 +49,14 @@ lock_subscription_name(const char *name)
 	LockAcquire(&tag, ExclusiveLock, false, false);
 }
 
+bool
+try_to_lock_subscription_name(const char *name)
+{
+	LOCKTAG tag = name_lock(name);
+
+	return LockAcquire(&tag, ExclusiveLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
+}
+
 /* Waits for the one whose turn it is. */
 void
 await_subscription_name(const char *name)

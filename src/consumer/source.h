@@ -42,6 +42,7 @@ typedef struct SourceScan
 	/* Takes a notification, and returns whether it wants another. */
 	bool (*visit)(const SourceItem *item, void *arg);
 	void *arg;
+	uint64 *rows_read; /* optional; a durable source counts the rows of its log there */
 } SourceScan;
 
 typedef struct Source Source;
@@ -99,6 +100,7 @@ extern void report_gap(const char *name, const char *cause);
 extern void require_ownership(const char *name, Oid owner);
 extern bool snapshot_sees(Snapshot snapshot, FullTransactionId xid, FullTransactionId next_xid);
 extern void lock_subscription_name(const char *name);
+extern bool try_to_lock_subscription_name(const char *name);
 extern void await_subscription_name(const char *name);
 extern SourceItem *source_row_at(const Source *source, uint64 position);
 extern SourceItem *source_item_copy(const SourceItem *item);

@@ -26,11 +26,10 @@
 #include "durable/load.h"
 #include "durable/log.h"
 #include "durable/reserve.h"
+#include "durable/retention.h"
 #include "durable/routes.h"
+#include "durable/summaries.h"
 #include "durable/withheld.h"
-
-/* A row's messages take this much at most, unless it has just one.  Such a row is not toasted. */
-#define MAX_ROW_MESSAGES_SIZE 1880
 
 #define WARNING_INTERVAL_MS 5000
 
@@ -190,6 +189,8 @@ check_backlogs(TimestampTz now)
 					  backlog_size(lanes_amount(subscription->lanes)) +
 					  backlog_size(recipient->certain) + backlog_size(recipient->tentative);
 
+		if (subscription->history.is_only)
+			continue;
 		if (size > limit)
 		{
 			counter_add(COUNTER_REFUSALS, 1);
@@ -224,11 +225,12 @@ size_in_log(void)
 
 /* Draws the positions, and enters them into the recipients' backlogs.  Cannot fail. */
 static void
-draw_positions(DurableDatabase *database, TimestampTz now)
+draw_positions(DurableDatabase *database, TimestampTz now, FullTransactionId xid)
 {
 	Draft *draft = sending.draft = draft_begin(database, list_length(sending.messages));
 	uint64 size = size_in_log();
 
+	draft_mark(database, draft, xid);
 	foreach_recipient(recipient)
 	{
 		DurableSubscription *subscription = recipient->subscription;
@@ -348,6 +350,7 @@ append_mailing(const Mailing *mailing)
 {
 	LWLock *lock = durable_lock(MyDatabaseId);
 	DurableDatabase *database;
+	FullTransactionId xid;
 	NameData half_full;
 	TimestampTz now;
 
@@ -362,6 +365,7 @@ append_mailing(const Mailing *mailing)
 			reserve_require(database);
 		count_recipients();
 		test_step("durable-routed");
+		xid = GetTopFullTransactionId();
 		now = GetCurrentTimestamp();
 		LWLockAcquire(lock, LW_EXCLUSIVE);
 		if (find_subscriptions(database))
@@ -370,7 +374,7 @@ append_mailing(const Mailing *mailing)
 		CHECK_FOR_INTERRUPTS();
 	}
 	half_full = check_backlogs(now);
-	draw_positions(database, now);
+	draw_positions(database, now, xid);
 	LWLockRelease(lock);
 
 	if (NameStr(half_full)[0] != '\0')
@@ -379,9 +383,13 @@ append_mailing(const Mailing *mailing)
 								 NameStr(half_full)),
 						  errdetail("Senders on its channels will fail once it reaches \"%s\".",
 									"fastnotify.max_durable_backlog")));
-	write_sequences(database,
-					&(LogRow){ROW_MESSAGES, .sent_at = now, .sender_xid = GetTopFullTransactionId(),
-							  .sender_pid = mailing->pid});
+	write_sequences(database, &(LogRow){ROW_MESSAGES, .sent_at = now, .sender_xid = xid,
+										.sender_pid = mailing->pid});
+	foreach_recipient(recipient)
+	{
+		if (unlikely(recipient->subscription->history.retain > 0))
+			summaries_keep_up(database, recipient->subscription);
+	}
 	test_step("durable-written");
 	return true;
 }
@@ -399,8 +407,17 @@ append_finish(bool committed)
 	draft_end(sending.draft);
 	foreach_recipient(recipient)
 	{
-		if (!committed && !recipient->subscription->ledger.closed)
-			durable_subtract_pending(recipient->subscription, recipient->certain);
+		DurableSubscription *subscription = recipient->subscription;
+
+		if (subscription->ledger.closed)
+			continue;
+		if (!committed)
+			durable_subtract_pending(subscription, recipient->certain);
+		if (likely(subscription->history.retain == 0))
+			continue;
+		if (committed)
+			summaries_note_sent(subscription, recipient->certain);
+		retention_note_sent(subscription, committed ? recipient->certain : (Amount){0});
 	}
 	LWLockRelease(durable_lock(MyDatabaseId));
 

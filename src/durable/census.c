@@ -2,7 +2,8 @@
  * census.c
  *	  A private copy of a database's ledgers, for going through a whole log.
  *
- * What is acknowledged stays so.  A copy that has grown old therefore only overrates what is
+ * A row is wanted while it is unacknowledged or retained.  One that is neither stays so, since a seek
+ * goes back only over what is retained.  A copy that has grown old therefore only overrates what is
  * still wanted, as long as it is used for rows that were written before it was taken.
  */
 #include "postgres.h"
@@ -45,12 +46,15 @@ take(const DurableDatabase *database, bool as_loaded)
 
 		if (as_loaded && subscription->at_load == NULL)
 			continue;
-		*member = (Member){subscription->id, subscription->bit, subscription->gap_token};
+		*member = (Member){subscription->id, subscription->progress, subscription->bit,
+						   subscription->gap_token};
 		if (as_loaded)
 			copy_as_loaded(subscription->at_load, member);
 		else
 			copy_ledger(&subscription->ledger, member);
-		member->is_empty = member->floor >= subscription->last_end;
+		member->history_start =
+			history_is_kept(&subscription->history) ? subscription->history.start : LAST_POSITION;
+		member->is_empty = member_wants_from(member) >= subscription->last_end;
 		census->count++;
 		census->nbits = Max(census->nbits, subscription->bit + 1);
 	}
@@ -90,9 +94,25 @@ census_find(const Census *census, uint64 id)
 	return bsearch(&id, census->members, census->count, sizeof(Member), compare_id);
 }
 
+/* A member's "progress" is its id plus the number of its seeks. */
+static int
+compare_progress(const void *key, const void *element)
+{
+	uint64 progress = *(const uint64 *) key;
+	const Member *member = element;
+
+	return (progress > member->progress) - (progress < member->progress);
+}
+
+Member *
+census_find_by_progress(const Census *census, uint64 progress)
+{
+	return bsearch(&progress, census->members, census->count, sizeof(Member), compare_progress);
+}
+
 /* Tells whether anything between two positions is unacknowledged. */
 bool
-member_wants(const Member *member, uint64 start, uint64 end)
+member_has_pending(const Member *member, uint64 start, uint64 end)
 {
 	int low = 0;
 	int high = member->ndone;
@@ -114,8 +134,10 @@ member_wants(const Member *member, uint64 start, uint64 end)
 static List *
 add_if_wanting(List *members, Member *member, const LogRow *row)
 {
-	return member != NULL && member_wants(member, row->since, row->upto) ? lappend(members, member)
-																		 : members;
+	bool is_wanted = member != NULL && (row->upto > member->history_start ||
+										member_has_pending(member, row->since, row->upto));
+
+	return is_wanted ? lappend(members, member) : members;
 }
 
 /*
@@ -150,10 +172,11 @@ census_write(const Census *census, Relation table)
 {
 	for (const Member *member = census->members; member < census->members + census->count; member++)
 	{
-		log_insert(table, &(LogRow){ROW_ACKNOWLEDGEMENT, member->id, 0, member->acknowledged});
+		log_insert(table,
+				   &(LogRow){ROW_ACKNOWLEDGEMENT, member->progress, 0, member->acknowledged});
 		for (int i = 0; i < member->ndone; i++)
-			log_insert(table, &(LogRow){ROW_ACKNOWLEDGEMENT, member->id, member->done[i].start,
-										member->done[i].end});
+			log_insert(table, &(LogRow){ROW_ACKNOWLEDGEMENT, member->progress,
+										member->done[i].start, member->done[i].end});
 		if (member->gap_token != 0)
 			log_insert(table, &(LogRow){ROW_GAP, member->id, 0, member->gap_token});
 	}

@@ -2,7 +2,7 @@
  * count.c
  *	  Counts the backlogs that a database had when it was loaded.
  *
- * That means reading every unacknowledged message, so it is done after the load, in steps, while
+ * That means reading every unacknowledged or retained message, so it is done after the load, in steps, while
  * senders and readers are at work.  It writes nothing to the tables, and takes no lock of its own.
  * Any process can do a step; if two do the same one, the later result is thrown away.
  *
@@ -58,8 +58,13 @@ add_messages(const List *members, const LogRow *row)
 		{
 			Member *member = lfirst(cell);
 
-			if (!member_wants(member, position, position + 1))
+			member->last_end = Max(member->last_end, position + 1);
+			if (!member_has_pending(member, position, position + 1))
+			{
+				if (position >= member->history_start)
+					amount_add(&member->retained, (Amount){1, channel.length + payload.length});
 				continue;
+			}
 			if (member->pending.count == 0)
 			{
 				member->first = position;
@@ -68,7 +73,6 @@ add_messages(const List *members, const LogRow *row)
 			amount_add(&member->pending, (Amount){1, channel.length + payload.length});
 			member->first = Min(member->first, position);
 			member->oldest = Min(member->oldest, row->sent_at);
-			member->last_end = Max(member->last_end, position + 1);
 		}
 	}
 }
@@ -96,11 +100,11 @@ count_rows(Tally *tally, uint64 end)
 	uint64 lowest_floor = end;
 
 	for (int i = 0; i < census->count; i++)
-		lowest_floor = Min(lowest_floor, census->members[i].floor);
+		lowest_floor = Min(lowest_floor, member_wants_from(&census->members[i]));
 	for (int i = -1; i < census->count; i++)
 	{
 		uint64 key = i < 0 ? SEVERAL_SUBSCRIPTIONS : census->members[i].id;
-		uint64 floor = i < 0 ? lowest_floor : census->members[i].floor;
+		uint64 floor = i < 0 ? lowest_floor : member_wants_from(&census->members[i]);
 
 		if (key < tally->cursor.subscription)
 			continue;
@@ -121,9 +125,12 @@ enter_member(DurableSubscription *subscription, const Member *member)
 {
 	Amount amount = member->pending;
 
+	subscription->counted_end = Max(subscription->counted_end, member->last_end);
+	durable_add_retained(subscription, member->retained);
+	if (amount.count == 0)
+		return;
 	if (subscription->counted_from == 0 || member->first < subscription->counted_from)
 		subscription->counted_from = member->first;
-	subscription->counted_end = Max(subscription->counted_end, member->last_end);
 	if (subscription->pending.count == 0 || member->oldest < subscription->oldest)
 		subscription->oldest = member->oldest;
 	amount_subtract(&amount, subscription->overdrawn);
@@ -171,7 +178,8 @@ enter_tally(DurableDatabase *database, CountCursor start, const Tally *tally, bo
 		foreach(cell, tally->lanes)
 		{
 			const LaneTally *lanes = lfirst(cell);
-			DurableSubscription *subscription = durable_subscription_find(database, lanes->id);
+			DurableSubscription *subscription =
+				durable_subscription_by_progress(database, lanes->id);
 
 			if (subscription != NULL && subscription->lanes != NULL)
 				durable_add_to_lanes(subscription, &lanes->totals);
@@ -181,7 +189,7 @@ enter_tally(DurableDatabase *database, CountCursor start, const Tally *tally, bo
 			const Member *member = &tally->census->members[i];
 			DurableSubscription *subscription;
 
-			if (member->pending.count > 0 &&
+			if (member->last_end != 0 &&
 				(subscription = durable_subscription_find(database, member->id)) != NULL)
 				enter_member(subscription, member);
 		}

@@ -20,6 +20,7 @@
 #include "durable/reclaim.h"
 #include "durable/reserve.h"
 #include "durable/restore.h"
+#include "durable/retention.h"
 #include "durable/routes.h"
 #include "durable/set_aside.h"
 #include "durable/startup.h"
@@ -91,6 +92,7 @@ at_end(bool committed)
 	set_aside_at_end(committed);
 	lane_writes_settle(InvalidSubTransactionId, committed);
 	reclaim_at_end(committed);
+	retention_at_end(committed);
 	durable_changes_settle(InvalidSubTransactionId, committed);
 	events_finish(committed);
 	if (restore_is_under_way())

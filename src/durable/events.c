@@ -12,7 +12,6 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
 #include "miscadmin.h"
 
 #include "base/span_map.h"
@@ -102,18 +101,14 @@ events_record_gaps(void)
 	{
 		Gap *gap = lfirst(cell);
 		const DurableSubscription *subscription = gap->subscription;
-		Relation table;
 		bool is_new;
 
 		LWLockAcquire(subscription->ledger.lock, LW_SHARED);
 		gap->token = subscription->token;
 		is_new = !subscription->ledger.closed && subscription->gap_token != gap->token;
 		LWLockRelease(subscription->ledger.lock);
-		if (!is_new)
-			continue;
-		table = log_open_for_writing(durable_database());
-		log_insert(table, &(LogRow){ROW_GAP, subscription->id, 0, gap->token});
-		table_close(table, NoLock);
+		if (is_new)
+			log_append(durable_database(), &(LogRow){ROW_GAP, subscription->id, 0, gap->token});
 	}
 }
 

@@ -105,7 +105,7 @@ sweep_round(Sweeping *sweep, const Logs *logs)
 	const LogRow *entry;
 	LogMerge merge;
 
-	log_merge_begin(&merge, logs, lane_list_kind(sweep->list), sweep->subscription->id,
+	log_merge_begin(&merge, logs, lane_list_kind(sweep->list), sweep->subscription->progress,
 					sweep->next - 1);
 	for (int count = 0; verdict != SWEEP_STOP; count++)
 	{

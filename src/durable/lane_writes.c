@@ -260,7 +260,7 @@ enter_all_in_lists(LaneWriter *writer, void *arg)
 			CHECK_FOR_INTERRUPTS();
 			MemoryContextSwitchTo(writer->scratch);
 			log_row_from_tuple(writer->logs.tables[i], tuple, &row);
-			if (lane_row_subscription(&row) == writer->subscription->id &&
+			if (lane_row_subscription(&row) == writer->subscription->progress &&
 				(lane = lane_writer_read(writer, row.subscription)).version == row.upto)
 				enter_in_lists(writer, &lane);
 			MemoryContextSwitchTo(caller);

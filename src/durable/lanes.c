@@ -249,7 +249,7 @@ uint64
 lane_insert_row(Relation table, const DurableSubscription *subscription, uint64 key,
 				const SourceItem *item, int32 failures, uint64 start)
 {
-	int64 values[NUM_ROW_VALUES] = {subscription->id, subscription->loaded_at, failures,
+	int64 values[NUM_ROW_VALUES] = {subscription->progress, subscription->loaded_at, failures,
 									item->position - start};
 
 	return insert(table, &(LogRow){ROW_LANE_MESSAGE, key, item->position, item->position + 1,
@@ -263,8 +263,8 @@ uint64
 lane_insert_state(Relation table, const DurableSubscription *subscription, const Lane *old,
 				  const Lane *lane)
 {
-	int64 values[NUM_STATE_VALUES] = {subscription->id, subscription->loaded_at, lane->failures,
-									  lane->is_empty, lane->suspect_upto};
+	int64 values[NUM_STATE_VALUES] = {subscription->progress, subscription->loaded_at,
+									  lane->failures, lane->is_empty, lane->suspect_upto};
 	LogRow row = {ROW_LANE_STATE, lane->key,
 				  lane->head,	  old->version + 1,
 				  lane->due,	  .conditions = log_make_values(values, NUM_STATE_VALUES)};
@@ -278,8 +278,8 @@ lane_insert_state(Relation table, const DurableSubscription *subscription, const
 		int64 value;
 
 		if (lane_list_value(lane, list, &value) && !lane_is_listed_at(old, list, value))
-			size +=
-				insert(table, &(LogRow){lane_list_kind(list), subscription->id, lane->key, value});
+			size += insert(
+				table, &(LogRow){lane_list_kind(list), subscription->progress, lane->key, value});
 	}
 	return size;
 }

@@ -23,6 +23,7 @@
 #include "durable/load.h"
 #include "durable/log.h"
 #include "durable/options.h"
+#include "durable/retention.h"
 #include "tables/dumped.h"
 
 /* Longer than any tail that can be lost, and short enough for millions of restarts. */
@@ -159,17 +160,28 @@ read_backwards(Relation table, uint64 id, uint64 last, Acknowledged *all)
 }
 
 static Acknowledged
-read_acknowledgements(const Logs *logs, const Definition *definition)
+read_acknowledgements(const Logs *logs, uint64 progress, uint64 floor)
 {
-	Acknowledged all = {definition->start, 0, 1, palloc(sizeof(DoneRun))};
+	Acknowledged all = {floor, 0, 1, palloc(sizeof(DoneRun))};
 
 	for (int i = 0; i < NUM_LOGS; i++)
 	{
 		for (uint64 last = PG_INT64_MAX; last != 0;)
-			last = read_backwards(logs->tables[i], definition->id, last, &all);
+			last = read_backwards(logs->tables[i], progress, last, &all);
 		join_runs(&all);
 	}
 	return all;
+}
+
+/* Returns the row of a subscription's last seek, or one that stands for its creation. */
+static LogRow
+read_last_seek(const Logs *logs, const Definition *definition)
+{
+	LogRow row;
+
+	if (!log_find_last(logs, ROW_SEEK, definition->id, PG_INT64_MAX, &row))
+		row.since = definition->start;
+	return row;
 }
 
 /* Adds a subscription.  For all we know, it is a recipient of the last row that is shared. */
@@ -179,21 +191,38 @@ load_subscription(DurableDatabase *database, const Logs *logs, const Definition 
 {
 	bool has_gap = !is_whole || continuity_broke_after(definition->xmin) ||
 				   log_has_gap(logs, definition->id, definition->token);
-	Acknowledged all = read_acknowledgements(logs, definition);
+	LogRow seek = read_last_seek(logs, definition);
+	uint64 progress = definition->id + seek.upto;
 	uint64 own_end = log_end(logs, ROW_MESSAGES, definition->id);
 	uint64 reached = log_end(logs, ROW_CHANGE, definition->id);
 	Options options = options_read(logs, definition->id);
-	bool may_have_lanes = has_gap || lanes_exist(logs, definition->id);
+	uint64 last_end = Max(own_end, shared_end);
+	Acknowledged all = read_acknowledgements(
+		logs, progress, options.is_history_only ? Max(seek.since, last_end) : seek.since);
+	History history = retention_read(logs, definition, options.retain > 0,
+									 all.floor > definition->start || all.count > 0);
+	bool may_have_lanes = has_gap || lanes_exist(logs, progress);
 	DurableSubscription *subscription;
+
+	/* A dump that is not whole may lack any part of the history. */
+	if (!is_whole)
+	{
+		history.start = Max(history.start, last_end);
+		history.gone_until = GetCurrentTimestamp();
+	}
+	reached = Max(reached, history.start);
 
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
 	subscription = durable_subscription_add(database, definition);
+	subscription->progress = progress;
+	subscription->history = history;
 	durable_set_options(subscription, options);
+	retention_follow_options(subscription);
 	if (may_have_lanes)
 		durable_subscription_add_lanes(subscription, false);
 	subscription->committed = true;
 	subscription->gap_token = has_gap ? definition->token : 0;
-	subscription->last_end = Max(own_end, shared_end);
+	subscription->last_end = last_end;
 	subscription->at_load = ledger_copy_create(all.floor, all.runs, all.count);
 	ledger_restore(&subscription->ledger, subscription->at_load);
 	LWLockRelease(durable_lock(MyDatabaseId));
@@ -360,24 +389,20 @@ durable_record_gaps(const DurableDatabase *database, uint64 id)
 	foreach(cell, rows)
 	{
 		const LogRow *row = lfirst(cell);
-		Relation table;
 		bool is_recorded;
 		Logs logs;
 
 		(void) logs_open(&logs);
 		is_recorded = log_has_gap(&logs, row->subscription, row->upto);
 		logs_close(&logs);
-		if (is_recorded)
-			continue;
-		table = log_open_for_writing(database);
-		log_insert(table, row);
-		table_close(table, NoLock);
+		if (!is_recorded)
+			log_append(database, row);
 	}
 }
 
 /*
  * Gives each log a header if it has none.  A missing header may be the only record of a gap,
- * so the gaps are written with it.
+ * and of history that was lost, so those are written with it.
  */
 void
 durable_repair_headers(const DurableDatabase *database)
@@ -401,6 +426,8 @@ durable_repair_headers(const DurableDatabase *database)
 		}
 		table_close(table, AccessShareLock);
 	}
-	if (was_missing)
-		durable_record_gaps(database, 0);
+	if (!was_missing)
+		return;
+	durable_record_gaps(database, 0);
+	retention_record_starts(database);
 }

@@ -285,15 +285,33 @@ log_make_values(const int64 *values, int count)
 	return PointerGetDatum(array);
 }
 
-/* Reads up to so many such values, and leaves those that the row lacks as they are. */
-void
-log_read_values(const LogRow *row, int64 *values, int count)
+static ArrayType *
+array_of_values(const LogRow *row)
 {
 	ArrayType *array = row->conditions != 0 ? DatumGetArrayTypeP(row->conditions) : NULL;
 
 	if (array == NULL || ARR_NDIM(array) != 1 || ARR_HASNULL(array) ||
 		*(const int64 *) ARR_DATA_PTR(array) != LOG_VALUES_VERSION)
 		report_corruption();
+	return array;
+}
+
+/* Returns all such values, which may point into the row, and their number. */
+const int64 *
+log_all_values(const LogRow *row, int *count)
+{
+	ArrayType *array = array_of_values(row);
+
+	*count = ARR_DIMS(array)[0] - 1;
+	return (const int64 *) ARR_DATA_PTR(array) + 1;
+}
+
+/* Reads up to so many such values, and leaves those that the row lacks as they are. */
+void
+log_read_values(const LogRow *row, int64 *values, int count)
+{
+	ArrayType *array = array_of_values(row);
+
 	memcpy(values, ARR_DATA_PTR(array) + sizeof(int64),
 		   Min(count, ARR_DIMS(array)[0] - 1) * sizeof(int64));
 	if (PointerGetDatum(array) != row->conditions)

@@ -18,6 +18,9 @@
 /* The first element of "conditions" in the kinds of row that keep further values there. */
 #define LOG_VALUES_VERSION 1
 
+/* A row's messages take this much at most, unless it has just one.  Such a row is not toasted. */
+#define MAX_ROW_MESSAGES_SIZE 1880
+
 /* Stands in for the subscription in a row of messages that has several recipients. */
 #define SEVERAL_SUBSCRIPTIONS 0
 
@@ -36,7 +39,11 @@ typedef enum RowKind
 	ROW_LANE_STATE = 's',
 	ROW_LIST_HEADS = 'e',
 	ROW_LIST_READY = 'r',
-	ROW_LIST_FAILED = 'f'
+	ROW_LIST_FAILED = 'f',
+	ROW_SEEK = 'p',
+	ROW_HISTORY_START = 'b',
+	ROW_SEGMENT = 'k',
+	ROW_SUMMARY = 'x'
 } RowKind;
 
 /* The three last fields are zero for a null value, and may be toasted. */
@@ -90,6 +97,8 @@ extern bool logs_open(Logs *logs);
 extern bool logs_open_with_long_values(Logs *logs);
 extern void logs_close(Logs *logs);
 extern Relation log_open_for_writing(const DurableDatabase *database);
+extern void log_append(const DurableDatabase *database, const LogRow *row);
+extern void log_append_version(const DurableDatabase *database, LogRow *row);
 extern void log_visit_messages(const uint64 *subscriptions, int count, uint64 from, uint64 end,
 							   RowVisitor visit, void *arg);
 
@@ -124,6 +133,7 @@ extern Size log_message_size(const Message *message);
 extern Datum log_make_messages(const Message *const *messages, int count, Size size);
 extern Datum log_make_pair(Span first, Span second);
 extern Datum log_make_values(const int64 *values, int count);
+extern const int64 *log_all_values(const LogRow *row, int *count);
 extern void log_read_values(const LogRow *row, int64 *values, int count);
 extern MessageReader log_read_messages(const LogRow *row);
 extern void log_next_message(MessageReader *reader, Span *channel, Span *payload);

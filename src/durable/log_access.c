@@ -171,6 +171,28 @@ log_open_for_writing(const DurableDatabase *database)
 	return stored_table_open(TABLE_LOG_0 + log, NoLock);
 }
 
+/* Writes one row. */
+void
+log_append(const DurableDatabase *database, const LogRow *row)
+{
+	Relation table = log_open_for_writing(database);
+
+	log_insert(table, row);
+	table_close(table, NoLock);
+}
+
+/* Likewise, with an "upto" above all of its kind.  The caller has the lock on the subscription's name. */
+void
+log_append_version(const DurableDatabase *database, LogRow *row)
+{
+	Logs logs;
+
+	(void) logs_open(&logs);
+	row->upto = log_end(&logs, row->kind, row->subscription) + 1;
+	logs_close(&logs);
+	log_append(database, row);
+}
+
 static void
 advance(const Logs *logs, RowScan *rows)
 {

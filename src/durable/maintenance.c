@@ -1,6 +1,6 @@
 /*
  * maintenance.c
- *	  Has backlogs counted, and space reclaimed, when that is due.
+ *	  Has backlogs counted, history expired and summarized, and space reclaimed, when that is due.
  *
  * A transaction that finds it due starts a background worker for its database, which exits
  * when it is done; see worker.c.  While no worker slot is free, transactions that write to the log do a
@@ -19,12 +19,15 @@
 #include "utils/timestamp.h"
 
 #include "base/bgworkers.h"
+#include "durable/alarm.h"
 #include "durable/count.h"
 #include "durable/load.h"
 #include "durable/maintenance.h"
 #include "durable/owners.h"
 #include "durable/reclaim.h"
 #include "durable/reserve.h"
+#include "durable/retention.h"
+#include "durable/summaries.h"
 #include "durable/truncate.h"
 
 /* A worker that has not started or has failed is replaced after so long. */
@@ -68,12 +71,13 @@ ReclaimResult
 maintenance_step(DurableDatabase *database, bool in_worker)
 {
 	bool needs_repair = false;
+	bool may_write;
 	bool is_due = false;
 
 	if (count_step(database))
 		return RECLAIM_AGAIN;
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
-	if (!database->may_be_restoring)
+	if ((may_write = !database->may_be_restoring))
 	{
 		needs_repair = database->needs_repair;
 		database->needs_repair = false;
@@ -88,6 +92,8 @@ maintenance_step(DurableDatabase *database, bool in_worker)
 		owners_repair();
 		return RECLAIM_AGAIN;
 	}
+	if (may_write && (retention_step(database) || summaries_step(database, in_worker)))
+		return RECLAIM_AGAIN;
 	return is_due ? reclaim_step(database, in_worker) : RECLAIM_DONE;
 }
 
@@ -145,7 +151,9 @@ maintenance_is_left_with_work(const DurableDatabase *database)
 {
 	return !database->has_worker &&
 		   (database->is_counting || database->has_much_to_set_aside ||
-			(!database->may_be_restoring && (database->needs_repair || reclaim_is_due(database))));
+			(!database->may_be_restoring &&
+			 (database->needs_repair || reclaim_is_due(database) ||
+			  database->has_much_to_summarize || retention_is_due(database))));
 }
 
 bool
@@ -254,10 +262,24 @@ maintenance_call_worker(void)
 	LWLockRelease(lock);
 }
 
+/* A database whose disk is full waits for its next use. */
+static bool
+is_left_with_history(const DurableDatabase *database)
+{
+	return database->history_due != 0 && !database->has_given_up &&
+		   maintenance_needs_worker(database);
+}
+
 void
 maintenance_after_transaction(void)
 {
+	Oid dbid;
+
 	if (is_concerned)
 		maintenance_call_worker();
 	is_concerned = has_done_step = false;
+
+	/* That worker sees to any other databases. */
+	if (alarm_has_rung() && OidIsValid(dbid = durable_database_search(is_left_with_history)))
+		(void) maintenance_start_worker(dbid);
 }

@@ -7,8 +7,6 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
-
 #include "durable/options.h"
 
 enum
@@ -16,6 +14,8 @@ enum
 	OPTION_ORDERED,
 	OPTION_RETRY_DELAY,
 	OPTION_MAX_ATTEMPTS,
+	OPTION_RETAIN,
+	OPTION_HISTORY_ONLY,
 	NUM_OPTIONS
 };
 
@@ -25,6 +25,19 @@ to_values(const Options *options, int64 values[NUM_OPTIONS])
 	values[OPTION_ORDERED] = options->is_ordered;
 	values[OPTION_RETRY_DELAY] = options->retries.delay;
 	values[OPTION_MAX_ATTEMPTS] = options->retries.max_attempts;
+	values[OPTION_RETAIN] = options->retain;
+	values[OPTION_HISTORY_ONLY] = options->is_history_only;
+}
+
+bool
+options_equal(const Options *a, const Options *b)
+{
+	int64 first[NUM_OPTIONS];
+	int64 second[NUM_OPTIONS];
+
+	to_values(a, first);
+	to_values(b, second);
+	return memcmp(first, second, sizeof(first)) == 0;
 }
 
 Options
@@ -37,7 +50,9 @@ options_read(const Logs *logs, uint64 id)
 	if (log_find_last(logs, ROW_OPTIONS, id, PG_INT64_MAX, &row))
 		log_read_values(&row, values, NUM_OPTIONS);
 	return (Options){values[OPTION_ORDERED] != 0,
-					 {values[OPTION_RETRY_DELAY], values[OPTION_MAX_ATTEMPTS]}};
+					 {values[OPTION_RETRY_DELAY], values[OPTION_MAX_ATTEMPTS]},
+					 values[OPTION_RETAIN],
+					 values[OPTION_HISTORY_ONLY] != 0};
 }
 
 /* The caller has the lock on the subscription's name. */
@@ -46,15 +61,8 @@ options_write(const DurableDatabase *database, uint64 id, const Options *options
 {
 	LogRow row = {ROW_OPTIONS, id};
 	int64 values[NUM_OPTIONS];
-	Relation table;
-	Logs logs;
 
-	(void) logs_open(&logs);
-	row.upto = log_end(&logs, ROW_OPTIONS, id) + 1;
-	logs_close(&logs);
 	to_values(options, values);
 	row.conditions = log_make_values(values, NUM_OPTIONS);
-	table = log_open_for_writing(database);
-	log_insert(table, &row);
-	table_close(table, NoLock);
+	log_append_version(database, &row);
 }

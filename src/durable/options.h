@@ -7,6 +7,7 @@
 
 #include "durable/log.h"
 
+extern bool options_equal(const Options *a, const Options *b);
 extern Options options_read(const Logs *logs, uint64 id);
 extern void options_write(const DurableDatabase *database, uint64 id, const Options *options);
 

@@ -6,7 +6,7 @@
 #define FASTNOTIFY_DURABLE_READING_H
 
 #include "consumer/source.h"
-#include "durable/log.h"
+#include "durable/scan.h"
 
 extern void durable_require_primary(const char *name);
 extern DurableSubscription *durable_subscription_retain(const Definition *definition);
@@ -15,8 +15,6 @@ extern void durable_find_oldest(uint64 id, TimestampTz *time);
 extern void durable_source(const Definition *definition, Source *source);
 extern bool durable_source_has_gap(const Source *source);
 extern void durable_source_of(DurableSubscription *subscription, Source *source);
-extern uint64 durable_scan(const DurableSubscription *subscription, const SourceScan *scan);
-extern bool durable_open_logs(const DurableSubscription *subscription, Logs *logs);
 extern DurableDatabase *durable_database_to_write(const DurableSubscription *subscription);
 
 #endif

@@ -41,6 +41,7 @@
 #include "durable/lanes.h"
 #include "durable/reclaim.h"
 #include "durable/reserve.h"
+#include "durable/summaries.h"
 #include "durable/truncate.h"
 
 /* At most this fraction of the logs is moved, or of the reserve if the disk is full. */
@@ -86,10 +87,17 @@ is_needed(const Step *step, LogRow *row)
 	if (row->kind == ROW_MESSAGES)
 		return census_recipients(census, NULL, row) != NIL;
 	if (id != 0)
-		return census_find(census, id) != NULL && lane_row_is_needed(&both, step->current, row);
-	if (row->kind == ROW_OPTIONS)
+		return census_find_by_progress(census, id) != NULL &&
+			   lane_row_is_needed(&both, step->current, row);
+	if (row->kind == ROW_OPTIONS || row->kind == ROW_SEEK || row->kind == ROW_HISTORY_START)
 		return census_find(census, row->subscription) != NULL &&
-			   row->upto == log_end(&both, ROW_OPTIONS, row->subscription);
+			   row->upto == log_end(&both, row->kind, row->subscription);
+	if (row->kind == ROW_SEGMENT || row->kind == ROW_SUMMARY)
+	{
+		member = census_find(census, row->kind == ROW_SEGMENT ? row->subscription
+															  : summary_row_subscription(row));
+		return member != NULL && row->upto > member->history_start;
+	}
 
 	/* The row of a gap on one channel has such a bound from the start. */
 	if ((row->kind != ROW_CHANGE && (row->kind != ROW_GAP || row->since == 0)) ||
@@ -97,7 +105,7 @@ is_needed(const Step *step, LogRow *row)
 		return false;
 	if (row->since == 0)
 		row->since = census->next_position;
-	return !member->is_empty && member->floor < row->since;
+	return !member->is_empty && member_wants_from(member) < row->since;
 }
 
 /* Weighs or copies a row, if it is needed.  Returns how many bytes it has written. */
@@ -270,7 +278,7 @@ empty_log(Step *step)
 	return truncate_try_to_lock(step->database, step->old) ? truncate_old(step) : RECLAIM_BLOCKED;
 }
 
-/* Returns a lower bound of what the logs must keep: the largest backlog. */
+/* Returns a lower bound of what the logs must keep: the largest backlog with its history. */
 static uint64
 largest_backlog(const DurableDatabase *database)
 {
@@ -279,6 +287,7 @@ largest_backlog(const DurableDatabase *database)
 	Assert(LWLockHeldByMe(durable_lock(MyDatabaseId)));
 	for (int i = 0; i < database->count; i++)
 		largest = Max(largest, database->subscriptions[i]->pending.bytes +
+								   database->subscriptions[i]->history.retained.bytes +
 								   lanes_size(database->subscriptions[i]->lanes));
 	return largest;
 }

@@ -88,7 +88,7 @@ is_due(const DurableSubscription *subscription)
 	return !subscription->ledger.closed &&
 		   (subscription->set_aside_upto != 0 || subscription->ledger.has_delays ||
 			(subscription->lanes != NULL && !dlist_is_empty(&subscription->lanes->rollbacks))) &&
-		   subscription->reorderer == 0 && !subscription->database->lacks_space &&
+		   subscription->sole_user == 0 && !subscription->database->lacks_space &&
 		   !subscription->database->may_be_restoring;
 }
 
@@ -268,7 +268,7 @@ write_rows(LaneWriter *writer, const Range *range, const List *items)
 	foreach(cell, items)
 	{
 		const SourceItem *item = lfirst(cell);
-		uint64 key = lane_key(durable_of(&step.source)->id, step.is_ordered, item);
+		uint64 key = lane_key(durable_of(&step.source)->progress, step.is_ordered, item);
 		uint64 *headed = &step.headed[key % lengthof(step.headed)];
 		Lane old;
 

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "port/pg_bitutils.h"
+
 #include "base/compat.h"
 #include "base/shared.h"
 #include "durable/state.h"
@@ -217,6 +219,17 @@ durable_subscription_find(const DurableDatabase *database, uint64 id)
 			   : NULL;
 }
 
+/* Finds a subscription by its "progress", which is its id plus the number of its seeks. */
+DurableSubscription *
+durable_subscription_by_progress(const DurableDatabase *database, uint64 progress)
+{
+	int index = index_of(database, progress + 1) - 1;
+
+	return index >= 0 && database->subscriptions[index]->progress == progress
+			   ? database->subscriptions[index]
+			   : NULL;
+}
+
 static void
 reserve_subscription(DurableDatabase *database)
 {
@@ -258,12 +271,14 @@ durable_subscription_add(DurableDatabase *database, const Definition *definition
 	subscription = (DurableSubscription *) ledger_create(
 		sizeof(DurableSubscription), durable_lock(database->dbid), definition->start);
 	subscription->database = database;
-	subscription->id = definition->id;
+	subscription->id = subscription->progress = definition->id;
 	subscription->bit = definition->bit;
 	subscription->owner = definition->owner;
 	subscription->name = definition->name;
 	subscription->token = definition->token;
 	subscription->loaded_at = database->loaded_at;
+	subscription->history.start = definition->start;
+	subscription->history.gone_until = subscription->history.acknowledged_at = DT_NOBEGIN;
 	durable_set_options(subscription, DEFAULT_OPTIONS);
 	pg_atomic_init_u64(&subscription->last_used, 0);
 
@@ -294,6 +309,27 @@ durable_add_to_lanes(DurableSubscription *subscription, const LaneTotals *totals
 	subscription->database->pending += totals->rows;
 }
 
+/* Forgets all that is in a subscription's lanes. */
+void
+durable_clear_lanes(DurableSubscription *subscription)
+{
+	LaneSummary *summary = subscription->lanes;
+
+	if (summary == NULL)
+		return;
+	subscription->database->pending -= summary->totals.rows;
+	subscription->database->churn += lanes_size(summary);
+	summary->totals = (LaneTotals){0};
+	holds_forget_rollbacks(summary);
+}
+
+Options
+durable_committed_options(const DurableSubscription *subscription)
+{
+	return (Options){subscription->is_ordered, subscription->ledger.retries,
+					 subscription->history.retain, subscription->history.is_only};
+}
+
 void
 durable_set_options(DurableSubscription *subscription, Options options)
 {
@@ -301,6 +337,8 @@ durable_set_options(DurableSubscription *subscription, Options options)
 	subscription->ledger.retries = options.retries;
 	if (!options.is_ordered)
 		subscription->set_aside_upto = 0;
+	subscription->history.retain = options.retain;
+	subscription->history.is_only = options.is_history_only;
 }
 
 /* Closes a subscription.  The caller wakes its readers, and drops the database's reference. */
@@ -319,13 +357,9 @@ durable_subscription_remove(DurableSubscription *subscription)
 	if (subscription->at_load != NULL)
 		ledger_copy_free(subscription->at_load);
 	subscription->at_load = NULL;
-	if (subscription->lanes != NULL)
-	{
-		database->pending -= subscription->lanes->totals.rows;
-		database->churn += lanes_size(subscription->lanes);
-		holds_forget_rollbacks(subscription->lanes);
-		ledger_memory_free(subscription->lanes, sizeof(LaneSummary));
-	}
+	durable_subtract_retained(subscription, subscription->history.retained);
+	durable_clear_lanes(subscription);
+	ledger_memory_free(subscription->lanes, sizeof(LaneSummary));
 	subscription->lanes = NULL;
 	subscription->ledger.closed = true;
 	subscription->database = NULL;
@@ -353,6 +387,24 @@ durable_subtract_pending(DurableSubscription *subscription, Amount amount)
 	subscription->database->pending -= Min(subscription->pending.count, amount.count);
 	subscription->database->churn += backlog_size(amount);
 	amount_subtract(&subscription->pending, amount);
+}
+
+void
+durable_add_retained(DurableSubscription *subscription, Amount amount)
+{
+	if (!history_is_kept(&subscription->history))
+		return;
+	amount_add(&subscription->history.retained, amount);
+	subscription->database->pending += amount.count;
+}
+
+/* Takes something off the history, which may let the log shrink. */
+void
+durable_subtract_retained(DurableSubscription *subscription, Amount amount)
+{
+	subscription->database->pending -= Min(subscription->history.retained.count, amount.count);
+	subscription->database->churn += backlog_size(amount);
+	amount_subtract(&subscription->history.retained, amount);
 }
 
 /*
@@ -398,6 +450,21 @@ draft_begin(DurableDatabase *database, uint64 count)
 	database->next_position += count;
 	dlist_push_tail(&partition_of(database->dbid)->drafts, &draft->link);
 	return draft;
+}
+
+/* Leaves a mark for the draft that has just been begun; see history_position(). */
+void
+draft_mark(DurableDatabase *database, const Draft *draft, FullTransactionId xid)
+{
+	uint32 number = ++database->senders | 1U << (NUM_SENDER_MARKS - 1);
+	const Draft *first = draft;
+	dlist_iter iter;
+
+	dlist_foreach(iter, &partition_of(database->dbid)->drafts)
+		if ((first = dlist_container(Draft, link, iter.cur))->dbid == database->dbid)
+			break;
+	database->marks[pg_rightmost_one_pos32(number)] =
+		(SenderMark){xid, first == draft ? database->next_position : first->position};
 }
 
 void

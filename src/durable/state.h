@@ -15,6 +15,7 @@
 
 #include "consumer/source.h"
 #include "durable/catalog.h"
+#include "durable/history_state.h"
 #include "durable/lane_summary.h"
 
 /* Senders hold up only the subscriptions that they write to, in a database with up to so many. */
@@ -28,9 +29,11 @@ typedef struct Options
 {
 	bool is_ordered;
 	RetryPolicy retries;
+	int64 retain; /* in microseconds */
+	bool is_history_only;
 } Options;
 
-#define DEFAULT_OPTIONS ((Options){false, {USECS_PER_SEC, 0}})
+#define DEFAULT_OPTIONS ((Options){false, {USECS_PER_SEC, 0}, 0, false})
 
 typedef struct DurableDatabase DurableDatabase;
 
@@ -39,6 +42,7 @@ typedef struct DurableSubscription
 	Ledger ledger;
 	DurableDatabase *database; /* valid until the ledger is closed */
 	uint64 id;
+	uint64 progress; /* stands for it in acknowledgements and lanes; see subscription/seek.c */
 	int32 bit;
 	Oid owner;
 	NameData name;
@@ -62,9 +66,12 @@ typedef struct DurableSubscription
 	int32 changer_pid;
 	Amount tentative;
 
-	/* The rest of its Options is in the ledger. */
+	/* The rest of its Options is in the ledger and in "history". */
 	bool is_ordered;
-	int32 reorderer; /* the process that is changing that, or zero */
+	int32 sole_user; /* a process that keeps takers out until its transaction ends, or zero */
+	int32 seeker;	 /* likewise, and fetchers too */
+
+	History history;
 
 	LaneSummary *lanes;				/* NULL until it has had a lane, and once it is closed */
 	uint64 set_aside_upto;			/* see set_aside.c */
@@ -133,7 +140,7 @@ struct DurableDatabase
 	int count;
 	int capacity;
 	DurableSubscription **subscriptions; /* in the order of their ids */
-	uint64 pending;						 /* the sum of their counts, with the rows in lanes */
+	uint64 pending;						 /* the sum of their counts, with lanes and history */
 	bool is_half_restored; /* there are channels, but their subscriptions are yet to come */
 	bool may_be_restoring; /* a restore may have more tables to fill; see load.c */
 
@@ -156,6 +163,12 @@ struct DurableDatabase
 
 	/* See set_aside.c. */
 	bool has_much_to_set_aside;
+
+	/* See history.c, retention.c and summaries.c. */
+	SenderMark marks[NUM_SENDER_MARKS];
+	uint32 senders;			 /* how many have set a mark */
+	TimestampTz history_due; /* no subscription's History is due earlier; zero if none is */
+	bool has_much_to_summarize;
 
 	/* See maintenance.c. */
 	bool needs_repair;
@@ -182,17 +195,24 @@ extern Oid durable_owner_of(const DurableDatabase *database, uint64 id);
 extern DurableDatabase *durable_database_find(Oid dbid);
 extern void durable_database_publish(DurableDatabase *database);
 extern DurableSubscription *durable_subscription_find(const DurableDatabase *database, uint64 id);
+extern DurableSubscription *durable_subscription_by_progress(const DurableDatabase *database,
+															 uint64 progress);
 extern DurableSubscription *durable_subscription_add(DurableDatabase *database,
 													 const Definition *definition);
 extern void durable_subscription_remove(DurableSubscription *subscription);
 extern void durable_subscription_add_lanes(DurableSubscription *subscription, bool are_new);
 extern void durable_add_to_lanes(DurableSubscription *subscription, const LaneTotals *totals);
+extern void durable_clear_lanes(DurableSubscription *subscription);
+extern Options durable_committed_options(const DurableSubscription *subscription);
 extern void durable_set_options(DurableSubscription *subscription, Options options);
 extern void durable_set_open_request(DurableDatabase *database, bool is_open);
 extern void durable_add_pending(DurableSubscription *subscription, Amount amount);
 extern void durable_subtract_pending(DurableSubscription *subscription, Amount amount);
+extern void durable_add_retained(DurableSubscription *subscription, Amount amount);
+extern void durable_subtract_retained(DurableSubscription *subscription, Amount amount);
 extern uint64 durable_horizon(const DurableSubscription *subscription, int32 *blocked_by);
 extern Draft *draft_begin(DurableDatabase *database, uint64 count);
+extern void draft_mark(DurableDatabase *database, const Draft *draft, FullTransactionId xid);
 extern void draft_end(Draft *draft);
 
 static inline DurableSubscription *

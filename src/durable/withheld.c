@@ -19,6 +19,7 @@
 #include "miscadmin.h"
 #include "utils/hsearch.h"
 
+#include "durable/history.h"
 #include "durable/lanes.h"
 #include "durable/load.h"
 #include "durable/withheld.h"
@@ -171,7 +172,7 @@ withheld_note_reported(const Source *source)
 	if (!privilege_rules_exist())
 		return;
 	LWLockAcquire(source->ledger->lock, LW_SHARED);
-	scan.from = source->ledger->floor;
+	scan.from = Min(source->ledger->floor, history_start(durable_of(source)));
 	row.since = database->next_position;
 	LWLockRelease(source->ledger->lock);
 	survey.digests = hash_create("fastnotify withheld channels", 16, &control,

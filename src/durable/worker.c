@@ -83,7 +83,8 @@ forget_work(void)
 	if ((database = durable_database_find(MyDatabaseId)) != NULL)
 	{
 		database->is_counting = database->needs_repair = database->has_much_to_set_aside = false;
-		database->size = database->churn = 0;
+		database->has_much_to_summarize = false;
+		database->size = database->churn = database->history_due = 0;
 		database->move.phase = MOVE_NONE;
 	}
 	LWLockRelease(durable_lock(MyDatabaseId));

@@ -23,21 +23,22 @@
 #define MAX_ERROR_LENGTH 1000
 
 #define MAX_DELAY_DAYS 366
+#define MAX_RETAIN_DAYS 36600
 
 SQL_FUNCTION(fastnotify_configure);
 SQL_FUNCTION(fastnotify_retry);
 SQL_FUNCTION(fastnotify_discard);
 SQL_FUNCTION(fastnotify_failed);
 
-/* Returns a delay in microseconds. */
+/* Returns an interval in microseconds. */
 static int64
-delay_argument(Datum value, const char *what)
+delay_argument(Datum value, const char *what, int max_days)
 {
 	double milliseconds = interval_milliseconds(DatumGetIntervalP(value));
 
-	if (milliseconds < 0 || milliseconds > (double) MAX_DELAY_DAYS * SECS_PER_DAY * 1000)
+	if (milliseconds < 0 || milliseconds > (double) max_days * SECS_PER_DAY * 1000)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-						errmsg("%s must be between 0 and %d days", what, MAX_DELAY_DAYS)));
+						errmsg("%s must be between 0 and %d days", what, max_days)));
 	return (int64) (milliseconds * 1000 + 0.5);
 }
 
@@ -55,10 +56,14 @@ fastnotify_configure(PG_FUNCTION_ARGS)
 	if (!PG_ARGISNULL(1))
 		options.is_ordered = PG_GETARG_BOOL(1);
 	if (!PG_ARGISNULL(2))
-		options.retries.delay = delay_argument(PG_GETARG_DATUM(2), "retry_delay");
+		options.retries.delay = delay_argument(PG_GETARG_DATUM(2), "retry_delay", MAX_DELAY_DAYS);
 	if (!PG_ARGISNULL(3) && (options.retries.max_attempts = PG_GETARG_INT32(3)) < 0)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("max_attempts cannot be negative")));
+	if (!PG_ARGISNULL(4))
+		options.retain = delay_argument(PG_GETARG_DATUM(4), "retain", MAX_RETAIN_DAYS);
+	if (!PG_ARGISNULL(5))
+		options.is_history_only = PG_GETARG_BOOL(5);
 	configure(reader, &definition, options);
 	PG_RETURN_VOID();
 }
@@ -87,7 +92,7 @@ fastnotify_retry(PG_FUNCTION_ARGS)
 {
 	uint64 position;
 	Reader *reader = durable_reader(fcinfo, "fastnotify_retry()", &position);
-	int64 delay = PG_ARGISNULL(2) ? 0 : delay_argument(PG_GETARG_DATUM(2), "delay");
+	int64 delay = PG_ARGISNULL(2) ? 0 : delay_argument(PG_GETARG_DATUM(2), "delay", MAX_DELAY_DAYS);
 	Span error = {0};
 
 	if (!PG_ARGISNULL(3))

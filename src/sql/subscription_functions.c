@@ -189,8 +189,8 @@ fastnotify_remove_channel(PG_FUNCTION_ARGS)
 }
 
 /* Adds a row to the result.  That of a fetch lacks the last column. */
-static void
-put_row(Cursor id, const SourceItem *item, int attempts, void *arg)
+void
+put_notification(Cursor id, const SourceItem *item, int attempts, void *arg)
 {
 	const ReturnSetInfo *result = arg;
 	Datum values[] = {
@@ -205,7 +205,7 @@ put_row(Cursor id, const SourceItem *item, int attempts, void *arg)
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
-static uint64
+uint64
 max_count_argument(NullableDatum value)
 {
 	require_argument(value, "max_count");
@@ -224,7 +224,7 @@ fastnotify_fetch(PG_FUNCTION_ARGS)
 	uint64 max_count = max_count_argument(fcinfo->args[2]);
 
 	InitMaterializedSRF(fcinfo, 0);
-	fetch_rows(reader, after.position, max_count, &(RowSink){put_row, fcinfo->resultinfo});
+	fetch_rows(reader, after.position, max_count, &(RowSink){put_notification, fcinfo->resultinfo});
 	return (Datum) 0;
 }
 
@@ -235,7 +235,8 @@ fastnotify_take(PG_FUNCTION_ARGS)
 	uint64 max_count = max_count_argument(fcinfo->args[1]);
 
 	InitMaterializedSRF(fcinfo, 0);
-	take_rows(subscription_reader(name, NULL), max_count, &(RowSink){put_row, fcinfo->resultinfo});
+	take_rows(subscription_reader(name, NULL), max_count,
+			  &(RowSink){put_notification, fcinfo->resultinfo});
 	return (Datum) 0;
 }
 
@@ -257,7 +258,7 @@ fastnotify_wait(PG_FUNCTION_ARGS)
 
 	if (!to_take)
 		after = parse_id(fcinfo->args[1]);
-	reader = subscription_reader(name, to_take ? NULL : &after.token);
+	reader = subscription_viewer(name, to_take ? NULL : &after.token);
 	require_argument(fcinfo->args[2], "timeout");
 	PG_RETURN_BOOL(wait_for_rows(reader, to_take ? NULL : &after.position,
 								 interval_milliseconds(PG_GETARG_INTERVAL_P(2)),

@@ -49,6 +49,7 @@ typedef struct Row
 	int64 waiting;
 	int64 dead;
 	Options options;
+	Amount retained;
 	bool has_rows_in_log;
 	bool has_rows_in_lanes;
 	bool has_gap;
@@ -111,6 +112,8 @@ put_row(View *view, const Row *row)
 {
 	uint64 limit = row->is_durable ? SETTING_BYTES(max_durable_backlog)
 								   : SETTING_BYTES(max_subscription_backlog);
+	Interval retain = {.day = row->options.retain / USECS_PER_DAY,
+					   .time = row->options.retain % USECS_PER_DAY};
 	bool knows_rules = row->has_keys && row->dbid == MyDatabaseId;
 
 	columns_database(view, row->dbid);
@@ -142,6 +145,10 @@ put_row(View *view, const Row *row)
 		column_if(view, row->is_durable, BoolGetDatum(row->options.is_ordered));
 		column_interval(view, row->is_durable, row->options.retries.delay);
 		column_if(view, row->is_durable, Int32GetDatum(row->options.retries.max_attempts));
+		column_if(view, row->is_durable, IntervalPGetDatum(&retain));
+		column_if(view, row->is_durable, BoolGetDatum(row->options.is_history_only));
+		column(view, Int64GetDatum(row->retained.count));
+		column(view, Int64GetDatum(row->retained.bytes));
 	}
 	view_end_row(view);
 }
@@ -194,7 +201,8 @@ copy_durable_row(const DurableSubscription *subscription, void *rows)
 				 .is_durable = true,
 				 .id = subscription->id,
 				 .pending = subscription->pending,
-				 .options = {subscription->is_ordered, subscription->ledger.retries},
+				 .options = durable_committed_options(subscription),
+				 .retained = subscription->history.retained,
 				 .has_rows_in_log = subscription->pending.count > 0,
 				 .has_rows_in_lanes = lanes_amount(subscription->lanes).count > 0,
 				 .oldest = subscription->pending.count > 0 ? subscription->oldest : DT_NOEND,

@@ -197,9 +197,10 @@ lock_lanes(void)
 
 	foreach(cell, readers)
 	{
-		const Source *source = &((Reader *) lfirst(cell))->source;
+		const Reader *reader = lfirst(cell);
+		const Source *source = &reader->source;
 
-		if (source->is_durable && outcomes_to_write() <= FEW_WRITES &&
+		if (source->is_durable && reader->is_consumer && outcomes_to_write() <= FEW_WRITES &&
 			set_aside_begin(durable_of(source)))
 			return true;
 	}
@@ -317,7 +318,10 @@ at_end(bool committed)
 
 	settle_claims(InvalidSubTransactionId, committed);
 	foreach(cell, readers)
+	{
+		fetcher_leave(lfirst(cell));
 		ledger_release(((Reader *) lfirst(cell))->source.ledger);
+	}
 	readers = NIL;
 }
 

@@ -9,6 +9,7 @@
 #include "subscription/reader.h"
 
 extern Options reader_options(const Reader *reader);
+extern void reader_await_count(const Reader *reader, bool for_lanes);
 extern void configure(Reader *reader, const Definition *definition, Options options);
 
 #endif

@@ -63,7 +63,8 @@ find_held(Reader *reader, uint64 position)
 	if (row != NULL || !reader_has_taken(reader, position) || reader_options(reader).is_ordered ||
 		(item = source_row_at(&reader->source, position)) == NULL)
 		return row;
-	return outcomes_note_log_row(reader, lane_key(durable_of(&reader->source)->id, false, item),
+	return outcomes_note_log_row(reader,
+								 lane_key(durable_of(&reader->source)->progress, false, item),
 								 position, range_at(&reader->source, position).failures, true);
 }
 
@@ -90,7 +91,7 @@ grasp_in_log(Reader *reader, uint64 position, uint64 clock, HeldRow **row)
 		return GRASP_NONE;
 	if (range.state != RANGE_FREE)
 		return GRASP_BUSY;
-	key = lane_key(durable_of(source)->id, is_ordered, item);
+	key = lane_key(durable_of(source)->progress, is_ordered, item);
 	if (is_ordered)
 	{
 		holds_lock();
@@ -145,7 +146,7 @@ grasp_in_lane(Reader *reader, const Logs *logs, uint64 position, uint64 clock, H
 	Lane stored;
 	Lane lane;
 
-	if (!lane_find_by_head(logs, subscription->id, position, &stored))
+	if (!lane_find_by_head(logs, subscription->progress, position, &stored))
 		return GRASP_NONE;
 	lane = lane_with_rollbacks(&stored);
 	if (lane.failures == 0)

@@ -11,11 +11,13 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "durable/changes.h"
 #include "durable/lane_writes.h"
 #include "subscription/configure.h"
 #include "subscription/fetch.h"
 #include "subscription/fetch_aside.h"
 #include "subscription/read.h"
+#include "subscription/takers.h"
 
 /* A fetch that is under way. */
 typedef struct Fetch
@@ -72,7 +74,10 @@ uint64
 fetch_resume_position(const Reader *reader)
 {
 	uint64 position = acknowledged_position(&reader->source);
+	const Seek *seek = durable_staged_seek(durable_of(&reader->source));
 
+	if (seek != NULL)
+		return seek->position;
 	if (reader->source.is_durable && !reader_options(reader).is_ordered)
 		position = aside_acknowledged(reader, position, true);
 	return Max(position, reader->acknowledged);
@@ -284,6 +289,7 @@ fetch_rows(Reader *reader, uint64 after, uint64 max_count, const RowSink *sink)
 	Fetch fetch = {reader, sink, max_count};
 
 	read_check_rights(&reader->source);
+	fetcher_enter(reader);
 	fetch_check_position(reader, after);
 	acknowledge(reader, after);
 	while (fetch.rows < max_count && fetch.bytes < MAX_CALL_BYTES && fetch_some(&fetch, &after))

@@ -224,7 +224,7 @@ visit_row(const SourceItem *item, void *arg)
 	round->previous_end = item->position + 1;
 	round->has_rows[round->current] = true;
 
-	key = lane_key(durable_of(source)->id, true, item);
+	key = lane_key(durable_of(source)->progress, true, item);
 	if (is_behind(take->order, key, item->position) || range->state != RANGE_FREE)
 		pass_over(take->order, key, item->position, false);
 	else if (take_must_wait_for(take, range->due))

@@ -81,9 +81,9 @@ has_gap(const Found *found, const Reader *reader)
 	return found->is_durable && durable_source_has_gap(&reader->source);
 }
 
-/* Finds a subscription for reading, and counts that as a use.  The token is an id's, if any. */
+/* Finds a subscription for reading its history, and counts that as a use.  The token is an id's, if any. */
 Reader *
-subscription_reader(const char *name, const uint64 *token)
+subscription_viewer(const char *name, const uint64 *token)
 {
 	Found found = find_own(name, false, token);
 	Reader *reader = open_reader(&found);
@@ -92,6 +92,30 @@ subscription_reader(const char *name, const uint64 *token)
 		durable_report_gap(name);
 	if (token != NULL && *token != reader->source.token)
 		report_ending(name, token, true);
+	return reader;
+}
+
+/* Lets a reader use the ledger and the lanes.  Its commit may then set rows aside. */
+void
+reader_begin_consuming(Reader *reader)
+{
+	if (durable_staged_seek(durable_of(&reader->source)) != NULL)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			 errmsg("cannot use the backlog of subscription \"%s\" in the transaction of a seek",
+					NameStr(reader->source.name)),
+			 errhint("Commit first.")));
+	reader->is_consumer = true;
+}
+
+/* Finds a subscription for reading its backlog. */
+Reader *
+subscription_reader(const char *name, const uint64 *token)
+{
+	Reader *reader = subscription_viewer(name, token);
+
+	reader_begin_consuming(reader);
 	return reader;
 }
 
@@ -104,7 +128,7 @@ require_durable(const Reader *reader)
 				 errmsg("subscription \"%s\" is not durable", NameStr(reader->source.name))));
 }
 
-/* Finds a durable subscription whose options are to change.  It may have a gap. */
+/* Finds a durable subscription that is to be configured or moved.  It may have a gap. */
 Reader *
 subscription_to_configure(const char *name, Definition *definition)
 {

@@ -30,6 +30,8 @@ extern bool subscription_add_channel(const char *name, ChannelKey *key);
 extern bool subscription_remove_channel(const char *name, ChannelKey *key);
 extern void require_durable(const Reader *reader);
 extern Reader *subscription_to_configure(const char *name, Definition *definition);
+extern Reader *subscription_viewer(const char *name, const uint64 *token);
+extern void reader_begin_consuming(Reader *reader);
 extern Reader *subscription_reader(const char *name, const uint64 *token);
 
 #endif

@@ -5,6 +5,9 @@
  * The view shows them, and a change of "ordered" waits for them, since takers of the two kinds do
  * not keep out of each other's way.  A transaction enters the list before it takes, under the lock
  * under which it learns whether the subscription is ordered.
+ *
+ * A seek needs a ledger in which nothing is held, so the list also has the transactions that have
+ * fetched from a durable subscription.  Only those who ask for that wait for them.
  */
 #include "postgres.h"
 
@@ -12,6 +15,7 @@
 
 #include "base/compat.h"
 #include "durable/changes.h"
+#include "durable/lane_writes.h"
 #include "durable/reading.h"
 #include "subscription/takers.h"
 
@@ -23,6 +27,7 @@ typedef struct Taker
 {
 	dlist_node link;
 	int32 pid;
+	bool is_fetcher;
 	VirtualTransactionId transaction;
 	TimestampTz oldest;			/* the commit time of its oldest row, or DT_NOEND */
 	uint64 from_lanes;			/* how many of its rows the ledger does not know of */
@@ -58,40 +63,78 @@ taker_mode(Reader *reader)
 }
 
 static bool
-is_reordered_by_another(const Source *source)
+is_kept_out(const Source *source, bool is_fetcher)
 {
-	return source->is_durable && !source->ledger->closed && durable_of(source)->reorderer != 0 &&
-		   durable_of(source)->reorderer != MyProcPid;
+	int32 pid;
+
+	if (!source->is_durable || source->ledger->closed)
+		return false;
+	pid = is_fetcher ? durable_of(source)->seeker : durable_of(source)->sole_user;
+	return pid != 0 && pid != MyProcPid;
+}
+
+/* Enters this transaction in the list as soon as it may, and returns with the ledger's lock. */
+static Taker *
+enter(const Source *source, bool is_fetcher)
+{
+	Ledger *ledger = source->ledger;
+	Taker *taker;
+
+	LWLockAcquire(ledger->lock, LW_EXCLUSIVE);
+	while (unlikely(is_kept_out(source, is_fetcher)))
+	{
+		LWLockRelease(ledger->lock);
+		await_subscription_name(NameStr(source->name));
+		LWLockAcquire(ledger->lock, LW_EXCLUSIVE);
+	}
+	taker = ledger_memory_alloc(sizeof(Taker));
+	*taker =
+		(Taker){.pid = MyProcPid,
+				.is_fetcher = is_fetcher,
+				.transaction = {server_backend_id(my_backend_number()), proc_local_xid(MyProc)},
+				.oldest = DT_NOEND};
+	dlist_push_tail(&ledger->takers, &taker->link);
+	return taker;
 }
 
 /* Makes this transaction a taker, if it is none yet. */
 TakeMode
 taker_enter(Reader *reader)
 {
-	Ledger *ledger = reader->source.ledger;
 	TakeMode mode;
 	Taker *taker;
 
 	if (reader->taker != NULL)
 		return taker_mode(reader);
-	LWLockAcquire(ledger->lock, LW_EXCLUSIVE);
-	while (unlikely(is_reordered_by_another(&reader->source)))
-	{
-		LWLockRelease(ledger->lock);
-		await_subscription_name(NameStr(reader->source.name));
-		LWLockAcquire(ledger->lock, LW_EXCLUSIVE);
-	}
+	taker = enter(&reader->source, false);
 	mode = mode_of(reader);
-	taker = ledger_memory_alloc(sizeof(Taker));
-	*taker =
-		(Taker){.pid = MyProcPid,
-				.transaction = {server_backend_id(my_backend_number()), proc_local_xid(MyProc)},
-				.oldest = DT_NOEND};
-	dlist_push_tail(&ledger->takers, &taker->link);
 	reader->taker = taker;
 	reader->taker_subid = GetCurrentSubTransactionId();
-	LWLockRelease(ledger->lock);
+	LWLockRelease(reader->source.ledger->lock);
 	return mode;
+}
+
+/* Makes this transaction a fetcher until it ends, if the subscription is one that a seek can move. */
+void
+fetcher_enter(Reader *reader)
+{
+	if (reader->fetcher != NULL || !reader->source.is_durable)
+		return;
+	reader->fetcher = enter(&reader->source, true);
+	LWLockRelease(reader->source.ledger->lock);
+}
+
+/* Cannot fail. */
+void
+fetcher_leave(Reader *reader)
+{
+	if (reader->fetcher == NULL)
+		return;
+	LWLockAcquire(reader->source.ledger->lock, LW_EXCLUSIVE);
+	dlist_delete(&reader->fetcher->link);
+	LWLockRelease(reader->source.ledger->lock);
+	ledger_memory_free(reader->fetcher, sizeof(Taker));
+	reader->fetcher = NULL;
 }
 
 /* Notes what a take has returned.  A transaction that holds nothing is no taker after all. */
@@ -148,23 +191,48 @@ taker_leave(Reader *reader, SubTransactionId subid)
 	reader->has_held = false;
 }
 
-/* Waits until there is no taker.  The caller is none, and keeps new ones out. */
-void
-takers_await(Ledger *ledger)
+static VirtualTransactionId
+first_in_the_way(Ledger *ledger, bool and_fetchers)
 {
-	for (;;)
-	{
-		VirtualTransactionId transaction = {0};
+	VirtualTransactionId transaction = {0};
+	dlist_iter iter;
 
-		LWLockAcquire(ledger->lock, LW_SHARED);
-		if (!dlist_is_empty(&ledger->takers))
-			transaction = dlist_head_element(Taker, link, &ledger->takers)->transaction;
-		LWLockRelease(ledger->lock);
-		if (!VirtualTransactionIdIsValid(transaction))
-			return;
+	LWLockAcquire(ledger->lock, LW_SHARED);
+	dlist_reverse_foreach(iter, &ledger->takers)
+	{
+		const Taker *taker = dlist_container(Taker, link, iter.cur);
+
+		if (and_fetchers || !taker->is_fetcher)
+			transaction = taker->transaction;
+	}
+	LWLockRelease(ledger->lock);
+	return transaction;
+}
+
+/*
+ * Keeps new takers of a durable subscription out until this transaction ends, and waits for the open
+ * ones, and for whoever is setting rows aside.  The caller has the lock on the subscription's name.
+ */
+void
+takers_exclude(Reader *reader, const Definition *definition, bool and_fetchers)
+{
+	VirtualTransactionId transaction;
+
+	if (reader->taker != NULL || reader->has_held || (and_fetchers && reader->fetcher != NULL))
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("cannot make this change to subscription \"%s\" now",
+						NameStr(reader->source.name)),
+				 errdetail("This transaction holds or has fetched some of its notifications."),
+				 errhint("Commit first.")));
+	durable_keep_takers_out(definition, and_fetchers);
+	while (transaction = first_in_the_way(reader->source.ledger, and_fetchers),
+		   VirtualTransactionIdIsValid(transaction))
+	{
 		VirtualXactLock(transaction, true);
 		CHECK_FOR_INTERRUPTS();
 	}
+	lanes_await_setting_aside();
 }
 
 /* Returns the processes that hold rows, the one that has been at it longest first. */

@@ -5,6 +5,7 @@
 #ifndef FASTNOTIFY_TAKERS_H
 #define FASTNOTIFY_TAKERS_H
 
+#include "durable/catalog.h"
 #include "subscription/reader.h"
 
 /* What a take needs to know of its subscription. */
@@ -21,7 +22,9 @@ extern TakeMode taker_enter(Reader *reader);
 extern void taker_note_take(Reader *reader, const TakeMode *mode, TimestampTz oldest,
 							bool has_retried);
 extern void taker_leave(Reader *reader, SubTransactionId subid);
-extern void takers_await(Ledger *ledger);
+extern void fetcher_enter(Reader *reader);
+extern void fetcher_leave(Reader *reader);
+extern void takers_exclude(Reader *reader, const Definition *definition, bool and_fetchers);
 
 /* The caller has the ledger's lock. */
 extern List *takers_list(const Ledger *ledger, TimestampTz *oldest, uint64 *from_lanes);

@@ -22,6 +22,8 @@
 #include "base/test_step.h"
 #include "base/wait_events.h"
 #include "subscription/fetch.h"
+#include "subscription/replay.h"
+#include "subscription/subscribe.h"
 #include "subscription/take.h"
 #include "subscription/wait.h"
 
@@ -103,6 +105,17 @@ should_take(Reader *reader, bool gives_way, TimestampTz *next_due)
 		   !gives_way;
 }
 
+/* An id that lies within a subscription's history is one for a read, and any other for a fetch. */
+static bool
+has_row_after(Reader *reader, uint64 after)
+{
+	if (replay_covers(reader, after))
+		return replay_is_possible(reader, after);
+	reader_begin_consuming(reader);
+	fetch_check_position(reader, after);
+	return fetch_is_possible(reader, after);
+}
+
 /*
  * Waits until a row follows "after", or if that is NULL, until there is one to take.  Returns
  * false on timeout.  "call" is the expression that calls the SQL function.
@@ -122,15 +135,15 @@ wait_for_rows(Reader *reader, const uint64 *after, double milliseconds, const No
 	bool timed_out = false;
 	bool found;
 
+	if (after == NULL)
+		reader_begin_consuming(reader);
 	ConditionVariablePrepareToSleep(signal);
 	for (;;)
 	{
 		double remaining = milliseconds - (GetCurrentTimestamp() - start) / 1000.0;
 		TimestampTz next_due = NEVER_DUE;
 
-		if (after != NULL)
-			fetch_check_position(reader, *after);
-		found = after != NULL ? fetch_is_possible(reader, *after)
+		found = after != NULL ? has_row_after(reader, *after)
 							  : should_take(reader, timed_out && remaining > 0, &next_due);
 		if (found || remaining <= 0)
 			break;

@@ -42,7 +42,7 @@ sub seen_by ($client, $view)
 {
 	my $row = view_row($client, $view);
 	$row->{lag} = 'some' if $row->{lag};
-	delete @$row{qw(courier_pid taken_lag ordered retry_delay max_attempts)};
+	delete @$row{qw(courier_pid taken_lag ordered retry_delay max_attempts retain history_only)};
 	return $row;
 }
 

@@ -54,7 +54,13 @@ SELECT set_eq(
         'fastnotify_take(name text, max_count integer DEFAULT 100) record',
         'fastnotify_configure(name text, ordered boolean DEFAULT NULL::boolean, '
             'retry_delay interval DEFAULT NULL::interval, '
-            'max_attempts integer DEFAULT NULL::integer) void',
+            'max_attempts integer DEFAULT NULL::integer, retain interval DEFAULT NULL::interval, '
+            'history_only boolean DEFAULT NULL::boolean) void',
+        'fastnotify_read(name text, after text, channels text[] DEFAULT NULL::text[], '
+            'max_count integer DEFAULT 1000) record',
+        'fastnotify_position(name text) text',
+        'fastnotify_seek(name text, after text DEFAULT NULL::text, '
+            'since timestamp with time zone DEFAULT NULL::timestamp with time zone) text',
         'fastnotify_retry(name text, id text, delay interval DEFAULT NULL::interval, '
             'error text DEFAULT NULL::text) boolean',
         'fastnotify_discard(name text, id text) boolean',

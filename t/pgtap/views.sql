@@ -28,7 +28,8 @@ INSERT INTO expected VALUES
      'last_delivery timestamptz, last_used timestamptz, prefixes _text, durable bool, '
      'taken int8, backlog_limit int8, backlog_usage float8, gap bool, taker_pids _int4, '
      'taken_lag interval, waiting int8, dead int8, lacks_privilege bool, ordered bool, '
-     'retry_delay interval, max_attempts int4'),
+     'retry_delay interval, max_attempts int4, retain interval, history_only bool, '
+     'retained int8, retained_bytes int8'),
     ('pg_stat_fastnotify_bypasses',
      'datid oid, datname name, without_extension int8, not_accelerated int8, outside_plan int8, '
      'last_bypass timestamptz'),

@@ -1,0 +1,321 @@
+/*
+ * summaries.c
+ *	  Says where a subscription's history has which channels.
+ *
+ * A row of the log has many channels, so the index cannot find one.  An index entry for each
+ * notification would cost a sender several times what the notification does.  Instead, each stretch of
+ * the history is summarized once it is complete: the hashes of its channels are stored with their
+ * positions, in parts that are chosen by the hash.  A reader needs one part of each stretch.
+ *
+ * Short stretches would be too many to look through, and long ones would leave a long tail without a
+ * summary.  So there are three levels, each made from the log itself.  A channel that is frequent in a
+ * stretch has one entry that says so, and its reader turns to the level below, or to the log.
+ *
+ * Each row is a true statement about its stretch by itself, and a reader that finds none reads the
+ * log.  So no result depends on whether a summary has been written, restored or reclaimed.
+ *
+ * Senders write the two lower levels as they commit, which keeps the tail short at any rate.  The worker
+ * writes the highest, and whatever they leave.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_extension.h"
+#include "miscadmin.h"
+#include "storage/lock.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "durable/budget.h"
+#include "durable/lanes.h"
+#include "durable/scan.h"
+#include "durable/summaries.h"
+
+/* A channel that has more notifications in a stretch is frequent there. */
+#define MAX_ENTRIES_PER_CHANNEL 16
+
+/* Tells our lock from those of dumps and of the lanes. */
+#define SUMMARIES_LOCK 2
+
+/* Stands for a weight that is not known. */
+#define UNKNOWN_WEIGHT (UINT64CONST(1) << 60)
+
+#define ST_SORT sort_entries
+#define ST_ELEMENT_TYPE uint64
+#define ST_COMPARE(a, b) ((*(a) > *(b)) - (*(a) < *(b)))
+#define ST_CHECK_FOR_INTERRUPTS
+#define ST_SCOPE static
+#define ST_DEFINE
+#include "lib/sort_template.h"
+
+/* A stretch that is being read. */
+typedef struct Stretch
+{
+	uint64 id;
+	int level;
+	uint64 since;
+	uint64 upto;
+	uint64 base;
+	Amount amount;
+	uint64 rows;
+	bool is_full;
+	StringInfoData entries;
+	int repeats; /* how many of the last notifications had the channel of the last entry */
+} Stretch;
+
+/* Like a lane's key, this is the same in any encoding and byte order. */
+uint32
+summary_hash(uint64 id, Span channel)
+{
+	return (uint32) lane_key(id, true, &(SourceItem){.channel = channel});
+}
+
+/* Returns what the rows of one part have in "subscription". */
+uint64
+summary_key(uint64 id, int level, uint32 part)
+{
+	return (id + (level << 16) + part) & PG_INT64_MAX;
+}
+
+uint64
+summary_row_subscription(const LogRow *row)
+{
+	int64 id = 0;
+
+	log_read_values(row, &id, 1);
+	return id;
+}
+
+static bool
+add_to_stretch(const SourceItem *item, void *arg)
+{
+	Stretch *stretch = arg;
+	StringInfo entries = &stretch->entries;
+	uint32 hash = summary_hash(stretch->id, item->channel);
+	uint64 entry;
+
+	if (entries->len == 0)
+		stretch->base = item->position;
+
+	/* Positions leap at a restart, which therefore ends a stretch. */
+	if (item->position - stretch->base >= ENTRY_MANY)
+	{
+		stretch->upto = item->position;
+		return !(stretch->is_full = true);
+	}
+	if (entries->len > 0 && entry_hash(((uint64 *) (entries->data + entries->len))[-1]) != hash)
+		stretch->repeats = 0;
+	entry = (uint64) hash << 32 | (item->position - stretch->base);
+	if (stretch->repeats++ <= MAX_ENTRIES_PER_CHANNEL)
+		appendBinaryStringInfoNT(entries, (const char *) &entry, sizeof(entry));
+	amount_add(&stretch->amount, (Amount){1, item->channel.length + item->payload.length});
+	stretch->is_full = weight_of(stretch->amount, stretch->rows) >= STRETCH_WEIGHT(stretch->level);
+	return !stretch->is_full;
+}
+
+/* Writes all parts, even the empty ones.  Returns about how many bytes they take. */
+static uint64
+write_stretch(const DurableDatabase *database, const Stretch *stretch)
+{
+	uint64 *entries = (uint64 *) stretch->entries.data;
+	const uint64 *end = entries + stretch->entries.len / sizeof(uint64);
+	int64 *values = palloc(SUMMARY_ENTRIES * sizeof(int64) + stretch->entries.len);
+	Relation table = log_open_for_writing(database);
+	uint64 size = 0;
+
+	sort_entries(entries, end - entries);
+	values[SUMMARY_SUBSCRIPTION] = stretch->id;
+	values[SUMMARY_BASE] = stretch->base;
+	for (uint32 part = 0; part < 1U << PART_BITS(stretch->level); part++)
+	{
+		LogRow row = {ROW_SUMMARY, summary_key(stretch->id, stretch->level, part), stretch->since,
+					  stretch->upto};
+		int count = SUMMARY_ENTRIES;
+
+		while (entries < end && part_of(entry_hash(*entries), stretch->level) == part)
+		{
+			const uint64 *first = entries;
+
+			while (entries < end && entry_hash(*entries) == entry_hash(*first))
+				entries++;
+			if (entries - first > MAX_ENTRIES_PER_CHANNEL)
+				values[count++] = *first | ENTRY_MANY;
+			else
+				while (first < entries)
+					values[count++] = *first++;
+		}
+		row.conditions = log_make_values(values, count);
+		log_insert(table, &row);
+		size += log_row_size(&row);
+		pfree(DatumGetPointer(row.conditions));
+	}
+	table_close(table, NoLock);
+	return size;
+}
+
+/*
+ * Accounts for a stretch that has been read.  The weights only say when to look again, so it does no
+ * harm if this transaction rolls back.
+ */
+static void
+account(DurableDatabase *database, const Stretch *stretch, uint64 weight_before, uint64 size)
+{
+	uint64 weight = weight_of(stretch->amount, stretch->rows);
+	DurableSubscription *subscription;
+
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
+	if ((subscription = durable_subscription_find(database, stretch->id)) != NULL)
+	{
+		uint64 *left = &subscription->history.unsummarized[stretch->level];
+
+		if (!stretch->is_full)
+			*left = *left - Min(*left, weight_before) + weight;
+		else
+			*left -= Min(*left, weight);
+		if (stretch->is_full && stretch->level + 1 < NUM_SUMMARY_LEVELS)
+			left[1] += weight;
+	}
+	database->size += size;
+	database->churn += size;
+	LWLockRelease(durable_lock(MyDatabaseId));
+}
+
+/* Summarizes the next stretch of a level, if that is complete.  The subscription is a copy. */
+static void
+summarize(DurableDatabase *database, const DurableSubscription *subscription, int level)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "fastnotify summary", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	Stretch stretch = {subscription->id, level, subscription->history.start};
+	uint64 reached;
+	Logs logs;
+
+	(void) logs_open(&logs);
+	reached = log_end(&logs, ROW_SUMMARY, summary_key(stretch.id, level, 0));
+	logs_close(&logs);
+	stretch.since = Max(stretch.since, reached);
+	initStringInfo(&stretch.entries);
+
+	/* Long values need a snapshot. */
+	PushActiveSnapshot(GetCatalogSnapshot(RelationRelationId));
+	reached = durable_scan(subscription,
+						   &(SourceScan){stretch.since, LAST_POSITION, .visit = add_to_stretch,
+										 .arg = &stretch, .rows_read = &stretch.rows});
+	PopActiveSnapshot();
+	if (stretch.upto == 0)
+		stretch.upto = reached;
+	stretch.is_full |= weight_of(stretch.amount, stretch.rows) >= STRETCH_WEIGHT(level);
+	account(database, &stretch, subscription->history.unsummarized[level],
+			stretch.is_full ? write_stretch(database, &stretch) : 0);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+}
+
+/* Returns the highest level up to this one that is due a summary, or -1. */
+static int
+due_level(const History *history, int level)
+{
+	while (level >= 0 &&
+		   (history->retain == 0 || history->unsummarized[level] < STRETCH_WEIGHT(level)))
+		level--;
+	return level;
+}
+
+/* Lets one transaction at a time write summaries, so that none is written twice. */
+static bool
+lock_summaries(bool waits)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, ExtensionRelationId, InvalidOid, SUMMARIES_LOCK);
+	return LockAcquire(&tag, ExclusiveLock, false, !waits) != LOCKACQUIRE_NOT_AVAIL;
+}
+
+/* Writes those of a subscription's summaries that are due, up to a level, for as long as a step may take. */
+static void
+catch_up(DurableDatabase *database, uint64 id, int max_level)
+{
+	Budget budget = budget_for_step();
+
+	do
+	{
+		const DurableSubscription *subscription;
+		DurableSubscription copy;
+		int level = -1;
+
+		/* Unlike a reference, a copy needs no cleanup after an error. */
+		LWLockAcquire(durable_lock(MyDatabaseId), LW_SHARED);
+		if ((subscription = durable_subscription_find(database, id)) != NULL &&
+			(level = due_level(&subscription->history, max_level)) >= 0)
+			copy = *subscription;
+		LWLockRelease(durable_lock(MyDatabaseId));
+		if (level < 0)
+			break;
+		summarize(database, &copy, level);
+	} while (budget_spend(&budget, 0));
+}
+
+/* Does a sender's share of the work.  It looks without the lock, which at worst puts that off. */
+void
+summaries_keep_up(DurableDatabase *database, const DurableSubscription *subscription)
+{
+	if (due_level(&subscription->history, NUM_SUMMARY_LEVELS - 2) >= 0 &&
+		!database->may_be_restoring && lock_summaries(false))
+		catch_up(database, subscription->id, NUM_SUMMARY_LEVELS - 2);
+}
+
+/* Sets the weights of a history that has been loaded or switched on. */
+void
+summaries_begin(History *history, bool has_rows)
+{
+	for (int level = 0; level < NUM_SUMMARY_LEVELS; level++)
+		history->unsummarized[level] = has_rows ? UNKNOWN_WEIGHT : 0;
+}
+
+/* Counts what a sender has committed.  Cannot fail. */
+void
+summaries_note_sent(DurableSubscription *subscription, Amount amount)
+{
+	uint64 *left = subscription->history.unsummarized;
+
+	left[0] += weight_of(amount, 1 + amount.bytes / MAX_ROW_MESSAGES_SIZE);
+	if (left[0] >= STRETCH_WEIGHT(1) ||
+		left[NUM_SUMMARY_LEVELS - 1] >= STRETCH_WEIGHT(NUM_SUMMARY_LEVELS - 1))
+		subscription->database->has_much_to_summarize = true;
+}
+
+/* Asks for the worker, for a reader that has had to go through a tail of this weight. */
+void
+summaries_request(DurableSubscription *subscription, uint64 weight)
+{
+	uint64 *left = subscription->history.unsummarized;
+
+	LWLockAcquire(subscription->ledger.lock, LW_EXCLUSIVE);
+	if (!subscription->ledger.closed && subscription->history.retain > 0)
+	{
+		left[0] = Max(left[0], weight);
+		subscription->database->has_much_to_summarize = true;
+	}
+	LWLockRelease(subscription->ledger.lock);
+}
+
+/* Does a step for a subscription that is due one, and returns whether there was one. */
+bool
+summaries_step(DurableDatabase *database, bool in_worker)
+{
+	uint64 id = 0;
+
+	if (likely(!database->has_much_to_summarize))
+		return false;
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
+	for (int i = 0; i < database->count && id == 0 && !database->lacks_space; i++)
+		if (due_level(&database->subscriptions[i]->history, NUM_SUMMARY_LEVELS - 1) >= 0)
+			id = database->subscriptions[i]->id;
+	database->has_much_to_summarize = id != 0;
+	LWLockRelease(durable_lock(MyDatabaseId));
+	if (id != 0 && lock_summaries(in_worker))
+		catch_up(database, id, NUM_SUMMARY_LEVELS - 1);
+	return id != 0;
+}

@@ -1,0 +1,63 @@
+/*
+ * summaries.h
+ *	  Says where a subscription's history has which channels.
+ */
+#ifndef FASTNOTIFY_SUMMARIES_H
+#define FASTNOTIFY_SUMMARIES_H
+
+#include "durable/log.h"
+
+/*
+ * What it costs to read notifications, in units of a short one.  A stretch of the lowest level has this
+ * weight, and one of each higher level sixteen times as much, in sixteen times as many parts.
+ */
+#define ROW_WEIGHT 16
+#define BYTES_PER_WEIGHT 128
+#define STRETCH_WEIGHT(level) (UINT64CONST(4096) << 4 * (level))
+#define PART_BITS(level) (4 + 4 * (level))
+
+/* The values of a summary's row. */
+enum
+{
+	SUMMARY_SUBSCRIPTION,
+	SUMMARY_BASE,
+	SUMMARY_ENTRIES
+};
+
+/* An entry is a channel's hash, and below that a position less the base, or ENTRY_MANY. */
+#define ENTRY_MANY PG_UINT32_MAX
+
+static inline uint32
+entry_hash(uint64 entry)
+{
+	return entry >> 32;
+}
+
+static inline uint32
+part_of(uint32 hash, int level)
+{
+	return hash >> (32 - PART_BITS(level));
+}
+
+static inline uint64
+weight_of(Amount amount, uint64 rows)
+{
+	return amount.count + amount.bytes / BYTES_PER_WEIGHT + rows * ROW_WEIGHT;
+}
+
+extern uint32 summary_hash(uint64 id, Span channel);
+extern uint64 summary_key(uint64 id, int level, uint32 part);
+extern uint64 summary_row_subscription(const LogRow *row);
+extern void summaries_keep_up(DurableDatabase *database, const DurableSubscription *subscription);
+extern void summaries_request(DurableSubscription *subscription, uint64 weight);
+extern bool summaries_step(DurableDatabase *database, bool in_worker);
+
+/* The caller of these has the ledger's lock in exclusive mode. */
+extern void summaries_begin(History *history, bool has_rows);
+extern void summaries_note_sent(DurableSubscription *subscription, Amount amount);
+
+/* In summary_scan.c. */
+extern void summaries_scan(DurableSubscription *subscription, const SourceScan *scan,
+						   const Span *channels, int count);
+
+#endif

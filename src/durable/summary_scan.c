@@ -1,0 +1,235 @@
+/*
+ * summary_scan.c
+ *	  Reads some channels of a subscription's history, and by its summaries little else.
+ */
+#include "postgres.h"
+
+#include "lib/qunique.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "durable/scan.h"
+#include "durable/summaries.h"
+
+/* Reading through so many other positions is cheaper than starting a new scan. */
+#define MAX_SCAN_GAP 128
+
+typedef struct Search
+{
+	DurableSubscription *subscription;
+	const SourceScan *scan;
+	Span *channels; /* sorted */
+	int count;
+	bool has_stopped;
+	Amount passed; /* in the current scan of the log */
+} Search;
+
+/* Rising numbers: hashes of channels, or positions. */
+typedef struct Numbers
+{
+	uint64 *items;
+	int count;
+	int capacity;
+} Numbers;
+
+/* What one level says of the positions from a given one up to "upto". */
+typedef struct Findings
+{
+	uint64 upto;
+	bool is_known;	   /* if not, the rest is to be ignored */
+	bool has_many;	   /* is one of the channels frequent there? */
+	Numbers hashes;	   /* of the channels that occur */
+	Numbers positions; /* of those that are not frequent */
+} Findings;
+
+static void
+numbers_add(Numbers *numbers, uint64 number)
+{
+	if (numbers->count == numbers->capacity)
+	{
+		numbers->capacity = Max(2 * numbers->capacity, 16);
+		numbers->items = numbers->count == 0
+							 ? palloc(numbers->capacity * sizeof(uint64))
+							 : repalloc(numbers->items, numbers->capacity * sizeof(uint64));
+	}
+	numbers->items[numbers->count++] = number;
+}
+
+static int
+compare_numbers(const void *a, const void *b)
+{
+	return (*(const uint64 *) a > *(const uint64 *) b) -
+		   (*(const uint64 *) a < *(const uint64 *) b);
+}
+
+static void
+numbers_sort(Numbers *numbers)
+{
+	if (numbers->count < 2)
+		return;
+	qsort(numbers->items, numbers->count, sizeof(uint64), compare_numbers);
+	numbers->count = qunique(numbers->items, numbers->count, sizeof(uint64), compare_numbers);
+}
+
+static int
+compare_spans(const void *a, const void *b)
+{
+	const Span *first = a;
+	const Span *second = b;
+
+	return first->length != second->length ? (int) first->length - (int) second->length
+										   : memcmp(first->data, second->data, first->length);
+}
+
+static bool
+visit_if_wanted(const SourceItem *item, void *arg)
+{
+	Search *search = arg;
+
+	amount_add(&search->passed, (Amount){1, item->channel.length + item->payload.length});
+	if (bsearch(&item->channel, search->channels, search->count, sizeof(Span), compare_spans) !=
+		NULL)
+		search->has_stopped = !search->scan->visit(item, search->scan->arg);
+	return !search->has_stopped;
+}
+
+/* Reads the log between two positions, and returns the weight of that. */
+static uint64
+read_log(Search *search, uint64 from, uint64 to)
+{
+	uint64 rows = 0;
+	SourceScan scan = {from, to, 1, search->scan->snapshot, visit_if_wanted, search, &rows};
+
+	search->passed = (Amount){0};
+	if (durable_scan(search->subscription, &scan) < to)
+		search->has_stopped = true;
+	return weight_of(search->passed, rows);
+}
+
+static void
+read_positions(Search *search, const Numbers *positions)
+{
+	for (int first = 0, end; first < positions->count && !search->has_stopped; first = end)
+	{
+		for (end = first + 1; end < positions->count; end++)
+			if (positions->items[end] - positions->items[end - 1] > MAX_SCAN_GAP)
+				break;
+		(void) read_log(search, positions->items[first], positions->items[end - 1] + 1);
+	}
+}
+
+/* Adds what a part has of these channels between "from" and the end of the findings. */
+static void
+add_entries(Findings *findings, const LogRow *row, const uint64 *hashes, int count, uint64 from)
+{
+	int nvalues;
+	const int64 *values = log_all_values(row, &nvalues);
+
+	for (int i = SUMMARY_ENTRIES, next = 0; i < nvalues && next < count;)
+	{
+		uint64 entry = values[i];
+		uint64 position = values[SUMMARY_BASE] + (uint32) entry;
+
+		if (entry_hash(entry) > hashes[next])
+		{
+			next++;
+			continue;
+		}
+		i++;
+		if (entry_hash(entry) < hashes[next])
+			continue;
+		numbers_add(&findings->hashes, hashes[next]);
+		if ((uint32) entry == ENTRY_MANY)
+			findings->has_many = true;
+		else if (position >= from && position < findings->upto)
+			numbers_add(&findings->positions, position);
+	}
+}
+
+/* Looks the channels up in the stretch of a level that has the position "from". */
+static Findings
+look_up(const Search *search, int level, const Numbers *hashes, uint64 from, uint64 to)
+{
+	Findings findings = {to};
+	Logs logs;
+
+	if (!durable_open_logs(search->subscription, &logs))
+		return findings;
+	findings.is_known = true;
+	for (int first = 0, end; first < hashes->count && findings.is_known; first = end)
+	{
+		uint32 part = part_of(hashes->items[first], level);
+		const LogRow *row;
+		LogMerge merge;
+
+		for (end = first + 1; end < hashes->count && part_of(hashes->items[end], level) == part;)
+			end++;
+		log_merge_begin(&merge, &logs, ROW_SUMMARY,
+						summary_key(search->subscription->id, level, part), from);
+		row = log_merge_next(&merge);
+		findings.is_known = row != NULL && row->since <= from &&
+							summary_row_subscription(row) == search->subscription->id;
+		if (row != NULL)
+			findings.upto = Min(findings.upto, row->since > from ? row->since : row->upto);
+		if (findings.is_known)
+			add_entries(&findings, row, hashes->items + first, end - first, from);
+		log_merge_end(&merge);
+	}
+	logs_close(&logs);
+	numbers_sort(&findings.hashes);
+	numbers_sort(&findings.positions);
+
+	/* The parts need not agree on where the stretch ends. */
+	while (findings.positions.count > 0 &&
+		   findings.positions.items[findings.positions.count - 1] >= findings.upto)
+		findings.positions.count--;
+	return findings;
+}
+
+/* Reads the channels between two positions, with the help of a level and of those below it. */
+static void
+read_level(Search *search, int level, const Numbers *hashes, uint64 from, uint64 to)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "fastnotify summary", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+
+	while (from < to && !search->has_stopped)
+	{
+		Findings findings = look_up(search, level, hashes, from, to);
+		uint64 weight;
+
+		CHECK_FOR_INTERRUPTS();
+		if (findings.is_known && !findings.has_many)
+			read_positions(search, &findings.positions);
+		else if (level > 0)
+			read_level(search, level - 1, findings.is_known ? &findings.hashes : hashes, from,
+					   findings.upto);
+		else if ((weight = read_log(search, from, findings.upto)) >= 2 * STRETCH_WEIGHT(0) &&
+				 !findings.is_known)
+			summaries_request(search->subscription, weight);
+		from = findings.upto;
+		MemoryContextReset(context);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+}
+
+/* Scans as a source does, but visits only the notifications on these channels. */
+void
+summaries_scan(DurableSubscription *subscription, const SourceScan *scan, const Span *channels,
+			   int count)
+{
+	Search search = {subscription, scan, palloc(count * sizeof(Span)), count};
+	Numbers hashes = {0};
+
+	if (count == 0)
+		return;
+	memcpy(search.channels, channels, count * sizeof(Span));
+	qsort(search.channels, count, sizeof(Span), compare_spans);
+	for (int i = 0; i < count; i++)
+		numbers_add(&hashes, summary_hash(subscription->id, channels[i]));
+	numbers_sort(&hashes);
+	read_level(&search, NUM_SUMMARY_LEVELS - 1, &hashes, scan->from,
+			   Min(scan->to, durable_await_horizon(subscription)));
+}

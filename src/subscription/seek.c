@@ -1,0 +1,183 @@
+/*
+ * seek.c
+ *	  Moves what a durable subscription has acknowledged, back or forward.
+ *
+ * The log only ever adds to acknowledgements, attempts and lanes, and a seek must undo all three.  So their
+ * rows do not have the subscription's id, but its "progress": the id plus the number of its seeks.  A seek
+ * writes one row, with the next number and the position.  If that commits, loading and reclaiming find none
+ * of the older rows, and if it does not, nothing has happened.  That covers savepoints, crashes and copies.
+ *
+ * Shared memory changes at the commit, by what the statement has worked out.  For that to be still true,
+ * the statement waits for all who may hold rows, and keeps new ones out.  Its own transaction can neither
+ * use the backlog nor be prepared.  Senders go on, since they only add behind the horizon.  History does
+ * not expire meanwhile, because that needs the lock on the name.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "durable/changes.h"
+#include "durable/history.h"
+#include "durable/reading.h"
+#include "durable/segments.h"
+#include "subscription/configure.h"
+#include "subscription/read.h"
+#include "subscription/seek.h"
+#include "subscription/takers.h"
+
+/* How far back a seek can go. */
+typedef struct Reach
+{
+	uint64 start;
+	TimestampTz gone_until;
+	uint64 floor;
+} Reach;
+
+typedef struct TimeSearch
+{
+	TimestampTz since;
+	uint64 position; /* after the last notification that was older */
+} TimeSearch;
+
+/* Waits until nobody else is using the backlog, and it has been counted. */
+static Reach
+begin_seek(Reader *reader, const Definition *definition)
+{
+	const DurableSubscription *subscription = durable_of(&reader->source);
+	Reach reach;
+
+	takers_exclude(reader, definition, true);
+	reader_await_count(reader, false);
+	LWLockAcquire(subscription->ledger.lock, LW_SHARED);
+	reach = (Reach){history_start(subscription), history_gone_until(subscription),
+					subscription->ledger.floor};
+
+	/* If this transaction has switched history off, it will be gone before the seek takes effect. */
+	if (durable_options(subscription).retain == 0)
+	{
+		reach.start = Max(reach.start, ledger_last_done(&subscription->ledger));
+		reach.gone_until = Max(reach.gone_until, subscription->history.acknowledged_at);
+	}
+	LWLockRelease(subscription->ledger.lock);
+	return reach;
+}
+
+static void
+refuse_gone(const Source *source)
+{
+	ereport(ERROR, (errcode(ERRCODE_FASTNOTIFY_GAP),
+					errmsg("cannot seek to there in subscription \"%s\"", NameStr(source->name)),
+					errdetail("Some notifications after that point may no longer be retained."),
+					errhint("Seek to a later point.")));
+}
+
+static bool
+count_revived(const SourceItem *item, void *arg)
+{
+	Seek *seek = arg;
+
+	if (seek->revived.count == 0)
+		seek->oldest = item->commit_time;
+	amount_add(&seek->revived, (Amount){1, item->channel.length + item->payload.length});
+	return true;
+}
+
+static bool
+count_skipped(const SourceItem *item, void *seek)
+{
+	amount_add(&((Seek *) seek)->skipped, (Amount){1, item->channel.length + item->payload.length});
+	return true;
+}
+
+static bool
+note_backlog(const SourceItem *item, void *seek)
+{
+	((Seek *) seek)->leaves_backlog = true;
+	return false;
+}
+
+/* Works out what a seek does to the backlog.  Rows in lanes count as acknowledged in the log. */
+static Seek
+weigh(const Source *source, uint64 position, uint64 floor)
+{
+	Range range = {Min(position, floor), floor, RANGE_DONE};
+	Seek seek = {position};
+
+	for (;; range = read_next_range(source, range.end, NULL))
+	{
+		SourceScan scan = {range.start, Min(range.end, position), 1, NULL, count_skipped, &seek};
+
+		CHECK_FOR_INTERRUPTS();
+		if (range.state == RANGE_DONE)
+			scan =
+				(SourceScan){Max(range.start, position), range.end, 1, NULL, count_revived, &seek};
+		(void) source->methods->scan(source, &scan);
+		if (range.end == LAST_POSITION)
+			break;
+	}
+	(void) source->methods->scan(
+		source, &(SourceScan){position, LAST_POSITION, 1, NULL, note_backlog, &seek});
+	return seek;
+}
+
+static uint64
+finish_seek(Reader *reader, const Definition *definition, Seek seek)
+{
+	if (reader_options(reader).is_history_only && seek.revived.count > 0)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("cannot seek back in subscription \"%s\", which is history only",
+							   NameStr(reader->source.name)),
+						errhint("Use fastnotify_read(), or switch history_only off first.")));
+	durable_seek(definition, seek);
+	return seek.position;
+}
+
+uint64
+seek_to_position(Reader *reader, const Definition *definition, uint64 after)
+{
+	Reach reach = begin_seek(reader, definition);
+
+	if (after < reach.start)
+		refuse_gone(&reader->source);
+	history_check_id(&reader->source, after);
+	return finish_seek(reader, definition, weigh(&reader->source, after, reach.floor));
+}
+
+static bool
+pass_if_older(const SourceItem *item, void *arg)
+{
+	TimeSearch *search = arg;
+
+	if (item->commit_time >= search->since)
+		return false;
+	search->position = item->position + 1;
+	return true;
+}
+
+/* Goes to just before the first notification that has this commit time or a later one. */
+uint64
+seek_to_time(Reader *reader, const Definition *definition, TimestampTz since)
+{
+	const Source *source = &reader->source;
+	DurableSubscription *subscription = durable_of(source);
+	Reach reach = begin_seek(reader, definition);
+	TimeSearch search = {since};
+	Seek seek;
+
+	if (since == DT_NOEND)
+		search.position =
+			Max(history_last_id(subscription, durable_await_horizon(subscription)), reach.start);
+	else
+	{
+		search.position = segments_skip_older(subscription, reach.start, since);
+		(void) source->methods->scan(
+			source, &(SourceScan){search.position, LAST_POSITION, 1, NULL, pass_if_older, &search});
+	}
+	seek = weigh(source, search.position, reach.floor);
+
+	/* Minus infinity asks for all that there is.  It must not skip a backlog that is older than the start. */
+	if (seek.position == reach.start &&
+		(since == DT_NOBEGIN ? seek.skipped.count > 0 : since <= reach.gone_until))
+		refuse_gone(source);
+	return finish_seek(reader, definition, seek);
+}
