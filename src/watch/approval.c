@@ -38,43 +38,29 @@ deserves_approval(const Watch *watch)
 	return has_privs_of_role(GetUserId(), ROLE_PG_DATABASE_OWNER) || owner_has_channels(watch);
 }
 
-/* Approves a watch.  Nobody was told of the events that it has withheld, so clients must reload. */
-void
-approve(const Watch *outdated)
+static void
+store_approval(void *arg)
 {
-	Watch *watch;
+	const Watch *judged = arg;
 
-	LockRelationOid(outdated->root, ShareRowExclusiveLock);
-	watch = watch_with_trigger(outdated->origin);
-	if (watch == NULL || !equal(watch_arguments(watch), watch_arguments(outdated)))
-		return;
-	foreach_oid(table, table_and_partitions(watch->root, ShareRowExclusiveLock))
-		foreach_ptr(Watch, copy, watches_of(table))
-			if (copy->origin == watch->origin)
+	/* The watch may have been replaced while we waited for the lock. */
+	LockRelationOid(judged->root, ShareRowExclusiveLock);
+	reloads_note_tree(judged->root, ShareRowExclusiveLock);
+	foreach_oid(table, table_and_partitions(judged->root, NoLock))
+		foreach_ptr(Watch, watch, watches_of(table))
+			if (watch->origin == judged->origin &&
+				equal(watch_arguments(watch), watch_arguments(judged)))
 			{
-				copy->is_unapproved = false;
-				watch_store(copy);
+				watch->is_unapproved = false;
+				watch_store(watch);
 			}
-	CommandCounterIncrement();
-	watch->is_unapproved = false;
-	if (trigger_fires(watch->firing))
-		reset_channels(watch, RESET_RELOAD);
 }
 
-static List *
-unapproved_watches(void)
+/* Approves a watch.  Nobody was told of the events that it has withheld, so that sends reloads. */
+void
+approve(Watch *watch)
 {
-	List *watches = NIL;
-
-	foreach_ptr(FormData_pg_depend, user,
-				dependents_of(ProcedureRelationId, watch_trigger_function()))
-	{
-		Watch *watch = watch_with_trigger(user->objid);
-
-		if (watch != NULL && watch->is_unapproved && watch->trigger == watch->origin)
-			watches = lappend(watches, watch);
-	}
-	return watches;
+	reloads_run(store_approval, watch, NULL);
 }
 
 /*
@@ -101,12 +87,20 @@ announce_change(Watch *watch, Span channel)
 void
 change_grant(void (*change)(const RuleRow *row), const RuleRow *row)
 {
-	List *watches = row->privilege == PRIVILEGE_NOTIFY ? unapproved_watches() : NIL;
+	Oid function = row->privilege == PRIVILEGE_NOTIFY ? watch_trigger_function() : InvalidOid;
+	List *watches = NIL;
 	List *had_it = NIL;
 
-	foreach_ptr(Watch, watch, watches)
+	foreach_ptr(FormData_pg_depend, user, dependents_of(ProcedureRelationId, function))
+	{
+		Watch *watch = watch_with_trigger(user->objid);
+
+		if (watch == NULL || !watch->is_unapproved || watch->trigger != watch->origin)
+			continue;
+		watches = lappend(watches, watch);
 		if (privilege_may_notify_all(owner_of(watch), row->name, row->is_prefix))
 			had_it = lappend(had_it, watch);
+	}
 	change(row);
 	foreach_ptr(Watch, watch, watches)
 	{

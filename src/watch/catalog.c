@@ -31,23 +31,14 @@ catalog_tuples(Oid classid, Oid index, Snapshot snapshot, AttrNumber column, Oid
 	return tuples;
 }
 
-/* Returns a copy of an object's tuple, even if this command has just made it, or NULL. */
-HeapTuple
-newest_catalog_tuple(Oid classid, Oid objectid)
+/* Returns a copy of an object's row, even if this command has just made it, or NULL. */
+void *
+newest_catalog_row(Oid classid, Oid objectid)
 {
 	List *tuples = catalog_tuples(classid, get_object_oid_index(classid), SnapshotSelf,
 								  get_object_attnum_oid(classid), objectid, InvalidOid);
 
-	return tuples != NIL ? linitial(tuples) : NULL;
-}
-
-/* Likewise for the struct in that. */
-void *
-newest_catalog_row(Oid classid, Oid objectid)
-{
-	HeapTuple tuple = newest_catalog_tuple(classid, objectid);
-
-	return tuple != NULL ? GETSTRUCT(tuple) : NULL;
+	return tuples != NIL ? GETSTRUCT((HeapTuple) linitial(tuples)) : NULL;
 }
 
 /* Returns the rows of pg_depend that refer to an object. */
@@ -126,19 +117,19 @@ table_and_partitions(Oid table, LOCKMODE lockmode)
 	return find_all_inheritors(table, lockmode, NULL);
 }
 
-/* Returns a copy of a relation's row in pg_class, or NULL. */
-Form_pg_class
-class_row(Oid relation)
+/* Returns a copy of the row that a cache has for an OID, or NULL. */
+void *
+cached_row(SysCacheId cache, Oid oid)
 {
-	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(relation));
+	HeapTuple tuple = SearchSysCacheCopy1(cache, ObjectIdGetDatum(oid));
 
-	return tuple != NULL ? (Form_pg_class) GETSTRUCT(tuple) : NULL;
+	return tuple != NULL ? GETSTRUCT(tuple) : NULL;
 }
 
 void
 require_table_owner(Oid table)
 {
-	Form_pg_class row = class_row(table);
+	Form_pg_class row = cached_row(RELOID, table);
 
 	if (row == NULL)
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_TABLE),

@@ -30,52 +30,50 @@
 /* No value is this many times larger in its stored form than it is as text. */
 #define MAX_SHRINKAGE 16
 
-/* What a type and all of its parts need. */
-typedef struct Needs
+/* Lists who controls the users' casts that to_json() calls for a type. */
+static List *
+cast_authors(Oid type)
 {
-	bool has_money;
-	bool has_cast; /* a user's cast to json */
-	List *authors; /* the roles that control those casts, other than superusers */
-} Needs;
-
-static void
-add_author(Needs *needs, SysCacheId cache, AttrNumber owner_column, Oid object)
-{
-	Oid role = GetSysCacheOid1(cache, owner_column, ObjectIdGetDatum(object));
-
-	if (!superuser_arg(role))
-		needs->authors = list_append_unique_oid(needs->authors, role);
-}
-
-static void
-examine_type(Needs *needs, Oid type)
-{
+	List *authors = NIL;
 	Oid cast;
 
 	check_stack_depth();
 	type = getBaseType(type);
-	needs->has_money |= type == MONEYOID;
 	if (type_is_array(type))
-		examine_type(needs, get_element_type(type));
-	else if (get_typtype(type) == TYPTYPE_COMPOSITE)
+		return cast_authors(get_element_type(type));
+	if (get_typtype(type) == TYPTYPE_COMPOSITE)
 	{
 		TupleDesc fields = lookup_rowtype_tupdesc_copy(type, -1);
 
 		for (int i = 0; i < fields->natts; i++)
 			if (!TupleDescAttr(fields, i)->attisdropped)
-				examine_type(needs, TupleDescAttr(fields, i)->atttypid);
+				authors = list_concat(authors, cast_authors(TupleDescAttr(fields, i)->atttypid));
 	}
 	else if (type >= FirstNormalObjectId &&
 			 find_coercion_pathway(JSONOID, type, COERCION_EXPLICIT, &cast) == COERCION_PATH_FUNC)
+		authors =
+			list_make2_oid(GetSysCacheOid1(TYPEOID, Anum_pg_type_typowner, ObjectIdGetDatum(type)),
+						   GetSysCacheOid1(PROCOID, Anum_pg_proc_proowner, ObjectIdGetDatum(cast)));
+	return authors;
+}
+
+/* Returns the role that such casts run as. */
+static Oid
+role_for_casts(const List *authors, Oid table_owner)
+{
+	Oid role = InvalidOid;
+
+	foreach_oid(author, authors)
 	{
-		needs->has_cast = true;
-		add_author(needs, TYPEOID, Anum_pg_type_typowner, type);
-		add_author(needs, PROCOID, Anum_pg_proc_proowner, cast);
+		if (superuser_arg(author))
+			continue;
+		if (OidIsValid(role) && role != author)
+			ereport(ERROR,
+					(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+					 errmsg("casts to json, and their types, belong to more than one role")));
+		role = author;
 	}
-	if (type_is_range(type))
-		examine_type(needs, get_range_subtype(type));
-	else if (type_is_multirange(type))
-		examine_type(needs, get_multirange_range(type));
+	return OidIsValid(role) ? role : table_owner;
 }
 
 static void
@@ -89,7 +87,7 @@ fix_setting(const char *name, const char *value)
  * subtransaction restores the role and the settings after an error.
  */
 static Datum
-call_as(Oid role, const Needs *needs, FmgrInfo *function, Datum value)
+call_as(Oid role, FmgrInfo *function, Oid type, Datum value)
 {
 	int level = NewGUCNestLevel();
 	int security;
@@ -105,8 +103,8 @@ call_as(Oid role, const Needs *needs, FmgrInfo *function, Datum value)
 	fix_setting("search_path", "pg_catalog, pg_temp");
 	fix_setting("TimeZone", "UTC");
 
-	/* Changing a locale is slower still. */
-	if (needs->has_money)
+	/* Changing a locale is slower still, and only these types can have money in them. */
+	if (type == MONEYOID || type == MONEYARRAYOID || type >= FirstNormalObjectId)
 		fix_setting("lc_monetary", "C");
 	value = FunctionCall1(function, value);
 	AtEOXact_GUC(false, level);
@@ -122,26 +120,20 @@ convert_to_json(const Watch *watch, Column *column, Datum value)
 	ResourceOwner owner = CurrentResourceOwner;
 	ErrorData *volatile error = NULL;
 	char *volatile json = NULL;
-	Needs needs = {0};
+	List *authors = cast_authors(column->type);
 
-	examine_type(&needs, column->type);
-	if (!needs.has_cast && type_is_enum(column->type))
+	if (authors == NIL && type_is_enum(column->type))
 		return TextDatumGetCString(FunctionCall1(&column->to_json, value));
-	if (!needs.has_cast)
-		return TextDatumGetCString(call_as(watch->owner, &needs, &column->to_json, value));
+	if (authors == NIL)
+		return TextDatumGetCString(call_as(watch->owner, &column->to_json, column->type, value));
 
 	BeginInternalSubTransaction(NULL);
 	MemoryContextSwitchTo(caller);
 	XactReadOnly = true;
 	PG_TRY();
 	{
-		if (list_length(needs.authors) > 1)
-			ereport(ERROR,
-					(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-					 errmsg("casts to json, and their types, belong to more than one role")));
-		json =
-			TextDatumGetCString(call_as(needs.authors ? linitial_oid(needs.authors) : watch->owner,
-										&needs, &column->to_json, value));
+		json = TextDatumGetCString(
+			call_as(role_for_casts(authors, watch->owner), &column->to_json, column->type, value));
 	}
 	PG_CATCH();
 	{
@@ -251,16 +243,13 @@ append_columns(const Watch *watch, const List *columns, HeapTuple row, StringInf
 static const char *
 name_part(const Watch *watch, Column *column, Datum value)
 {
-	Needs needs = {0};
-
 	if (column->type == BOOLOID)
 		return DatumGetBool(value) ? "true" : "false";
 	if (column->type == BPCHAROID)
 		return TextDatumGetCString(DirectFunctionCall1(rtrim1, value));
 	if (is_string(column->type) || is_number(column->type) || type_is_enum(column->type))
 		return OutputFunctionCall(&column->output, value);
-	examine_type(&needs, column->type);
-	return DatumGetCString(call_as(watch->owner, &needs, &column->output, value));
+	return DatumGetCString(call_as(watch->owner, &column->output, column->type, value));
 }
 
 /* Fills in the template.  The result ends in a zero, and is empty if the row gives no valid name. */

@@ -16,6 +16,7 @@
 #include "postgres.h"
 
 #include "catalog/indexing.h"
+#include "catalog/objectaddress.h"
 #include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
 #include "utils/inval.h"
@@ -151,16 +152,6 @@ watches_of(Oid table)
 	return watches;
 }
 
-/* Returns a table's watch of that name, or NULL. */
-Watch *
-watch_named(Oid table, const char *name)
-{
-	foreach_ptr(Watch, watch, watches_of(table))
-		if (strcmp(watch->name, name) == 0)
-			return watch;
-	return NULL;
-}
-
 /* Returns the watch of a row trigger that has a known format, or NULL. */
 Watch *
 watch_with_trigger(Oid trigger)
@@ -178,7 +169,7 @@ void
 watch_store(const Watch *watch)
 {
 	Relation catalog = table_open(TriggerRelationId, RowExclusiveLock);
-	HeapTuple tuple = newest_catalog_tuple(TriggerRelationId, watch->trigger);
+	HeapTuple tuple = get_catalog_object_by_oid(catalog, Anum_pg_trigger_oid, watch->trigger);
 	StringInfoData bytes;
 	Datum value;
 

@@ -56,18 +56,22 @@ lock_own_table(Oid table, LOCKMODE lockmode)
 						errdetail_relkind_not_supported(get_rel_relkind(table))));
 }
 
-/* Refuses a watch of that name on a table, if it belongs to any other than "root". */
+/* Returns a table's watch of that name, or NULL.  Refuses one that belongs to another than "root". */
 static Watch *
-require_no_overlap(Oid table, const char *name, Oid root)
+watch_named(Oid table, const char *name, Oid root)
 {
-	Watch *existing = watch_named(table, name);
-
-	if (existing != NULL && existing->root != root)
-		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						errmsg("table \"%s\" shares its rows with watched table \"%s\"",
-							   get_rel_name(root), get_rel_name(existing->root)),
-						errhint("Drop that table's watch first, or use another name.")));
-	return existing;
+	foreach_ptr(Watch, watch, watches_of(table))
+	{
+		if (strcmp(watch->name, name) != 0)
+			continue;
+		if (watch->root != root)
+			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+							errmsg("table \"%s\" shares its rows with watched table \"%s\"",
+								   get_rel_name(root), get_rel_name(watch->root)),
+							errhint("Drop that table's watch first, or use another name.")));
+		return watch;
+	}
+	return NULL;
 }
 
 /* Refuses the columns that a trigger cannot read, and those that "row" has twice. */
@@ -161,7 +165,7 @@ check_watch(Watch *request, LOCKMODE lockmode)
 	check_length(watch);
 
 	/* A watch that keeps the text of its template also keeps its approval. */
-	existing = watch_named(request->root, request->name);
+	existing = watch_named(request->root, request->name, request->root);
 	request->trigger = existing != NULL ? existing->trigger : InvalidOid;
 	request->is_unapproved =
 		(existing == NULL || existing->is_unapproved ||
@@ -170,8 +174,8 @@ check_watch(Watch *request, LOCKMODE lockmode)
 
 	foreach_oid(relid, table_and_partitions(request->root, lockmode))
 	{
-		existing = require_no_overlap(relid, request->name, request->root);
-		watch->has_row_security |= class_row(relid)->relrowsecurity;
+		existing = watch_named(relid, request->name, request->root);
+		watch->has_row_security |= ((Form_pg_class) cached_row(RELOID, relid))->relrowsecurity;
 		is_installed &= existing != NULL && existing->firing == TRIGGER_FIRES_ALWAYS &&
 						equal(watch_arguments(existing), watch_arguments(request)) &&
 						(truncate_trigger_of(relid).tgenabled == TRIGGER_FIRES_ALWAYS ||
@@ -278,7 +282,7 @@ drop_watch(const char *name, NullableDatum argument)
 	Watch *existing;
 
 	lock_own_table(table, AccessExclusiveLock);
-	existing = require_no_overlap(table, name, table);
+	existing = watch_named(table, name, table);
 	if (existing != NULL)
 		reloads_run(uninstall, existing, NULL);
 	return existing != NULL;

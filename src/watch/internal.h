@@ -1,6 +1,6 @@
 /*
  * internal.h
- *	  What the files of this folder share.  Each calls only those that are listed before it.
+ *	  What the files of this folder share.
  */
 #ifndef FASTNOTIFY_WATCH_INTERNAL_H
 #define FASTNOTIFY_WATCH_INTERNAL_H
@@ -81,13 +81,12 @@ trigger_fires(char firing)
 
 /* catalog.c looks into the server's catalogs. */
 extern Oid watch_trigger_function(void);
-extern HeapTuple newest_catalog_tuple(Oid classid, Oid objectid);
 extern void *newest_catalog_row(Oid classid, Oid objectid);
 extern List *dependents_of(Oid classid, Oid objectid);
 extern List *our_triggers(Oid table, bool for_rows);
 extern bool can_be_watched(Oid relation);
 extern List *table_and_partitions(Oid table, LOCKMODE lockmode);
-extern Form_pg_class class_row(Oid relation);
+extern void *cached_row(SysCacheId cache, Oid oid);
 extern void require_table_owner(Oid table);
 
 /* definition.c reads and writes the row trigger's arguments. */
@@ -96,7 +95,6 @@ extern char *template_text(const Watch *watch, bool with_names);
 extern List *watch_arguments(const Watch *watch);
 extern Watch *watch_of_trigger(Oid table, const Trigger *trigger);
 extern List *watches_of(Oid table);
-extern Watch *watch_named(Oid table, const char *name);
 extern Watch *watch_with_trigger(Oid trigger);
 extern void watch_store(const Watch *watch);
 
@@ -147,7 +145,7 @@ extern void pause_forget_table(Oid root);
 
 /* approval.c decides whether a watch may report gaps where its owner may not notify. */
 extern bool deserves_approval(const Watch *watch);
-extern void approve(const Watch *outdated);
+extern void approve(Watch *watch);
 
 /* reload.c has the rule for commands that change what clients should hold. */
 typedef enum Fate

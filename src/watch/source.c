@@ -36,7 +36,7 @@ json_string(const char *text, const char *suffix)
 static void
 describe_root(Watch *watch)
 {
-	Form_pg_class root = class_row(watch->root);
+	Form_pg_class root = cached_row(RELOID, watch->root);
 	bool quotes_all = quote_all_identifiers;
 	const char *schema;
 
@@ -51,7 +51,8 @@ describe_root(Watch *watch)
 	watch->is_temporary = root->relpersistence == RELPERSISTENCE_TEMP;
 	watch->has_row_security = root->relrowsecurity || watch->table->rd_rel->relrowsecurity;
 	foreach_oid(ancestor, root->relispartition ? get_partition_ancestors(watch->root) : NIL)
-		watch->has_row_security |= (root = class_row(ancestor)) != NULL && root->relrowsecurity;
+		watch->has_row_security |=
+			(root = cached_row(RELOID, ancestor)) != NULL && root->relrowsecurity;
 }
 
 /* Appends a column to one of the watch's lists. */
@@ -78,14 +79,6 @@ add_column(Watch *watch, List **columns, AttrNumber number)
 	*columns = lappend(*columns, column);
 }
 
-static Form_pg_index
-index_row(Oid index)
-{
-	HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(index));
-
-	return HeapTupleIsValid(tuple) ? (Form_pg_index) GETSTRUCT(tuple) : NULL;
-}
-
 /* Returns the watched table's index that this one is, or is a partition of, or else NULL. */
 static Form_pg_index
 index_of_root(Form_pg_index index, Oid root)
@@ -94,7 +87,7 @@ index_of_root(Form_pg_index index, Oid root)
 		return index;
 	foreach_oid(ancestor, get_partition_ancestors(index->indexrelid))
 		if (IndexGetRelation(ancestor, true) == root)
-			return index_row(ancestor);
+			return cached_row(INDEXRELID, ancestor);
 	return NULL;
 }
 
@@ -109,7 +102,7 @@ describe_key(Watch *watch)
 
 	foreach_oid(candidate, RelationGetIndexList(watch->table))
 	{
-		Form_pg_index index = index_row(candidate);
+		Form_pg_index index = cached_row(INDEXRELID, candidate);
 		Form_pg_index top =
 			index != NULL && index->indisunique ? index_of_root(index, watch->root) : NULL;
 
