@@ -6,9 +6,10 @@
  * nothing in the table leads to it any more, and yet it needs a reload when events resume.
  *
  * The names are values of the table, which no catalog may show, and a dropped watch has no catalog
- * row anyway.  So they go into a temporary file, which lasts as long as any connection can.  The
- * table's lock guards it.  A name too many costs only a reload, so names are appended at once, and
- * the file is removed only when a transaction commits that has ended the pause.
+ * row anyway.  So they go into a file, which the table's lock guards.  A durable subscription outlasts
+ * a restart, so the file is in the database's directory.  The server's tools pass over it by its name.
+ * A name too many costs only a reload, so names are appended at once, and the file is removed only
+ * when a transaction commits that has ended the pause.
  */
 #include "postgres.h"
 
@@ -20,22 +21,20 @@
 #include "watch/internal.h"
 #include "watch/watch.h"
 
-#define TEMPORARY_DIRECTORY "base/" PG_TEMP_FILES_DIR
-
 /* A file, or a watched table's directory, that the commit removes. */
 typedef struct Removal
 {
 	SubTransactionId subid;
-	char path[128];
+	char path[MAXPGPATH];
 } Removal;
 
 static List *removals;
 
+/* The 1 is the version of the files' format. */
 static char *
 directory_of(Oid root)
 {
-	return psprintf(TEMPORARY_DIRECTORY "/" PG_TEMP_FILE_PREFIX "_fastnotify_paused_%u_%u",
-					MyDatabaseId, root);
+	return psprintf("%s/" PG_TEMP_FILE_PREFIX "_fastnotify_paused_1_%u", DatabasePath, root);
 }
 
 /* A watch of other columns has another audience, which must not learn these names. */
@@ -67,7 +66,10 @@ close_file(FILE *file, const char *path)
 				(errcode_for_file_access(), errmsg("could not access file \"%s\": %m", path)));
 }
 
-/* Writes the channels, each with a zero, for a pause of the watched table or of one partition. */
+/*
+ * Writes the channels for a pause of the watched table, or of one partition.  Each is between two
+ * zeroes, so that what a failed write has left cannot run into the next.
+ */
 void
 pause_begin(const Watch *watch, Oid table, const OrderedSet *notices)
 {
@@ -76,11 +78,13 @@ pause_begin(const Watch *watch, Oid table, const OrderedSet *notices)
 
 	if (notices->entries == NIL || watch->is_temporary)
 		return;
-	PathNameCreateTemporaryDir(TEMPORARY_DIRECTORY, directory_of(watch->root));
+	PathNameCreateTemporaryDir(DatabasePath, directory_of(watch->root));
 	file = AllocateFile(path, PG_BINARY_A);
 	foreach_ptr(Notice, notice, file != NULL ? notices->entries : NIL)
-		fwrite(notice->channel, strlen(notice->channel) + 1, 1, file);
+		fprintf(file, "%c%s%c", '\0', notice->channel, '\0');
 	close_file(file, path);
+	foreach_ptr(char, changed, list_make3(path, directory_of(watch->root), DatabasePath))
+		fsync_fname_ext(changed, changed != path, false, ERROR);
 	foreach_ptr(Removal, removal, removals)
 		if (strcmp(removal->path, path) == 0)
 			removal->path[0] = '\0';
@@ -100,7 +104,8 @@ pause_end(const Watch *watch, OrderedSet *notices)
 	for (int i = 0; file != NULL && i < sizeof(name) && (next = fgetc(file)) != EOF;)
 		if ((name[i++] = next) == '\0')
 		{
-			notices_add(notices, watch, name, RESET_RELOAD);
+			if (i > 1)
+				notices_add(notices, watch, name, RESET_RELOAD);
 			i = 0;
 		}
 	close_file(file, path);

@@ -12,7 +12,7 @@ my $observer = observer_of($node);
 
 sub hears (@statements) { return brief(events_of($observer, $writer, @statements)); }
 sub watch ($template) { return "SELECT fastnotify_watch('p', '$template')"; }
-sub files () { return scalar(my @files = glob $node->data_dir . '/base/pgsql_tmp/*paused*/*'); }
+sub files () { return scalar(my @files = glob $node->data_dir . '/base/*/*paused*/*'); }
 
 sub start ($template)
 {
@@ -57,6 +57,13 @@ for my $case (
 start('t.{tenant}');
 hears($disable, 'DELETE FROM p1', $enable);
 is(hears($disable, $enable), '', 'a later pause has its own channels');
+
+start('t.{tenant}');
+hears($disable, 'DELETE FROM p1');
+$node->stop('immediate');
+$node->start;
+($writer, $observer) = (connect_to($node), observer_of($node));
+is(hears($enable), 't.a TRUNCATE reload', 'a pause outlasts a crash');
 
 start('t.{secret}');
 hears($unwatch, 'TRUNCATE p');
