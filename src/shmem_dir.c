@@ -294,6 +294,7 @@ store_name(Channel *channel, const ChannelKey *key)
 {
 	char *room = channel->short_name;
 
+	Assert(key->length <= MAX_CHANNEL_LENGTH);
 	if (has_long_name(key))
 	{
 		channel->long_name = dsa_allocate_extended(area, LONG_NAME_SPACE, DSA_ALLOC_NO_OOM);

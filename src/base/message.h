@@ -7,6 +7,10 @@
 
 #include "common/hashfn.h"
 
+/*
+ * The limit for a new name.  A restore into another encoding can make a stored one longer: that of a
+ * rule, or of a durable subscription's channel or notification.  Such a name stays whole.
+ */
 #define MAX_CHANNEL_LENGTH 255
 
 /* The limit of LISTEN, NOTIFY and pg_notify(), and of all names before version 1.2. */
@@ -201,8 +205,8 @@ typedef struct ChannelKey
 	const char *name;
 	uint32 hash;
 	Oid dbid;
+	int length;
 	bool is_prefix;
-	uint8 length;
 } ChannelKey;
 
 static inline uint32
@@ -214,7 +218,6 @@ channel_hash(Oid dbid, Span name)
 static inline void
 channel_key_init(ChannelKey *key, Oid dbid, Span name, bool is_prefix)
 {
-	Assert(name.length <= MAX_CHANNEL_LENGTH);
 	key->name = name.data;
 	key->hash = channel_hash(dbid, name);
 	key->dbid = dbid;

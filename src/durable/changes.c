@@ -243,14 +243,8 @@ durable_channel_keys(const Definition *definition)
 		ListCell *cell;
 
 		foreach(cell, channel_rows_list(definition->id, is_prefix))
-		{
-			Span name = cstring_span(lfirst(cell));
-
-			/* A restore in another encoding may have made it too long to be a channel. */
-			if (name.length > MAX_CHANNEL_LENGTH)
-				continue;
-			keys = lappend(keys, channel_key_make(MyDatabaseId, name, is_prefix));
-		}
+			keys = lappend(keys,
+						   channel_key_make(MyDatabaseId, cstring_span(lfirst(cell)), is_prefix));
 	}
 	return keys;
 }

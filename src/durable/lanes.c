@@ -27,11 +27,12 @@ enum
 	NUM_STATE_VALUES
 };
 
-/* Returns a channel in UTF-8, or as it is if that cannot be had. */
+/* Returns a channel in UTF-8, or as it is if that cannot be had.  May set *buffer, to be freed. */
 static Span
-in_utf8(Span channel, char buffer[MAX_CONVERSION_GROWTH * MAX_CHANNEL_LENGTH + 1])
+in_utf8(Span channel, char **buffer)
 {
 	int encoding = GetDatabaseEncoding();
+	Size size = MAX_CONVERSION_GROWTH * channel.length + 1;
 	bool is_ascii = true;
 	Oid conversion;
 
@@ -40,13 +41,14 @@ in_utf8(Span channel, char buffer[MAX_CONVERSION_GROWTH * MAX_CHANNEL_LENGTH + 1
 	for (size_t i = 0; i < channel.length; i++)
 		is_ascii &= !IS_HIGHBIT_SET(channel.data[i]);
 	if (is_ascii ||
-		!OidIsValid(conversion = FindDefaultConversion(PG_CATALOG_NAMESPACE, encoding, PG_UTF8)) ||
-		pg_do_encoding_conversion_buf(conversion, encoding, PG_UTF8, (unsigned char *) channel.data,
-									  channel.length, (unsigned char *) buffer,
-									  MAX_CONVERSION_GROWTH * MAX_CHANNEL_LENGTH + 1,
+		!OidIsValid(conversion = FindDefaultConversion(PG_CATALOG_NAMESPACE, encoding, PG_UTF8)))
+		return channel;
+	*buffer = palloc(size);
+	if (pg_do_encoding_conversion_buf(conversion, encoding, PG_UTF8, (unsigned char *) channel.data,
+									  channel.length, (unsigned char *) *buffer, size,
 									  true) != channel.length)
 		return channel;
-	return cstring_span(buffer);
+	return cstring_span(*buffer);
 }
 
 /* Lets each bit of a number affect all others.  No two numbers give the same result. */
@@ -68,13 +70,13 @@ scramble(uint64 number)
 uint64
 lane_key(uint64 id, bool is_ordered, const SourceItem *item)
 {
-	char buffer[MAX_CONVERSION_GROWTH * MAX_CHANNEL_LENGTH + 1];
+	char *buffer = NULL;
 	uint64 key = scramble(id);
 	Span name;
 
 	if (!is_ordered)
 		return (key + item->position) & PG_INT64_MAX;
-	name = in_utf8(item->channel, buffer);
+	name = in_utf8(item->channel, &buffer);
 	for (size_t start = 0; start < name.length; start += sizeof(uint64))
 	{
 		uint64 word = 0;
@@ -83,6 +85,8 @@ lane_key(uint64 id, bool is_ordered, const SourceItem *item)
 			word = word << 8 | (unsigned char) name.data[i];
 		key = scramble(scramble(key ^ word));
 	}
+	if (buffer != NULL)
+		pfree(buffer);
 	return key & PG_INT64_MAX;
 }
 

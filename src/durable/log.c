@@ -9,7 +9,6 @@
 #include "access/detoast.h"
 #include "access/table.h"
 #include "catalog/pg_type.h"
-#include "mb/pg_wchar.h"
 #include "storage/bufmgr.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
@@ -371,8 +370,6 @@ log_next_message(MessageReader *reader, Span *channel, Span *payload)
 {
 	*channel = next_text(reader);
 	*payload = next_text(reader);
-	if (channel->length > MAX_CHANNEL_LENGTH)
-		channel->length = pg_mbcliplen(channel->data, channel->length, MAX_CHANNEL_LENGTH);
 }
 
 /* Returns the bitmap of a row's recipients, which is empty if it names just one. */

@@ -139,19 +139,21 @@ judge_rule(Rule *rule, Oid role)
 static bool
 answer_from_cache(Question *question)
 {
-	Rule *rules[MAX_COVERING_RULES];
-	int count = rule_cache_find(question->name, question->is_prefix, rules);
+	size_t step = 0;
+	Rule *rule;
 
-	question->is_protected = count > 0;
-	for (int i = 0; i < count && OidIsValid(question->role); i++)
+	while ((rule = rule_cache_next(question->name, question->is_prefix, &step)) != NULL)
 	{
-		if (rules[i]->role != question->role || rules[i]->version != version)
+		question->is_protected = true;
+		if (!OidIsValid(question->role))
+			break;
+		if (rule->role != question->role || rule->version != version)
 		{
 			if (!IsTransactionState())
 				return false;
-			judge_rule(rules[i], question->role);
+			judge_rule(rule, question->role);
 		}
-		question->granted |= rules[i]->granted;
+		question->granted |= rule->granted;
 	}
 	return true;
 }
@@ -346,7 +348,13 @@ surely_may_notify(Oid role, Span channel)
 		   !name_filter_may_cover(refused.filter, channel);
 }
 
-/* A name that is too long for a channel passes: whoever uses it gets another error. */
+static inline bool
+allows(const Question *answered, Privilege privilege)
+{
+	return !answered->is_protected || (answered->granted & privilege) != 0;
+}
+
+/* A name that is too long to send on passes for a sender, who gets another error. */
 bool
 privilege_has(Oid role, Span channel, Privilege privilege)
 {
@@ -362,17 +370,19 @@ privilege_has(Oid role, Span channel, Privilege privilege)
 	{
 		Question question = {role, channel, false};
 
-		if (channel.length > MAX_CHANNEL_LENGTH ||
-			(privilege == PRIVILEGE_NOTIFY && surely_may_notify(role, channel)))
+		if (privilege == PRIVILEGE_NOTIFY &&
+			(channel.length > MAX_CHANNEL_LENGTH || surely_may_notify(role, channel)))
 			return true;
 		if (privilege == PRIVILEGE_NOTIFY)
 			count_lookup(role);
 		answer(&question);
+		if (channel.length > sizeof(last_name))
+			return allows(&question, privilege);
 		question.name.data = memcpy(last_name, channel.data, channel.length);
 		last = question;
 		last_version = version;
 	}
-	return !last.is_protected || (last.granted & privilege) != 0;
+	return allows(&last, privilege);
 }
 
 static bool

@@ -40,6 +40,9 @@ static struct
 	bool has_length[MAX_CHANNEL_LENGTH + 1]; /* is there a prefix of this length? */
 } cache;
 
+/* The last element also stands for all greater lengths. */
+#define has_prefix_of(length) cache.has_length[Min(length, MAX_CHANNEL_LENGTH)]
+
 static Rule *
 enter_rule(Span name, bool is_prefix)
 {
@@ -50,7 +53,7 @@ enter_rule(Span name, bool is_prefix)
 	{
 		entry->rule = palloc0(offsetof(Rule, name) + name.length);
 		entry->name.data = memcpy(entry->rule->name, name.data, name.length);
-		cache.has_length[name.length] |= is_prefix;
+		has_prefix_of(name.length) |= is_prefix;
 	}
 	return entry->rule;
 }
@@ -89,26 +92,23 @@ rule_cache_load(Relation table)
 }
 
 /*
- * Finds the rules that apply to a channel, or to all channels that start with a prefix.
- * Returns their number.
+ * Steps through the rules that apply to a channel, or to all channels that start with a prefix.
+ * "step" starts at zero.  Returns NULL at the end.
  */
-int
-rule_cache_find(Span name, bool is_prefix, Rule *found[MAX_COVERING_RULES])
+Rule *
+rule_cache_next(Span name, bool is_prefix, size_t *step)
 {
-	const RuleEntry *entry;
-	int count = 0;
+	const RuleEntry *entry = NULL;
+	size_t length = *step == 0 ? 0 : *step - 1;
 
-	Assert(name.length <= MAX_CHANNEL_LENGTH);
-	if (!is_prefix && cache.channels->members > 0 &&
-		(entry = rules_lookup(cache.channels, name)) != NULL)
-		found[count++] = entry->rule;
-	if (cache.prefixes->members == 0)
-		return count;
-	for (size_t length = 0; length <= name.length; length++)
-		if (cache.has_length[length] &&
-			(entry = rules_lookup(cache.prefixes, (Span){name.data, length})) != NULL)
-			found[count++] = entry->rule;
-	return count;
+	if (*step == 0 && !is_prefix && cache.channels->members > 0)
+		entry = rules_lookup(cache.channels, name);
+	if (cache.prefixes->members > 0)
+		for (; entry == NULL && length <= name.length; length++)
+			if (has_prefix_of(length))
+				entry = rules_lookup(cache.prefixes, (Span){name.data, length});
+	*step = length + 1;
+	return entry != NULL ? entry->rule : NULL;
 }
 
 uint64

@@ -23,12 +23,9 @@ typedef struct Rule
 	char name[FLEXIBLE_ARRAY_MEMBER];
 } Rule;
 
-/* A channel can match each of its prefixes, the empty one too, and its own name. */
-#define MAX_COVERING_RULES (MAX_CHANNEL_LENGTH + 2)
-
 extern void rule_cache_load(Relation table);
 extern void rule_cache_clear(void);
-extern int rule_cache_find(Span name, bool is_prefix, Rule *found[MAX_COVERING_RULES]);
+extern Rule *rule_cache_next(Span name, bool is_prefix, size_t *step);
 extern uint64 rule_cache_count(void);
 extern void rule_cache_visit(void (*visit)(Span name, bool is_prefix));
 

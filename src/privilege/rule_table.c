@@ -108,7 +108,7 @@ read_row(Relation table, HeapTuple tuple, RuleRow *row)
 		row->privilege = privilege_from_name(text_span(values[COLUMN_PRIVILEGE]));
 		row->grantee = DatumGetObjectId(values[COLUMN_GRANTEE]);
 	}
-	return row->name.length <= MAX_CHANNEL_LENGTH;
+	return true;
 }
 
 static Snapshot

@@ -64,9 +64,12 @@ privilege_argument(NullableDatum value)
 	return privilege;
 }
 
-/* Checks a call that changes the rules, and returns the row that protects what it names. */
+/*
+ * Checks a call that changes the rules, and returns the row that protects what it names.  A rule
+ * whose name a restore has made too long can only be removed.
+ */
 static RuleRow
-rule_arguments(const char *function, NullableDatum channel, NullableDatum prefix)
+rule_arguments(const char *function, NullableDatum channel, NullableDatum prefix, bool removes)
 {
 	RuleRow row = {0};
 
@@ -75,14 +78,16 @@ rule_arguments(const char *function, NullableDatum channel, NullableDatum prefix
 	require_manager();
 	require_argument(prefix, "prefix");
 	row.is_prefix = DatumGetBool(prefix.value);
-	row.name = row.is_prefix ? prefix_span(channel) : name_span(channel, "channel name");
+	row.name = datum_span(channel);
+	if (!removes || row.name.length <= MAX_SHORT_NAME)
+		row.name = row.is_prefix ? prefix_span(channel) : name_span(channel, "channel name");
 	return row;
 }
 
 static RuleRow
 grant_arguments(const char *function, FunctionCallInfo fcinfo)
 {
-	RuleRow row = rule_arguments(function, fcinfo->args[1], fcinfo->args[3]);
+	RuleRow row = rule_arguments(function, fcinfo->args[1], fcinfo->args[3], false);
 
 	row.privilege = privilege_argument(fcinfo->args[0]);
 	require_argument(fcinfo->args[2], "grantee");
@@ -93,7 +98,7 @@ grant_arguments(const char *function, FunctionCallInfo fcinfo)
 Datum
 fastnotify_protect(PG_FUNCTION_ARGS)
 {
-	RuleRow row = rule_arguments("fastnotify_protect()", fcinfo->args[0], fcinfo->args[1]);
+	RuleRow row = rule_arguments("fastnotify_protect()", fcinfo->args[0], fcinfo->args[1], false);
 
 	rule_table_add(&row);
 	PG_RETURN_VOID();
@@ -102,7 +107,7 @@ fastnotify_protect(PG_FUNCTION_ARGS)
 Datum
 fastnotify_unprotect(PG_FUNCTION_ARGS)
 {
-	RuleRow row = rule_arguments("fastnotify_unprotect()", fcinfo->args[0], fcinfo->args[1]);
+	RuleRow row = rule_arguments("fastnotify_unprotect()", fcinfo->args[0], fcinfo->args[1], true);
 
 	rule_table_remove(&row);
 	PG_RETURN_VOID();

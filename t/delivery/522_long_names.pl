@@ -297,6 +297,55 @@ subtest 'an encoding that makes a name longer' => sub {
 	is_deeply(channels_of($client->drain), [$name], 'the client gets its 510 bytes');
 };
 
+subtest 'a restore that makes names too long' => sub {
+	my ($open, $closed) = map { encode('UTF-8', "\x{e9}" x 200 . $_) } qw(a b);
+	my @in_utf8 = (parameters => { client_encoding => 'UTF8' });
+	my $latin = connect_to($node, database => 'latin', @in_utf8);
+	$latin->query(<<~"SQL");
+		SELECT fastnotify_subscribe('named', '{$open,$closed}', durable => true);
+		SELECT fastnotify_subscribe('failing', '{$open,$closed}', durable => true);
+		SELECT fastnotify_configure('failing', ordered => true);
+		CREATE ROLE reader LOGIN;
+		GRANT EXECUTE ON FUNCTION fastnotify_listen_prefix, fastnotify_subscribe_durable TO reader;
+		SET ROLE reader; SELECT fastnotify_subscribe('all', prefixes => '{""}', durable => true); RESET ROLE
+		SQL
+	$latin->query(notify($_)) for $open, $open, $closed;
+	$latin->query(
+		"SELECT fastnotify_retry('failing', id, delay => '1h') FROM fastnotify_take('failing', 1)");
+	$latin->query(call(protect => $_)) for $closed, 'another';
+
+	# Each of these encodings needs two bytes or more for an accented letter.
+	my $file = temporary_directory() . '/dump';
+	for my $encoding (qw(utf8 euc_jp))
+	{
+		must('pg_dump', '-d', $node->connstr('latin'), '-E', 'UTF8', '-f', $file);
+		$admin->query(
+			"CREATE DATABASE in_$encoding TEMPLATE template0 LOCALE 'C' ENCODING $encoding");
+		must(qw(psql -Xq -v ON_ERROR_STOP=1 -d), $node->connstr("in_$encoding"), '-f', $file);
+		my $copy = connect_to($node, database => "in_$encoding", @in_utf8);
+		is_deeply(
+			taken($copy, 'named'),
+			[ $open, $open, $closed ],
+			"$encoding: rows keep their names");
+		is_deeply(taken($copy, 'failing'), [$closed], 'a failure holds up its own channel only');
+		is($copy->sqlstate(notify($open)), '22023', 'a sender is refused');
+
+		my $reader = connect_to($node, database => "in_$encoding", user => 'reader', @in_utf8);
+		is($reader->sqlstate(call(listen => 'other')), '00000', 'a rule closes no other channel');
+		is($reader->sqlstate(call(take => 'all')), 'FN001', 'but still keeps its own rows back');
+		$copy->query(call(unprotect => $closed));
+		is($copy->query("SELECT count(*) FROM fastnotify_privileges WHERE channel <> 'another'"),
+			0, 'and can be removed');
+
+		$copy->query(call(unsubscribe => $_)) for qw(named failing all);
+		is($copy->query('SELECT count(*) FROM fastnotify_data.fastnotify_durable_channels'),
+			0, 'the channels go with their subscriptions');
+
+		# In the next copy, the rule that is too long is the only one.
+		$latin->query(call(unprotect => 'another'));
+	}
+};
+
 subtest 'the limits' => sub {
 	my $error = $admin->error(notify('n' x 256));
 	is(
