@@ -93,9 +93,11 @@ change_grant(void (*change)(const RuleRow *row), const RuleRow *row)
 
 	foreach_ptr(FormData_pg_depend, user, dependents_of(ProcedureRelationId, function))
 	{
-		Watch *watch = watch_with_trigger(user->objid);
+		Form_pg_trigger trigger = newest_catalog_row(TriggerRelationId, user->objid);
+		Watch *watch;
 
-		if (watch == NULL || !watch->is_unapproved || watch->trigger != watch->origin)
+		if (trigger == NULL || trigger->tgnargs == 0 || OidIsValid(trigger->tgparentid) ||
+			(watch = watch_with_trigger(trigger)) == NULL || !watch->is_unapproved)
 			continue;
 		watches = lappend(watches, watch);
 		if (privilege_may_notify_all(owner_of(watch), row->name, row->is_prefix))

@@ -154,12 +154,10 @@ watches_of(Oid table)
 
 /* Returns the watch of a row trigger that has a known format, or NULL. */
 Watch *
-watch_with_trigger(Oid trigger)
+watch_with_trigger(Form_pg_trigger trigger)
 {
-	Form_pg_trigger row = newest_catalog_row(TriggerRelationId, trigger);
-
-	foreach_ptr(Watch, watch, row != NULL ? watches_of(row->tgrelid) : NIL)
-		if (watch->trigger == trigger && watch->literals != NIL)
+	foreach_ptr(Watch, watch, watches_of(trigger->tgrelid))
+		if (watch->trigger == trigger->oid && watch->literals != NIL)
 			return watch;
 	return NULL;
 }

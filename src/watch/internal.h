@@ -95,7 +95,7 @@ extern char *template_text(const Watch *watch, bool with_names);
 extern List *watch_arguments(const Watch *watch);
 extern Watch *watch_of_trigger(Oid table, const Trigger *trigger);
 extern List *watches_of(Oid table);
-extern Watch *watch_with_trigger(Oid trigger);
+extern Watch *watch_with_trigger(Form_pg_trigger trigger);
 extern void watch_store(const Watch *watch);
 
 /* install.c creates and drops the triggers. */

@@ -214,16 +214,20 @@ leave(Shape *before, const Shape *after)
 {
 	Watch *watch = before->watch;
 	Reset reset = farewell_of(before, after);
-	bool keeps_route = after != NULL && same_channels(watch, after->watch);
+	bool keeps_channels = after != NULL && same_channels(watch, after->watch);
 	bool goes_on = after != NULL && after->is_live;
 
+	/* If the new shape leads to the same channels, reading the rows once is enough. */
 	if (!before->is_live)
 		pause_end(watch, &before->channels);
-	else if (!before->channels_are_read && !(goes_on && keeps_route && reset == RESET_RELOAD))
+	else if (!before->channels_are_read && !(goes_on && keeps_channels && reset == RESET_RELOAD))
 		notices_read(&before->channels, watch, reset, false);
 	foreach_ptr(Notice, notice, before->channels.entries)
 		notices_add(&command.notices, watch, notice->channel, reset);
-	if (!goes_on && reset != RESET_EMPTY && (after != NULL ? keeps_route : reset == RESET_PAUSED))
+
+	/* If events may resume there, remember the channels for the whole watch, or for the partition. */
+	if (!goes_on && reset != RESET_EMPTY &&
+		(after != NULL ? keeps_channels : reset == RESET_PAUSED))
 		pause_begin(watch, reset == RESET_PAUSED ? watch->root : watch->relid, &before->channels);
 }
 

@@ -203,7 +203,7 @@ trigger_accessed(ObjectAccessType access, Form_pg_trigger trigger)
 	if (!OidIsValid(trigger->tgparentid))
 		require_table_owner(trigger->tgrelid);
 	CommandCounterIncrement();
-	if ((watch = watch_with_trigger(trigger->oid)) != NULL && !deserves_approval(watch))
+	if ((watch = watch_with_trigger(trigger)) != NULL && !deserves_approval(watch))
 	{
 		watch->is_unapproved = true;
 		watch_store(watch);
