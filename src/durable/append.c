@@ -31,6 +31,9 @@
 #include "durable/summaries.h"
 #include "durable/withheld.h"
 
+/* A row's messages take this much at most, unless it has just one.  Such a row is not toasted. */
+#define MAX_ROW_MESSAGES_SIZE 1880
+
 #define WARNING_INTERVAL_MS 5000
 
 /* Messages that follow each other in the log, and go to the same subscriptions. */
@@ -48,6 +51,7 @@ typedef struct Recipient
 	Amount certain;
 	Amount tentative;	  /* what it gets only if a change commits */
 	uint64 oldest_change; /* of those, or zero */
+	uint64 own_rows;	  /* those of the log that name only it */
 	char status;
 } Recipient;
 
@@ -74,6 +78,7 @@ static struct
 	List *sequences;
 	recipients_hash *recipients;
 	Draft *draft;
+	uint64 shared_rows;
 } sending;
 
 static bool
@@ -92,6 +97,7 @@ route_messages(const Mailing *mailing)
 	Sequence *sequence = NULL;
 
 	sending.messages = sending.sequences = NIL;
+	sending.shared_rows = 0;
 	if (!routes_refresh())
 		return false;
 	foreach_message(message, mailing)
@@ -298,9 +304,12 @@ write_sequence(Relation table, const Sequence *sequence, LogRow row)
 {
 	const Message *messages[MAX_ROW_MESSAGES_SIZE / (2 * VARHDRSZ)];
 	int end = sequence->first + sequence->amount.count;
+	uint64 *rows = &sending.shared_rows;
 
 	address_row(&row, sequence->matches);
-	for (int next = sequence->first; next < end;)
+	if (row.subscription != SEVERAL_SUBSCRIPTIONS)
+		rows = &recipients_lookup(sending.recipients, row.subscription)->own_rows;
+	for (int next = sequence->first; next < end; ++*rows)
 	{
 		Size size = 0;
 		int count = 0;
@@ -398,6 +407,8 @@ append_mailing(const Mailing *mailing)
 void
 append_finish(bool committed)
 {
+	DurableDatabase *database;
+
 	if (sending.draft == NULL)
 		return;
 	if (committed)
@@ -405,6 +416,8 @@ append_finish(bool committed)
 
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
 	draft_end(sending.draft);
+	if (sending.shared_rows > 0 && (database = durable_database_find(MyDatabaseId)) != NULL)
+		database->shared_rows += sending.shared_rows;
 	foreach_recipient(recipient)
 	{
 		DurableSubscription *subscription = recipient->subscription;
@@ -416,7 +429,7 @@ append_finish(bool committed)
 		if (likely(subscription->history.retain == 0))
 			continue;
 		if (committed)
-			summaries_note_sent(subscription, recipient->certain);
+			summaries_note_sent(subscription, recipient->certain, recipient->own_rows);
 		retention_note_sent(subscription, committed ? recipient->certain : (Amount){0});
 	}
 	LWLockRelease(durable_lock(MyDatabaseId));

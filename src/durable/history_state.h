@@ -42,7 +42,8 @@ typedef struct History
 	TimestampTz stepped_at;
 
 	/* See summaries.c. */
-	uint64 unsummarized[NUM_SUMMARY_LEVELS];
+	uint64 unsummarized[NUM_SUMMARY_LEVELS]; /* weights */
+	uint64 shared_rows;						 /* the database's, at its last sender */
 
 	/* The subscription has no notification between these two; see history_last_id(). */
 	uint64 known_last;

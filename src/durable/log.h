@@ -18,9 +18,6 @@
 /* The first element of "conditions" in the kinds of row that keep further values there. */
 #define LOG_VALUES_VERSION 1
 
-/* A row's messages take this much at most, unless it has just one.  Such a row is not toasted. */
-#define MAX_ROW_MESSAGES_SIZE 1880
-
 /* Stands in for the subscription in a row of messages that has several recipients. */
 #define SEVERAL_SUBSCRIPTIONS 0
 
@@ -98,7 +95,8 @@ extern bool logs_open_with_long_values(Logs *logs);
 extern void logs_close(Logs *logs);
 extern Relation log_open_for_writing(const DurableDatabase *database);
 extern void log_append(const DurableDatabase *database, const LogRow *row);
-extern void log_append_version(const DurableDatabase *database, LogRow *row);
+extern void log_append_with_reserve(DurableDatabase *database, const LogRow *row);
+extern void log_append_version(DurableDatabase *database, LogRow *row);
 extern void log_visit_messages(const uint64 *subscriptions, int count, uint64 from, uint64 end,
 							   RowVisitor visit, void *arg);
 

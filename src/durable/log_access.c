@@ -17,6 +17,7 @@
 
 #include "base/compat.h"
 #include "durable/log.h"
+#include "durable/reserve.h"
 
 /* A reader wants its subscription's own rows, and those that it may share with others. */
 #define MAX_SCANS (2 * NUM_LOGS)
@@ -181,16 +182,32 @@ log_append(const DurableDatabase *database, const LogRow *row)
 	table_close(table, NoLock);
 }
 
+/* Likewise for a row that may let space come back.  On a full disk, the next attempt will succeed. */
+void
+log_append_with_reserve(DurableDatabase *database, const LogRow *row)
+{
+	PG_TRY();
+	{
+		log_append(database, row);
+	}
+	PG_CATCH();
+	{
+		reserve_spend_if_disk_is_full(database);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+}
+
 /* Likewise, with an "upto" above all of its kind.  The caller has the lock on the subscription's name. */
 void
-log_append_version(const DurableDatabase *database, LogRow *row)
+log_append_version(DurableDatabase *database, LogRow *row)
 {
 	Logs logs;
 
 	(void) logs_open(&logs);
 	row->upto = log_end(&logs, row->kind, row->subscription) + 1;
 	logs_close(&logs);
-	log_append(database, row);
+	log_append_with_reserve(database, row);
 }
 
 static void

@@ -57,7 +57,7 @@ options_read(const Logs *logs, uint64 id)
 
 /* The caller has the lock on the subscription's name. */
 void
-options_write(const DurableDatabase *database, uint64 id, const Options *options)
+options_write(DurableDatabase *database, uint64 id, const Options *options)
 {
 	LogRow row = {ROW_OPTIONS, id};
 	int64 values[NUM_OPTIONS];

@@ -9,6 +9,6 @@
 
 extern bool options_equal(const Options *a, const Options *b);
 extern Options options_read(const Logs *logs, uint64 id);
-extern void options_write(const DurableDatabase *database, uint64 id, const Options *options);
+extern void options_write(DurableDatabase *database, uint64 id, const Options *options);
 
 #endif

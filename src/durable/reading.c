@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
 #include "access/xlog.h"
 #include "utils/timestamp.h"
 
@@ -101,7 +100,6 @@ record(const Source *source, uint64 start, uint64 end)
 {
 	LogRow row = {ROW_ACKNOWLEDGEMENT, durable_of(source)->progress, start, end};
 	DurableDatabase *database = durable_database_to_write(durable_of(source));
-	Relation table;
 
 	if (database == NULL)
 		return;
@@ -113,18 +111,7 @@ record(const Source *source, uint64 start, uint64 end)
 	else if ((row.since = ledger_done_since(source->ledger, start)) < start)
 		row.sender_xid = FullTransactionIdFromU64(start);
 	LWLockRelease(durable_lock(MyDatabaseId));
-	table = log_open_for_writing(database);
-	PG_TRY();
-	{
-		log_insert(table, &row);
-	}
-	PG_CATCH();
-	{
-		reserve_spend_if_disk_is_full(database);
-		PG_RE_THROW();
-	}
-	PG_END_TRY();
-	table_close(table, NoLock);
+	log_append_with_reserve(database, &row);
 }
 
 static void

@@ -168,6 +168,7 @@ struct DurableDatabase
 	SenderMark marks[NUM_SENDER_MARKS];
 	uint32 senders;			 /* how many have set a mark */
 	TimestampTz history_due; /* no subscription's History is due earlier; zero if none is */
+	uint64 shared_rows;		 /* how many that have several recipients have been written */
 	bool has_much_to_summarize;
 
 	/* See maintenance.c. */

@@ -41,13 +41,8 @@
 /* Stands for a weight that is not known. */
 #define UNKNOWN_WEIGHT (UINT64CONST(1) << 60)
 
-#define ST_SORT sort_entries
-#define ST_ELEMENT_TYPE uint64
-#define ST_COMPARE(a, b) ((*(a) > *(b)) - (*(a) < *(b)))
-#define ST_CHECK_FOR_INTERRUPTS
-#define ST_SCOPE static
-#define ST_DEFINE
-#include "lib/sort_template.h"
+/* A hash is sorted in an even number of digits of so many bits. */
+#define DIGIT_BITS 8
 
 /* A stretch that is being read. */
 typedef struct Stretch
@@ -112,6 +107,31 @@ add_to_stretch(const SourceItem *item, void *arg)
 	amount_add(&stretch->amount, (Amount){1, item->channel.length + item->payload.length});
 	stretch->is_full = weight_of(stretch->amount, stretch->rows) >= STRETCH_WEIGHT(stretch->level);
 	return !stretch->is_full;
+}
+
+/*
+ * Sorts entries by their hashes, a digit at a time, which keeps each channel's in order.  Senders do
+ * this, and a sort by comparison would take them longer than all the rest of a summary.
+ */
+static void
+sort_entries(uint64 *entries, int count)
+{
+	uint64 *sorted = palloc(count * sizeof(uint64));
+
+	for (int shift = 32; shift < 64; shift += DIGIT_BITS)
+	{
+		uint32 next[(1 << DIGIT_BITS) + 1] = {0};
+		uint64 *unsorted = entries;
+
+		for (int i = 0; i < count; i++)
+			next[(entries[i] >> shift) % (1 << DIGIT_BITS) + 1]++;
+		for (int digit = 1; digit < 1 << DIGIT_BITS; digit++)
+			next[digit] += next[digit - 1];
+		for (int i = 0; i < count; i++)
+			sorted[next[(entries[i] >> shift) % (1 << DIGIT_BITS)]++] = entries[i];
+		entries = sorted;
+		sorted = unsorted;
+	}
 }
 
 /* Writes all parts, even the empty ones.  Returns about how many bytes they take. */
@@ -274,13 +294,18 @@ summaries_begin(History *history, bool has_rows)
 		history->unsummarized[level] = has_rows ? UNKNOWN_WEIGHT : 0;
 }
 
-/* Counts what a sender has committed.  Cannot fail. */
+/*
+ * Counts what a sender has committed, with the rows that name only this subscription.  A scan also reads
+ * all rows that have several recipients, so those since its last sender count too.  Cannot fail.
+ */
 void
-summaries_note_sent(DurableSubscription *subscription, Amount amount)
+summaries_note_sent(DurableSubscription *subscription, Amount amount, uint64 own_rows)
 {
+	uint64 shared_rows = subscription->database->shared_rows;
 	uint64 *left = subscription->history.unsummarized;
 
-	left[0] += weight_of(amount, 1 + amount.bytes / MAX_ROW_MESSAGES_SIZE);
+	left[0] += weight_of(amount, own_rows + shared_rows - subscription->history.shared_rows);
+	subscription->history.shared_rows = shared_rows;
 	if (left[0] >= STRETCH_WEIGHT(1) ||
 		left[NUM_SUMMARY_LEVELS - 1] >= STRETCH_WEIGHT(NUM_SUMMARY_LEVELS - 1))
 		subscription->database->has_much_to_summarize = true;

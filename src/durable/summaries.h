@@ -8,12 +8,12 @@
 #include "durable/log.h"
 
 /*
- * What it costs to read notifications, in units of a short one.  A stretch of the lowest level has this
- * weight, and one of each higher level sixteen times as much, in sixteen times as many parts.
+ * What it costs to read notifications, in units of one of their bytes.  A stretch of the lowest level has
+ * this weight, and one of each higher level sixteen times as much, in sixteen times as many parts.
  */
-#define ROW_WEIGHT 16
-#define BYTES_PER_WEIGHT 128
-#define STRETCH_WEIGHT(level) (UINT64CONST(4096) << 4 * (level))
+#define MESSAGE_WEIGHT 128
+#define ROW_WEIGHT 2048
+#define STRETCH_WEIGHT(level) ((uint64) 512 * 1024 << 4 * (level))
 #define PART_BITS(level) (4 + 4 * (level))
 
 /* The values of a summary's row. */
@@ -42,7 +42,7 @@ part_of(uint32 hash, int level)
 static inline uint64
 weight_of(Amount amount, uint64 rows)
 {
-	return amount.count + amount.bytes / BYTES_PER_WEIGHT + rows * ROW_WEIGHT;
+	return amount.bytes + amount.count * MESSAGE_WEIGHT + rows * ROW_WEIGHT;
 }
 
 extern uint32 summary_hash(uint64 id, Span channel);
@@ -54,10 +54,10 @@ extern bool summaries_step(DurableDatabase *database, bool in_worker);
 
 /* The caller of these has the ledger's lock in exclusive mode. */
 extern void summaries_begin(History *history, bool has_rows);
-extern void summaries_note_sent(DurableSubscription *subscription, Amount amount);
+extern void summaries_note_sent(DurableSubscription *subscription, Amount amount, uint64 own_rows);
 
 /* In summary_scan.c. */
-extern void summaries_scan(DurableSubscription *subscription, const SourceScan *scan,
+extern bool summaries_scan(DurableSubscription *subscription, const SourceScan *scan,
 						   const Span *channels, int count);
 
 #endif

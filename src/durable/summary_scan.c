@@ -21,6 +21,7 @@ typedef struct Search
 	Span *channels; /* sorted */
 	int count;
 	bool has_stopped;
+	bool needs_worker;
 	Amount passed; /* in the current scan of the log */
 } Search;
 
@@ -207,7 +208,10 @@ read_level(Search *search, int level, const Numbers *hashes, uint64 from, uint64
 					   findings.upto);
 		else if ((weight = read_log(search, from, findings.upto)) >= 2 * STRETCH_WEIGHT(0) &&
 				 !findings.is_known)
+		{
 			summaries_request(search->subscription, weight);
+			search->needs_worker = true;
+		}
 		from = findings.upto;
 		MemoryContextReset(context);
 	}
@@ -215,8 +219,8 @@ read_level(Search *search, int level, const Numbers *hashes, uint64 from, uint64
 	MemoryContextDelete(context);
 }
 
-/* Scans as a source does, but visits only the notifications on these channels. */
-void
+/* Scans as a source does, but visits only the notifications on these channels.  Returns whether the caller should call the worker, because summaries are missing. */
+bool
 summaries_scan(DurableSubscription *subscription, const SourceScan *scan, const Span *channels,
 			   int count)
 {
@@ -224,7 +228,7 @@ summaries_scan(DurableSubscription *subscription, const SourceScan *scan, const 
 	Numbers hashes = {0};
 
 	if (count == 0)
-		return;
+		return false;
 	memcpy(search.channels, channels, count * sizeof(Span));
 	qsort(search.channels, count, sizeof(Span), compare_spans);
 	for (int i = 0; i < count; i++)
@@ -232,4 +236,5 @@ summaries_scan(DurableSubscription *subscription, const SourceScan *scan, const 
 	numbers_sort(&hashes);
 	read_level(&search, NUM_SUMMARY_LEVELS - 1, &hashes, scan->from,
 			   Min(scan->to, durable_await_horizon(subscription)));
+	return search.needs_worker;
 }

@@ -12,6 +12,7 @@
 #include "utils/memutils.h"
 
 #include "durable/changes.h"
+#include "durable/history.h"
 #include "durable/lane_writes.h"
 #include "subscription/configure.h"
 #include "subscription/fetch.h"
@@ -78,6 +79,10 @@ fetch_resume_position(const Reader *reader)
 
 	if (seek != NULL)
 		return seek->position;
+
+	/* Such an id is only good for a read, and stays so if it is a notification's. */
+	if (reader->source.is_durable && reader_options(reader).is_history_only)
+		return history_last_id(durable_of(&reader->source), position);
 	if (reader->source.is_durable && !reader_options(reader).is_ordered)
 		position = aside_acknowledged(reader, position, true);
 	return Max(position, reader->acknowledged);

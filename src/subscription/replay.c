@@ -16,6 +16,7 @@
 
 #include "base/test_step.h"
 #include "durable/history.h"
+#include "durable/maintenance.h"
 #include "durable/summaries.h"
 #include "privilege/privilege.h"
 #include "subscription/read.h"
@@ -73,7 +74,8 @@ run(Replay *replay, uint64 after, const ChannelChoice *choice)
 	/* A source's own scan also checks for a gap, so there is always one, if only of nothing. */
 	if (choice != NULL)
 	{
-		summaries_scan(durable_of(source), &scan, choice->names, choice->count);
+		if (summaries_scan(durable_of(source), &scan, choice->names, choice->count))
+			maintenance_call_worker();
 		scan.to = scan.from;
 	}
 	(void) source->methods->scan(source, &scan);

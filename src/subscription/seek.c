@@ -30,7 +30,6 @@ typedef struct Reach
 {
 	uint64 start;
 	TimestampTz gone_until;
-	uint64 floor;
 } Reach;
 
 typedef struct TimeSearch
@@ -49,8 +48,7 @@ begin_seek(Reader *reader, const Definition *definition)
 	takers_exclude(reader, definition, true);
 	reader_await_count(reader, false);
 	LWLockAcquire(subscription->ledger.lock, LW_SHARED);
-	reach = (Reach){history_start(subscription), history_gone_until(subscription),
-					subscription->ledger.floor};
+	reach = (Reach){history_start(subscription), history_gone_until(subscription)};
 
 	/* If this transaction has switched history off, it will be gone before the seek takes effect. */
 	if (durable_options(subscription).retain == 0)
@@ -96,27 +94,32 @@ note_backlog(const SourceItem *item, void *seek)
 	return false;
 }
 
+static void
+scan_between(const Source *source, uint64 from, uint64 to,
+			 bool (*visit)(const SourceItem *, void *), void *arg)
+{
+	CHECK_FOR_INTERRUPTS();
+	(void) source->methods->scan(source, &(SourceScan){from, to, 1, NULL, visit, arg});
+}
+
 /* Works out what a seek does to the backlog.  Rows in lanes count as acknowledged in the log. */
 static Seek
-weigh(const Source *source, uint64 position, uint64 floor)
+weigh(const Source *source, uint64 position)
 {
-	Range range = {Min(position, floor), floor, RANGE_DONE};
 	Seek seek = {position};
 
-	for (;; range = read_next_range(source, range.end, NULL))
+	for (uint64 from = 0; from != LAST_POSITION;)
 	{
-		SourceScan scan = {range.start, Min(range.end, position), 1, NULL, count_skipped, &seek};
+		Range range = read_next_range(source, from, NULL);
 
-		CHECK_FOR_INTERRUPTS();
-		if (range.state == RANGE_DONE)
-			scan =
-				(SourceScan){Max(range.start, position), range.end, 1, NULL, count_revived, &seek};
-		(void) source->methods->scan(source, &scan);
-		if (range.end == LAST_POSITION)
-			break;
+		/* What lies between "from" and the range is below the floor. */
+		scan_between(source, Max(from, position),
+					 range.state == RANGE_DONE ? range.end : range.start, count_revived, &seek);
+		if (range.state != RANGE_DONE)
+			scan_between(source, range.start, Min(range.end, position), count_skipped, &seek);
+		from = range.end;
 	}
-	(void) source->methods->scan(
-		source, &(SourceScan){position, LAST_POSITION, 1, NULL, note_backlog, &seek});
+	scan_between(source, position, LAST_POSITION, note_backlog, &seek);
 	return seek;
 }
 
@@ -140,7 +143,7 @@ seek_to_position(Reader *reader, const Definition *definition, uint64 after)
 	if (after < reach.start)
 		refuse_gone(&reader->source);
 	history_check_id(&reader->source, after);
-	return finish_seek(reader, definition, weigh(&reader->source, after, reach.floor));
+	return finish_seek(reader, definition, weigh(&reader->source, after));
 }
 
 static bool
@@ -170,10 +173,9 @@ seek_to_time(Reader *reader, const Definition *definition, TimestampTz since)
 	else
 	{
 		search.position = segments_skip_older(subscription, reach.start, since);
-		(void) source->methods->scan(
-			source, &(SourceScan){search.position, LAST_POSITION, 1, NULL, pass_if_older, &search});
+		scan_between(source, search.position, LAST_POSITION, pass_if_older, &search);
 	}
-	seek = weigh(source, search.position, reach.floor);
+	seek = weigh(source, search.position);
 
 	/* Minus infinity asks for all that there is.  It must not skip a backlog that is older than the start. */
 	if (seek.position == reach.start &&
