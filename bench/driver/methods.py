@@ -65,6 +65,16 @@ def watching_size(runner: Runner, seconds: float) -> Sample:
     return {**runner.generator.reply(), "peak_mb": max(sizes) / MEGABYTE}
 
 
+def in_server(runner: Runner, _seconds: float) -> Sample:
+    """Time one query in a new session, by the server's clock."""
+    *answer, seconds = runner.server.sql(
+        f"{runner.side.query}; SELECT extract(epoch FROM clock_timestamp() - now())"
+    ).splitlines()
+    if answer != [runner.side.answer]:
+        raise BenchError(f"the query gave {answer}")
+    return {"seconds": float(seconds)}
+
+
 def stuck(runner: Runner, _seconds: float) -> Sample:
     """Send to listeners that sit in a transaction; weigh their backlog, and time every send.
 
@@ -169,4 +179,5 @@ METHODS: dict[Method, Callable[[Runner, float], Sample]] = {
     "writes": writes,
     "idle_reader": idle_reader,
     "profiled": profiled,
+    "in_server": in_server,
 }

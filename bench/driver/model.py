@@ -20,6 +20,7 @@ Method = Literal[
     "stuck",
     "idle_reader",
     "profiled",
+    "in_server",
 ]
 """How a round is measured; methods.py has a function for each."""
 
@@ -89,6 +90,8 @@ class Side:
     setup: str = ""  # runs first; the servers are discarded after such a workload
     before_round: str = ""
     before_taking: str = ""
+    query: str = ""  # for "in_server"; it must give the text in `answer`
+    answer: str = ""
     tables: str = ""  # a LIKE pattern for those whose size is watched
     old_snapshot: bool = False  # one is held during each round
     stalled: Load | None = None  # the listeners that the method "stuck" sends to

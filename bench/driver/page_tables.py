@@ -185,6 +185,20 @@ TABLES = {
             )
         ],
     ),
+    "history-batch": Table(
+        ("Channels", "With `retain`", "pgmq", "Ratio"),
+        [
+            Line("history-batch", pair("retained", "pgmq"), "one"),
+            Line("history-batch", pair("spread", "pgmq"), "10,000, at random"),
+        ],
+    ),
+    "history-read": Table(
+        ("Each read gets", "1,000 reads take"),
+        [
+            Line("history-read", [value("quiet", "seconds", "s")], "5 notifications"),
+            Line("history-read", [value("usual", "seconds", "s")], "50 notifications"),
+        ],
+    ),
     "together": Table(
         ("Queue", "Messages a second", "Against pgmq", "Tables at their largest"),
         [

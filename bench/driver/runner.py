@@ -60,7 +60,7 @@ class Runner:
                 self.server.sql("CHECKPOINT")
                 self.server.has_pgbench_tables = True
             self.run_pgbench("-T1")
-        elif self.side.method not in ("counted", "stuck"):
+        elif self.side.method not in ("counted", "stuck", "in_server"):
             self.generator.ask("run", seconds)
 
     def finish(self) -> None:

@@ -5,6 +5,7 @@ use v5.36;
 use Test::More;
 
 use Fastnotify::Failures;
+use Fastnotify::History;
 use Fastnotify::Install;
 use Fastnotify::Subscriptions;
 use Fastnotify::Test;
@@ -23,7 +24,8 @@ send_range($client, 'a', 1, 3, 10_000);
 take($client, 's', 1);
 $after = subscribe($client, 's', 'a');
 $client->query('RESET ROLE; REVOKE ALL ON FUNCTION fastnotify_subscribe_durable FROM app');
-outbox($client, 'hooks', 'ordered => true', 'max_attempts => 1');
+outbox($client, 'hooks', 'ordered => true', 'max_attempts => 1', "retain => '1 day'");
+my $start = position_of($client, 'hooks');
 send_keyed($client, 'hooks', qw(a1 a2 b1));
 fail_next($client, 'hooks');
 take($client, 'hooks');
@@ -49,6 +51,7 @@ send_each($client, 'a', 4);
 is(join(' ', map { $_->{payload} + 0 } fetch($client, 's', $after)), '2 3 4', 'an id goes on');
 is(take($client, 's'), '2 3 4', 'the backlog and the acknowledgements are there');
 send_keyed($client, 'hooks', qw(a3 b2));
+is(read_from($client, 'hooks', $start, 'b'), 'b1 b2', 'and so is the history');
 is(failed($client, 'hooks') . ' ' . drain_all($client, 'hooks'),
 	'a1#1:dead b2', 'a dead row still blocks its channel');
 act_on($client, 'hooks', retry => 'a1');

@@ -187,4 +187,18 @@ subtest 'a quiet channel' => sub {
 		SQL
 };
 
+subtest 'without a worker slot' => sub {
+	$node->append_conf('postgresql.conf', 'max_worker_processes = 0');
+	crash()->query("SELECT fastnotify_unsubscribe('big')");
+	my $first =
+	  position_of($client, outbox($client, 'alone', "retain => '1ms'", 'history_only => true'));
+	wait_until(
+		'senders have done the work',
+		sub {
+			send_keyed($client, 'alone', 'a1');
+			return log_bytes($client) < 20e6 && read_from($client, 'alone', $first) eq 'FN001';
+		});
+	is(read_from($client, 'web', $web), 'a0 a1 b1 a2 a3', 'only what is due goes');
+};
+
 done_testing();

@@ -3,6 +3,7 @@
 from .common import against_other
 from .costs import COSTS
 from .durable import DURABLE
+from .history import HISTORY
 from .like_core import (
     DROP_IN,
     FAN_OUTS,
@@ -33,6 +34,7 @@ SUITES = {
     "space": SPACE,
     "features": FEATURES,
     "durable": DURABLE,
+    "history": HISTORY,
     "tenants": TENANTS,
     "scaling": SCALING,
     "per-send": PER_SEND,
