@@ -10,6 +10,7 @@ use Test::More;
 use Fastnotify::Install;
 use Fastnotify::Manual;
 use Fastnotify::Released;
+use Fastnotify::ReleasedManual;
 use Fastnotify::Scripts;
 use Fastnotify::Standby;
 use Fastnotify::Test;
@@ -48,16 +49,16 @@ sub install ($node, $wanted, $defaults)
 sub listen_on_standby ($primary, $standby)
 {
 	my $reader = connect_to($standby);
-	$reader->query('LISTEN news');
+	$reader->query('LISTEN orders');
 	my $prefix = connect_to($standby);
 	$prefix->query("SELECT fastnotify_listen_prefix('cache_')");
-	my $after = $prefix->query("SELECT fastnotify_subscribe('mirror', '{news}')");
+	my $after = $prefix->query("SELECT fastnotify_subscribe('mirror', '{orders}')");
 
 	return sub ($step) {
 		my $sender = connect_to($primary);
-		$sender->query("BEGIN; NOTIFY news, '$step'; SAVEPOINT s; NOTIFY news, 'undone'");
+		$sender->query("BEGIN; NOTIFY orders, '$step'; SAVEPOINT s; NOTIFY orders, 'undone'");
 		$sender->query("ROLLBACK TO s; SELECT pg_notify('cache_a', '$step'); COMMIT");
-		$sender->query("SELECT fastnotify_notify('news', repeat('x', 1000000))");
+		$sender->query("SELECT fastnotify_notify('orders', repeat('x', 1000000))");
 
 		my @heard = ($reader->wait_notifications(2), $reader->drain);
 		is(
@@ -131,7 +132,7 @@ sub upgrade_from ($release)
 	my $primary = do
 	{
 		local $ENV{PATH} = "$old_programs:$ENV{PATH}";
-		new_primary("primary_$release", 'news, cache_*');
+		new_primary("primary_$release", 'orders, cache_*');
 	};
 	my $restart = sub {
 		local $ENV{PATH} = "$old_programs:$ENV{PATH}";
@@ -139,6 +140,8 @@ sub upgrade_from ($release)
 	};
 
 	my @applications = create_old_applications($primary, $release);
+	my @templates = prepare_old_manual($primary, $sources);
+	my @at_work;
 	my $dump = sub ($when) {
 		must('pg_dump', '-d', $primary->connstr($_), '-f', "$directory/$when-$_") for @applications;
 	};
@@ -148,7 +151,7 @@ sub upgrade_from ($release)
 	subtest 'the release' => sub {
 		is(connect_to($primary)->query($INSTALLED), $release, 'the extension is the old one');
 		is(loaded_library($primary), $old_library, 'so is the library');
-		old_applications_work($primary, $release);
+		@at_work = old_applications_work($primary, $release);
 		$dump->('before');
 
 		for my $defaults (sort keys %DEFAULT_PRIVILEGES)
@@ -163,10 +166,15 @@ sub upgrade_from ($release)
 
 	my $standby = standby_of($primary, "standby_$release");
 	my $standby_hears = listen_on_standby($primary, $standby);
+	my $manual_holds = sub {
+		local $ENV{PATH} = "$old_programs:$ENV{PATH}";
+		old_manual_holds($primary, $standby, $sources, $release);
+	};
 
 	subtest 'a standby with the new library, and a primary with the old one' => sub {
 		is(loaded_library($standby), loaded_library($fresh), 'the standby has the new library');
 		$standby_hears->('mixed');
+		$manual_holds->();
 	};
 
 	subtest 'the new library, before the update' => sub {
@@ -174,8 +182,8 @@ sub upgrade_from ($release)
 		$restart->();
 		is(connect_to($primary)->query($INSTALLED), $release, 'the extension is the old one');
 		is(loaded_library($primary), loaded_library($fresh), 'the library is the new one');
-		old_applications_work($primary, $release);
-		old_manual_holds($primary, $sources);
+		@at_work = old_applications_work($primary, $release);
+		$manual_holds->();
 		$standby_hears->('restarted');
 		like(
 			connect_to($primary)->error($SEND_LONG_NAME)->{hint},
@@ -188,7 +196,7 @@ sub upgrade_from ($release)
 		must('install', "$directory/fastnotify.so", $library);
 		$restart->();
 		is(loaded_library($primary), $old_library, 'the primary has the old library');
-		old_applications_work($primary, $release);
+		@at_work = old_applications_work($primary, $release);
 		$standby_hears->('back');
 
 		install_over($copy);
@@ -196,12 +204,12 @@ sub upgrade_from ($release)
 	};
 
 	subtest 'the update' => sub {
-		update_under_use($primary, 'postgres', @applications, values %database_with);
+		update_under_use($primary, 'postgres', @applications, @templates, values %database_with);
 	};
 
 	subtest 'after the update' => sub {
-		old_applications_work($primary, $release);
-		old_manual_holds($primary, $sources);
+		@at_work = old_applications_work($primary, $release);
+		$manual_holds->();
 		$standby_hears->('updated');
 
 		my $guest = connect_to($primary, database => 'shop', user => 'guest');

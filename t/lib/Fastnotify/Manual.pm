@@ -32,14 +32,14 @@ sub sql_blocks ($page)
 	return @blocks;
 }
 
-sub examples_hold ($node, $page)
+sub examples_hold ($node, $page, $database = 'postgres')
 {
 	return subtest $page => sub {
 		my ($name, %sessions) = ('');
 		for my $block (sql_blocks($page))
 		{
 			$name = $1 if $block->{sql} =~ /\A-- (\w+(?: \d)?)$/m;
-			my $output = _run($sessions{$name} //= _start_psql($node), $block->{sql});
+			my $output = _run($sessions{$name} //= _start_psql($node, $database), $block->{sql});
 			my $expected = join '', $block->{sql} =~ /^--> (.*\n)/mg;
 			is(_tidy($output), _tidy($expected), $block->{heading});
 		}
@@ -47,10 +47,10 @@ sub examples_hold ($node, $page)
 	};
 }
 
-sub _start_psql ($node)
+sub _start_psql ($node, $database)
 {
 	my $session = { input => '', output => '' };
-	$session->{process} = IPC::Run::start([ qw(psql -XAtq -d), $node->connstr('postgres') ],
+	$session->{process} = IPC::Run::start([ qw(psql -XAtq -d), $node->connstr($database) ],
 		'<', \$session->{input}, '>&', \$session->{output},
 		IPC::Run::timeout(Fastnotify::Client::default_timeout()));
 	return $session;

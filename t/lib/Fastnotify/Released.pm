@@ -4,14 +4,14 @@ package Fastnotify::Released;
 
 use v5.36;
 
-use Cwd qw(getcwd);
 use Exporter qw(import);
 use Test::More;
 
-use Fastnotify::Manual;
+use Fastnotify::Subscriptions;
 use Fastnotify::Test;
+use Fastnotify::Watch;
 
-our @EXPORT = qw(create_old_applications old_applications_work old_manual_holds);
+our @EXPORT = qw(create_old_applications old_applications_work);
 
 # A call of each function of 1.0 that applications use, and what it returns.
 my @CALLS = (
@@ -170,50 +170,129 @@ sub _shop_works ($node)
 	return;
 }
 
-# Makes the database "depot", with what 1.1 can store: a rule, a watch, and a durable backlog of
-# which a part is acknowledged.
+# Makes the database "depot", with all that 1.1 can store: rules, watches, durable backlog, and
+# grants on the extension's own tables and functions.
 sub _create_depot ($node)
 {
 	connect_to($node)->query('CREATE DATABASE depot');
-	my $admin = connect_to($node, database => 'depot');
-	$admin->query(<<~'SQL');
+	connect_to($node, database => 'depot')->query(<<~'SQL');
 		CREATE EXTENSION fastnotify;
-		GRANT EXECUTE ON FUNCTION fastnotify_subscribe_durable TO app;
+		REVOKE EXECUTE ON FUNCTION fastnotify_take, fastnotify_watch FROM PUBLIC;
+		GRANT EXECUTE ON FUNCTION fastnotify_take, fastnotify_subscribe_durable,
+		                          fastnotify_listen_prefix TO app;
+		GRANT ALL ON ALL TABLES IN SCHEMA public TO deputy;
+		GRANT SELECT (messages) ON fastnotify_durable_log_0 TO guest;
+
+		CREATE TABLE bookmark (id text);
 		CREATE TABLE parcels (id integer PRIMARY KEY);
+		GRANT ALL ON bookmark TO app;
 		GRANT INSERT ON parcels TO app;
 		GRANT SELECT ON parcels TO guest;
 		SELECT fastnotify_watch('parcels', 'parcels');
-		SELECT fastnotify_protect('jobs'),
-		       fastnotify_grant('listen', 'jobs', 'app'), fastnotify_grant('notify', 'jobs', 'app');
+
+		SELECT fastnotify_protect('job.', prefix => true),
+		       fastnotify_grant('listen', 'job.', 'app', prefix => true),
+		       fastnotify_grant('notify', 'job.', 'app', prefix => true),
+		       fastnotify_grant('notify', 'job.open', '-'),
+		       fastnotify_grant('notify', 'site.', 'deputy', prefix => true),
+		       fastnotify_grant('listen', 'site.', 'app', prefix => true),
+		       fastnotify_grant('listen', 'site.north', '-');
+
+		CREATE TABLE scans (site text, id integer, state text, secret text, PRIMARY KEY (site, id))
+		    PARTITION BY LIST (site);
+		CREATE TABLE scans_north PARTITION OF scans FOR VALUES IN ('north');
+		CREATE TABLE scans_other PARTITION OF scans DEFAULT;
+		ALTER TABLE scans OWNER TO deputy;
+		ALTER TABLE scans_north OWNER TO deputy;
+		ALTER TABLE scans_other OWNER TO deputy;
+		GRANT ALL ON scans TO app;
+		SELECT fastnotify_watch('scans', 'site.{site}', '{state}');
 		SQL
-	my $app = connect_to($node, database => 'depot', user => 'app');
-	$app->query($_)
-	  for "SELECT fastnotify_subscribe_durable('work', '{jobs}')",
-	  (map { "NOTIFY jobs, '$_'" } qw(done first second)), "SELECT fastnotify_take('work', 1)";
+	connect_to($node, database => 'depot', user => 'app')->query(<<~'SQL');
+		SELECT fastnotify_subscribe('work', prefixes => '{job.}', durable => true);
+		INSERT INTO bookmark SELECT fastnotify_subscribe('mirror', prefixes => '{site.}', durable => true);
+		SQL
+	_move_a_scan(_in_depot($node, 'app'));
+	_leave_work($node)->query('ROLLBACK');
 	return;
 }
 
+sub _in_depot ($node, $role) { return connect_to($node, database => 'depot', user => $role); }
+
+my @SCAN_EVENTS = (
+	'site.north INSERT id=1 site=north state=in',
+	'site.north DELETE id=1 site=north',
+	'site.south INSERT id=1 site=south state=out',
+	'site.south DELETE id=1 site=south');
+
+sub _move_a_scan ($app)
+{
+	$app->query($_)
+	  for "INSERT INTO scans VALUES ('north', 1, 'in', 'hidden')",
+	  "UPDATE scans SET site = 'south', state = 'out'", 'DELETE FROM scans';
+	return;
+}
+
+# Leaves a backlog with a row in each state.  Returns the connection that holds the first.
+sub _leave_work ($node)
+{
+	my ($holder, $app) = map { _in_depot($node, 'app') } 1, 2;
+	$app->query(qq{NOTIFY "job.$_", '$_'}) for qw(held done failed);
+	_in_depot($node, 'guest')->query(q{NOTIFY "job.open", 'fresh'});
+	$holder->query('BEGIN; ' . take_sql('work', 1));
+	take($app, 'work', 1);
+	$app->query('BEGIN; ' . take_sql('work', 1) . '; ROLLBACK');
+	return $holder;
+}
+
+sub _depot_privileges_hold ($node, $guest)
+{
+	is($guest->sqlstate($_), '42501', "a guest is refused $_")
+	  for 'LISTEN "job.open"', 'NOTIFY "job.a"', 'LISTEN "site.south"', 'NOTIFY "site.north"',
+	  "SELECT fastnotify_take('none')";
+	my $watch = "SELECT fastnotify_watch('scans', 'site.{site}', '{state}')";
+	my $deputy = _in_depot($node, 'deputy');
+	is($deputy->sqlstate($watch), '42501', 'a revoked function stays closed');
+	return unless _has_new_library($guest);
+
+	my $schema = $guest->query(
+		"SELECT relnamespace::regnamespace FROM pg_class WHERE relname = 'fastnotify_rule'");
+	is($deputy->sqlstate("TRUNCATE $schema.fastnotify_rule"), '42501', 'no grant opens the rules');
+	is($_->sqlstate("SELECT messages FROM $schema.fastnotify_durable_log_0"),
+		'42501', 'nor the payloads')
+	  for $deputy, $guest;
+	return;
+}
+
+# Only the libraries from 1.2 on have this setting.
+sub _has_new_library ($client) { return $client->sqlstate('SHOW fastnotify.heartbeat') eq '00000'; }
+
+# Each call reads what the one before has left, perhaps under another library, and leaves the same.
 sub _depot_works ($node)
 {
-	my ($app, $guest) = map { connect_to($node, database => 'depot', user => $_) } qw(app guest);
-	is($guest->sqlstate($_), '42501', "the rule refuses $_") for 'LISTEN jobs', 'NOTIFY jobs';
+	my ($app, $guest) = map { _in_depot($node, $_) } qw(app guest);
+	_depot_privileges_hold($node, $guest);
 
-	# What is taken is sent again, so that the next call finds the same backlog.
-	is($app->query("SELECT payload FROM fastnotify_take('work')"),
-		"first\nsecond", 'the durable backlog is whole');
-	$app->query("NOTIFY jobs, '$_'") for qw(first second);
+	is(drain_all($app, 'work') =~ s/#\d+//gr, 'held failed fresh', 'the durable backlog is whole');
+	my @fetched = fetch($app, 'mirror', $app->query('TABLE bookmark'));
+	is(brief(@fetched), join('; ', @SCAN_EVENTS), "a fetcher's id leads on");
+	$app->execute('UPDATE bookmark SET id = $1', $fetched[-1]{id});
+
+	$guest->query('LISTEN "site.north"');
+	_move_a_scan($app);
+	is(
+		brief($guest->wait_notifications(2), $guest->drain),
+		join('; ', @SCAN_EVENTS[ 0, 1 ]),
+		'the watch of a partitioned table reaches whom the rules allow');
 
 	state $id = 0;
 	$_->query('LISTEN parcels') for $guest, $app;
 	$app->query('INSERT INTO parcels VALUES (' . ++$id . ')');
-	like(texts($guest->wait_notifications), qr/^parcels:.*"id": ?$id\b/, 'the watch announces');
-
-	# Only the libraries from 1.2 on have this setting.
-	is(texts($app->drain), '', 'but not to a role without SELECT')
-	  if $app->sqlstate('SHOW fastnotify.heartbeat') eq '00000';
+	is(brief($guest->wait_notifications), "parcels INSERT id=$id", 'an open watch announces');
+	is(texts($app->drain), '', 'but not to a role without SELECT') if _has_new_library($app);
 	$_->disconnect for $app, $guest;
 	wait_for_exit($_) for $app, $guest;
-	return;
+	return _leave_work($node);
 }
 
 my @APPLICATIONS = (
@@ -232,25 +311,10 @@ sub create_old_applications ($node, $release)
 	return map { $_->{database} } _applications_for($release);
 }
 
+# Returns connections that are in the middle of their work, for the caller to keep until a restart.
 sub old_applications_work ($node, $release)
 {
-	$_->{works}->($node) for _applications_for($release);
-	return;
-}
-
-# Runs the SQL of a release's manual in the database "postgres".
-sub old_manual_holds ($node, $sources)
-{
-	my ($admin, $here) = (connect_to($node), getcwd());
-	chdir $sources or die "$sources: $!\n";
-	examples_hold($node, $_) for qw(subscriptions.md worker-groups.md prefixes-and-payloads.md);
-	is($admin->sqlstate($_->{sql}), '00000', $_->{heading})
-	  for sql_blocks('monitoring.md'), grep { $_->{heading} =~ /views/ } sql_blocks('adopting.md');
-	chdir $here or die "$here: $!\n";
-
-	$admin->query('DROP OWNED BY gateway; DROP ROLE gateway; DROP ROLE IF EXISTS mailer');
-	$admin->query("SELECT fastnotify_unsubscribe('archive')");
-	return;
+	return map { $_->{works}->($node) } _applications_for($release);
 }
 
 1;
