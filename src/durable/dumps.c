@@ -14,6 +14,9 @@
  * A truncation updates rows of pg_class, as GRANT does without a lock on the table.  One of the two
  * would wait for the other, and then fail.  So such a command holds the dumps' lock while it runs.
  * After that, a truncation can see that the row is being changed.
+ *
+ * The update from 1.1 moves the tables, so that a running dump would fail when it came to them.  It
+ * therefore excludes dumps as a truncation does, before it locks anything that senders need.
  */
 #include "postgres.h"
 
@@ -22,6 +25,8 @@
 #include "access/xlog.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_extension.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/resowner.h"
@@ -178,6 +183,28 @@ run_between_truncations(UtilityCall *call)
 	LockRelease(&tag, AccessShareLock, false);
 }
 
+static bool
+moves_tables(const Node *statement)
+{
+	return IsA(statement, AlterExtensionStmt) &&
+		   strcmp(((const AlterExtensionStmt *) statement)->extname, "fastnotify") == 0 &&
+		   !RecoveryInProgress() && extension_is_1_1();
+}
+
+/*
+ * Waits until no dump is running, and then keeps them from starting.  We must not queue for the
+ * lock: the workers of a parallel dump would queue behind us, while we waited for their leader.
+ */
+static void
+exclude_dumps(void)
+{
+	while (!dumps_try_to_exclude())
+	{
+		CHECK_FOR_INTERRUPTS();
+		WaitForLockers(dump_lock(), AccessExclusiveLock, false);
+	}
+}
+
 static void
 run_utility(UtilityCall *call)
 {
@@ -185,6 +212,8 @@ run_utility(UtilityCall *call)
 
 	if (IsA(statement, VariableSetStmt) && !IsInParallelMode())
 		notice_set((const VariableSetStmt *) statement);
+	else if (moves_tables(statement))
+		exclude_dumps();
 
 	/* A worker of a parallel dump locks each table before it copies it. */
 	if (IsA(statement, LockStmt) && is_dump_on_standby() &&
