@@ -42,8 +42,9 @@ note_refusal(DurableSubscription *subscription, Oid table)
 		subscription->refused[subscription->refused_count++] = table;
 }
 
-static void
-note_gap(DurableSubscription *subscription)
+/* Gives a subscription a gap if this transaction commits.  The caller has the ledger's lock. */
+void
+events_note_gap(DurableSubscription *subscription)
 {
 	Span id = {(const char *) &subscription->id, sizeof(subscription->id)};
 	Gap *gap;
@@ -72,7 +73,7 @@ judge(const DurableDatabase *database, uint64 id, const Message *message)
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
 	subscription = durable_subscription_find(database, id);
 	if (subscription != NULL && passes)
-		note_gap(subscription);
+		events_note_gap(subscription);
 	else if (subscription != NULL)
 		note_refusal(subscription, audience_table(message));
 	LWLockRelease(durable_lock(MyDatabaseId));

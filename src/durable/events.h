@@ -9,6 +9,7 @@
 
 /* For a sender, in this order.  The last cannot fail. */
 extern const Matches *events_judge(const Matches *matches, const Message *message);
+extern void events_note_gap(DurableSubscription *subscription);
 extern void events_record_gaps(void);
 extern void events_finish(bool committed);
 

@@ -62,6 +62,7 @@ static MemoryContext context;
 static struct
 {
 	uint64 version; /* zero unless the rest is valid */
+	bool has_table;
 	bool has_rows;
 	bool has_prefixes;
 	int misses;
@@ -123,6 +124,7 @@ routes_refresh(void)
 	AcceptInvalidationMessages();
 	if ((table = stored_table_try_open(TABLE_CHANNELS, AccessShareLock)) != NULL)
 	{
+		cached.has_table = true;
 		cached.has_prefixes = channel_rows_sample(table, true, 1) != NIL;
 		cached.has_rows = cached.has_prefixes || channel_rows_sample(table, false, 1) != NIL;
 		table_close(table, AccessShareLock);
@@ -136,6 +138,13 @@ routes_refresh(void)
 	}
 	cached.version = version;
 	return cached.has_rows;
+}
+
+/* Refreshes the cache, and tells whether the table of channels existed when it was filled. */
+bool
+routes_have_table(void)
+{
+	return routes_refresh() || cached.has_table;
 }
 
 static void

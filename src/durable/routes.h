@@ -12,6 +12,7 @@ extern const Module routes_module;
 
 extern void routes_invalidate(void);
 extern bool routes_refresh(void);
+extern bool routes_have_table(void);
 extern const Matches *routes_find(Span channel);
 
 #endif

@@ -16,6 +16,7 @@
 #include "courier/courier.h"
 #include "durable/continuity.h"
 #include "durable/durable.h"
+#include "durable/new_tables.h"
 #include "hooks/hooks.h"
 #include "privilege/changes.h"
 #include "privilege/mark.h"
@@ -66,7 +67,8 @@ static const struct
 	/* Its bracket closes, and listeners check their rights, before our own sends wake them. */
 	{&privilege_participant, CONCERN_OTHER},
 
-	/* These two can wait, or warn.  No listener is held up yet. */
+	/* These three can wait, or warn.  No listener is held up yet. */
+	{&new_tables_participant, CONCERN_SENDING},
 	{&bypass_participant, CONCERN_BYPASS},
 	{&handover_participant, CONCERN_SENDING},
 

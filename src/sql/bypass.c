@@ -19,6 +19,7 @@
 #include "base/counters.h"
 #include "base/installed.h"
 #include "base/shared.h"
+#include "durable/new_tables.h"
 #include "durable/routes.h"
 #include "privilege/privilege.h"
 #include "sql/bypass.h"
@@ -159,6 +160,7 @@ pre_commit(void)
 {
 	if (current.called_in == InvalidSubTransactionId)
 		return;
+	new_tables_before_sending();
 	AcceptInvalidationMessages();
 	refuse_beside_durable();
 	if (OidIsValid(stored_table_lock(TABLE_CHANNELS, ShareLock)))
