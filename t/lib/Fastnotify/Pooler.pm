@@ -11,12 +11,11 @@ use PostgreSQL::Test::Utils;
 
 use Fastnotify::Test;
 
-sub new ($class, $node, $pool_size)
+sub new ($class, $node, $pool_size, $user = scalar getpwuid $>)
 {
 	my $directory = PostgreSQL::Test::Utils::tempdir();
 	my ($host, $node_port) = ($node->host, $node->port);
 	my $port = PostgreSQL::Test::Cluster::get_free_port();
-	my $user = getpwuid $>;
 
 	append_to_file("$directory/users", qq("$user" ""\n));
 	append_to_file("$directory/pgbouncer.ini", <<~"INI");
@@ -39,7 +38,7 @@ sub new ($class, $node, $pool_size)
 	wait_until(
 		'PgBouncer takes connections',
 		sub {
-			eval { connect_to($self) }
+			eval { connect_to($self, user => $user) }
 		});
 	return $self;
 }
