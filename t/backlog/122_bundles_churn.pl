@@ -101,4 +101,51 @@ subtest 'beside senders' => sub {
 	baseline_ok($node, 'it', $steady, $changing, $laggard);
 };
 
+# Each transaction has a quarter of the channels, so its hosts are among the others.  Those that only
+# the changing listener has are freed and made again all the time.
+subtest 'wide transactions beside changing listens' => sub {
+	my ($WIDTH, $COUNT) = (256, 40_000);
+	my $call = sub ($verb, $condition) {
+		return "SELECT count(fastnotify_$verb(rpad('w' || c, 60 + c % 8, '.')))
+		  FROM generate_series(0, $WIDTH - 1) c WHERE $condition;";
+	};
+	my ($changing, @steady) = map { connect_to($node) } 0 .. 2;
+	$steady[$_]->query($call->(listen => "c >> $_ & 1 = 1")) for 0, 1;
+	$changing->query($call->(listen => 'c % 3 = 0'));
+	my @senders = map {
+		connect_to($node)->start(
+			series_sql(
+				"rpad('w' || n % $WIDTH, 60 + n % 8, '.')", $COUNT,
+				width => 8,
+				batch => $_))
+	} 64, 70;
+
+	# It keeps a third of the channels, has another at times, and never commits a listen on the last.
+	until (@senders == (() = IO::Select->new(map { $_->handle } @senders)->can_read(0)))
+	{
+		my $some = 'c / 32 = ' . int(rand $WIDTH / 32) . ' AND c % 3 = ';
+		$changing->query($_)
+		  for 'BEGIN; SAVEPOINT s;' . $call->(listen => "$some 2"),
+		  'ROLLBACK TO s;' . $call->(rand() < 0.5 ? 'listen' : 'unlisten', "$some 1"), 'COMMIT';
+	}
+	$_->finish_query for @senders;
+
+	my $check = sub ($name, $must, $may, $client) {
+		my @heard = $client->drain;
+		for my $sender (@senders)
+		{
+			my @got = map { $_->{payload} =~ tr/.//dr } grep { $_->{pid} == $sender->pid } @heard;
+			my %extra = map { $_ => 1 } grep { $may->($_ % $WIDTH) } @got;
+			ok("@got" eq join(' ', grep { $extra{$_} || $must->($_ % $WIDTH) } 1 .. $COUNT),
+				"$name listener gets its own, once and in order");
+		}
+	};
+	for my $bit (0, 1)
+	{
+		$check->('a steady', sub ($c) { $c >> $bit & 1 }, sub ($c) { 0 }, $steady[$bit]);
+	}
+	$check->('the changing', sub ($c) { $c % 3 == 0 }, sub ($c) { $c % 3 == 1 }, $changing);
+	baseline_ok($node, 'it', $changing, @steady);
+};
+
 done_testing;
