@@ -87,6 +87,17 @@ begin_with_gaps(void)
 				 errhint("Subscribe again, and then catch up from your tables.")));
 }
 
+/*
+ * The update from 1.1 locks the tables, and its transaction may go on to subscribe, which waits for
+ * senders that have announced themselves.  So those must wait for the update before they announce.
+ */
+static void
+wait_for_update(void)
+{
+	if (unlikely(extension_is_1_1()))
+		(void) stored_table_lock(TABLE_SUBSCRIPTIONS, AccessShareLock);
+}
+
 static void
 pre_commit(void)
 {
@@ -94,7 +105,11 @@ pre_commit(void)
 
 	if (unlikely(durable_changes_exist()) && has_created_tables())
 		begin_with_gaps();
-	else if (outbox_get(&mailing))
+	else if (!outbox_get(&mailing) || RecoveryInProgress())
+		return;
+	else if (routes_refresh())
+		wait_for_update();
+	else
 		new_tables_before_sending();
 }
 

@@ -66,6 +66,18 @@ subtest 'from 1.1, senders wait for the tables' => sub {
 	is(take($sender, 's'), 'waited', 'and are heard');
 };
 
+subtest 'from 1.1, a sender that waits is no deadlock for a later subscription' => sub {
+	my ($sender, $migration) = start_from('1.1');
+	$migration->query('ROLLBACK');
+	$sender->query($_) for "SELECT fastnotify_subscribe_durable('older', '{a}')", ('NOTIFY a') x 2;
+	$migration->query('BEGIN; ALTER EXTENSION fastnotify UPDATE');
+	$sender->start("NOTIFY a, 'waited'");
+	wait_for_event($node, $sender, 'relation');
+	is($migration->sqlstate("$SUBSCRIBE; COMMIT"), '00000', 'the migration commits');
+	is($sender->finish->{error}, undef, 'so does the sender');
+	is(take($sender, 's'), 'waited', 'which is heard');
+};
+
 subtest 'a sender that is committing when the migration commits' => sub {
 	my ($sender, $migration) = start_from('1.0');
 	my $listener = connect_to($node, database => $sender->query('SELECT current_database()'));
