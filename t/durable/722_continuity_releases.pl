@@ -1,5 +1,4 @@
 # long
-# long
 # Exchanging the library for that of 1.1, or back, neither makes a gap nor hides one.
 
 use v5.36;
