@@ -186,10 +186,11 @@ TABLES = {
         ],
     ),
     "history-batch": Table(
-        ("Channels", "With `retain`", "pgmq", "Ratio"),
+        ("Channels", "fastnotify", "pgmq", "Ratio"),
         [
             Line("history-batch", pair("retained", "pgmq"), "one"),
             Line("history-batch", pair("spread", "pgmq"), "10,000, at random"),
+            Line("history-batch", pair("unretained", "pgmq"), "the same without `retain`"),
         ],
     ),
     "history-read": Table(

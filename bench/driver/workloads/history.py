@@ -61,10 +61,11 @@ HISTORY = [
         in_turn(
             retaining(durable(BATCHES, "retained"), "bench"),
             retaining(keyed("spread", ordered=False), "spread"),
+            keyed("unretained", ordered=False),
             pgmq(BATCHES),
             count=1000,
         ),
-        [Figure("retained", "pgmq", 2), Figure("spread", "pgmq", 2)],
+        [Figure("retained", "pgmq", 2), Figure("spread", "pgmq", 2), Figure("unretained", "pgmq")],
         max_rounds=7,
         one_server=True,
     ),
