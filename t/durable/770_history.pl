@@ -147,14 +147,19 @@ subtest 'history that goes during a read' => sub {
 
 subtest 'a transaction that sets retain' => sub {
 	my $start = position_of($client, outbox($client, 'late'));
+	send_keyed($client, 'late', qw(a1 a2));
+	send_range($client, 'race.a', 1, 24, 500_000);
+
+	# After a restart, writers use the smaller log.  So that transaction has no lock on these rows' log.
+	wait_for_no_worker($client);
+	$node->restart;
+	($client, $other) = map { connect_to($node) } 1, 2;
 	$other->query('BEGIN');
 	configure($other, 'late', $DAY);
-	send_range($client, 'late.a', 1, 24, 500_000);
-	discard($client, 'late');
-	wait_for_no_worker($client);
+	discard($client, $_) for qw(late race);
+	wait_for_small_log($client, 4);
 	$other->query('COMMIT');
-	is(read_from($client, 'late', $start), join(' ', 1 .. 24), 'keeps from its statement on');
-	$client->query("SELECT fastnotify_unsubscribe('late')");
+	is(read_from($client, 'late', $start), 'a1 a2', 'keeps from its statement on');
 };
 
 subtest 'reading' => sub {
