@@ -32,6 +32,14 @@ typedef struct SourceItem
 	FullTransactionId sender_xid; /* in a durable subscription */
 } SourceItem;
 
+/* The rows of its log that a durable source has gone through, including those for others. */
+typedef struct RowsRead
+{
+	uint64 limit; /* the scan stops after so many; zero for no limit */
+	uint64 count;
+	uint64 upto; /* where the last one ends */
+} RowsRead;
+
 typedef struct SourceScan
 {
 	uint64 from;
@@ -42,7 +50,7 @@ typedef struct SourceScan
 	/* Takes a notification, and returns whether it wants another. */
 	bool (*visit)(const SourceItem *item, void *arg);
 	void *arg;
-	uint64 *rows_read; /* optional; a durable source counts the rows of its log there */
+	RowsRead *rows; /* optional */
 } SourceScan;
 
 typedef struct Source Source;

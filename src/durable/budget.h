@@ -15,6 +15,9 @@
 /* The commit must also flush what a step has copied. */
 #define STEP_BYTES (2 * 1024 * 1024)
 
+/* A scan of one subscription may meet nothing but the rows of others.  So many take about a step's time. */
+#define STEP_ROWS 65536
+
 typedef struct Budget
 {
 	TimestampTz deadline;

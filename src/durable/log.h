@@ -92,6 +92,7 @@ typedef bool (*RowVisitor)(const Logs *logs, const LogRow *row, void *arg);
 /* In log_access.c. */
 extern bool logs_open(Logs *logs);
 extern bool logs_open_with_long_values(Logs *logs);
+extern bool logs_try_to_open(Logs *logs);
 extern void logs_close(Logs *logs);
 extern Relation log_open_for_writing(const DurableDatabase *database);
 extern void log_append(const DurableDatabase *database, const LogRow *row);

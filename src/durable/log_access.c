@@ -128,6 +128,25 @@ logs_open_with_long_values(Logs *logs)
 	return false;
 }
 
+/* Likewise, but returns false instead of waiting for a lock. */
+bool
+logs_try_to_open(Logs *logs)
+{
+	*logs = (Logs){0};
+	for (int log = 0; log < NUM_LOGS; log++)
+	{
+		Oid relid = stored_table_oid(TABLE_LOG_0 + log);
+
+		if (!OidIsValid(relid) || !try_to_open(logs, log, relid) ||
+			!try_to_lock_long_values(logs, log))
+		{
+			logs_close(logs);
+			return false;
+		}
+	}
+	return true;
+}
+
 void
 logs_close(Logs *logs)
 {

@@ -27,6 +27,7 @@
 #include "durable/reclaim.h"
 #include "durable/reserve.h"
 #include "durable/retention.h"
+#include "durable/scan.h"
 #include "durable/summaries.h"
 #include "durable/truncate.h"
 
@@ -66,10 +67,27 @@ reclaim_is_due(const DurableDatabase *database)
 		   (database->pending == 0 && database->size >= MIN_RECLAIM_SIZE);
 }
 
+/* Expires or summarizes some history.  Like reclaiming, it does not wait for a log that is locked. */
+static ReclaimResult
+history_step(DurableDatabase *database, bool in_worker)
+{
+	bool has_worked;
+	Logs logs;
+
+	if (likely(!retention_is_due(database) && !database->has_much_to_summarize))
+		return RECLAIM_DONE;
+	if (!durable_try_to_open_logs(database, &logs))
+		return RECLAIM_BLOCKED;
+	has_worked = retention_step(database) || summaries_step(database, in_worker);
+	logs_close(&logs);
+	return has_worked ? RECLAIM_AGAIN : RECLAIM_DONE;
+}
+
 /* Does a step of what is due, and returns what is left.  It must be in a transaction. */
 ReclaimResult
 maintenance_step(DurableDatabase *database, bool in_worker)
 {
+	ReclaimResult result;
 	bool needs_repair = false;
 	bool may_write;
 	bool is_due = false;
@@ -92,8 +110,8 @@ maintenance_step(DurableDatabase *database, bool in_worker)
 		owners_repair();
 		return RECLAIM_AGAIN;
 	}
-	if (may_write && (retention_step(database) || summaries_step(database, in_worker)))
-		return RECLAIM_AGAIN;
+	if (may_write && (result = history_step(database, in_worker)) != RECLAIM_DONE)
+		return result;
 	return is_due ? reclaim_step(database, in_worker) : RECLAIM_DONE;
 }
 

@@ -237,12 +237,12 @@ file_segments(const DurableSubscription *subscription, Step *step)
 	while (history->filed_upto < reach_of(step))
 	{
 		Segment segment = {.acknowledged_at = history->acknowledged_at};
+		uint64 from = history->filed_upto;
 
 		if (!budget_spend(&budget, 0))
 			return false;
-		history->filed_upto =
-			segment_file(subscription, history->filed_upto, reach_of(step), max_size, &segment);
-		if (segment.amount.count == 0)
+		history->filed_upto = segment_file(subscription, from, reach_of(step), max_size, &segment);
+		if (history->filed_upto == from)
 			break;
 	}
 	return true;

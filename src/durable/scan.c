@@ -53,6 +53,21 @@ durable_open_logs(const DurableSubscription *subscription, Logs *logs)
 	return logs_open_with_long_values(logs);
 }
 
+/*
+ * Likewise for work that must not wait, such as a sender's.  It returns false if a log is locked or is
+ * about to be truncated.  Until the caller closes them, none of its scans has to wait for a lock.
+ */
+bool
+durable_try_to_open_logs(const DurableDatabase *database, Logs *logs)
+{
+	bool must_yield;
+
+	LWLockAcquire(durable_lock(MyDatabaseId), LW_SHARED);
+	must_yield = GetCurrentTimestamp() < database->readers_yield_until;
+	LWLockRelease(durable_lock(MyDatabaseId));
+	return !must_yield && logs_try_to_open(logs);
+}
+
 /* Visits a row's messages.  Returns false, with "end" set to where it stopped, if it did. */
 static bool
 visit_messages(const LogRow *row, const SourceScan *scan, uint64 *end)
@@ -74,6 +89,17 @@ visit_messages(const LogRow *row, const SourceScan *scan, uint64 *end)
 	return goes_on;
 }
 
+/* Counts a row, unless the scan has reached its limit. */
+static bool
+count_row(RowsRead *rows, const LogRow *row)
+{
+	if (rows->limit != 0 && rows->count == rows->limit)
+		return false;
+	rows->count++;
+	rows->upto = row->upto;
+	return true;
+}
+
 static bool
 visit_row(const Logs *logs, const LogRow *row, void *arg)
 {
@@ -81,8 +107,11 @@ visit_row(const Logs *logs, const LogRow *row, void *arg)
 	const DurableSubscription *subscription = reading->subscription;
 	const SourceScan *scan = reading->scan;
 
-	if (scan->rows_read != NULL)
-		++*scan->rows_read;
+	if (scan->rows != NULL && !count_row(scan->rows, row))
+	{
+		reading->end = row->since;
+		return false;
+	}
 	if (!log_row_is_for(logs, row, subscription->id, subscription->bit))
 		return true;
 	if (scan->snapshot != NULL && row->since >= subscription->loaded_at &&

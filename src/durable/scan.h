@@ -10,5 +10,6 @@
 extern uint64 durable_await_horizon(const DurableSubscription *subscription);
 extern uint64 durable_scan(const DurableSubscription *subscription, const SourceScan *scan);
 extern bool durable_open_logs(const DurableSubscription *subscription, Logs *logs);
+extern bool durable_try_to_open_logs(const DurableDatabase *database, Logs *logs);
 
 #endif

@@ -10,6 +10,7 @@
 #include "catalog/pg_class.h"
 #include "utils/snapmgr.h"
 
+#include "durable/budget.h"
 #include "durable/scan.h"
 #include "durable/segments.h"
 
@@ -47,7 +48,8 @@ uint64
 segment_file(const DurableSubscription *subscription, uint64 from, uint64 to, uint64 max_size,
 			 Segment *segment)
 {
-	SourceScan scan = {from, to, .visit = add_to_segment, .arg = &(Filing){segment, max_size}};
+	SourceScan scan = {from, to, .visit = add_to_segment, .arg = &(Filing){segment, max_size},
+					   .rows = &(RowsRead){STEP_ROWS}};
 	int64 values[NUM_VALUES];
 	uint64 reached;
 

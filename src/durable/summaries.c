@@ -5,7 +5,8 @@
  * A row of the log has many channels, so the index cannot find one.  An index entry for each
  * notification would cost a sender several times what the notification does.  Instead, each stretch of
  * the history is summarized once it is complete: the hashes of its channels are stored with their
- * positions, in parts that are chosen by the hash.  A reader needs one part of each stretch.
+ * positions, in parts that are chosen by the hash.  The first part says how many there are, which
+ * depends on the number of entries.  A reader needs that part and at most one more of each stretch.
  *
  * Short stretches would be too many to look through, and long ones would leave a long tail without a
  * summary.  So there are three levels, each made from the log itself.  A channel that is frequent in a
@@ -14,29 +15,40 @@
  * Each row is a true statement about its stretch by itself, and a reader that finds none reads the
  * log.  So no result depends on whether a summary has been written, restored or reclaimed.
  *
- * Senders write the two lower levels as they commit, which keeps the tail short at any rate.  The worker
- * writes the highest, and whatever they leave.
+ * Senders write the two lower levels as they commit, which keeps the tail short however fast they send.
+ * They leave the work undone rather than wait for a lock.  The worker writes the highest level, and
+ * whatever senders have left.  For each level, shared memory has an estimate of the weight that has no
+ * summary yet.  It only says when to look, so it does no harm if it is wrong.
  */
 #include "postgres.h"
 
 #include "access/table.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_extension.h"
+#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "storage/lock.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "durable/budget.h"
-#include "durable/lanes.h"
 #include "durable/scan.h"
 #include "durable/summaries.h"
 
 /* A channel that has more notifications in a stretch is frequent there. */
 #define MAX_ENTRIES_PER_CHANNEL 16
 
+/* Parts have no more entries than this on average, so that few are long enough to be toasted. */
+#define ENTRIES_PER_PART 128
+
+/* The level above this one takes too long for a commit. */
+#define MAX_SENDERS_LEVEL 1
+
 /* Tells our lock from those of dumps and of the lanes. */
 #define SUMMARIES_LOCK 2
+
+StaticAssertDecl(STEP_ROWS *ROW_WEIGHT >= STRETCH_WEIGHT(NUM_SUMMARY_LEVELS - 1),
+				 "a stretch whose scan stops at the limit must be full");
 
 /* Stands for a weight that is not known. */
 #define UNKNOWN_WEIGHT (UINT64CONST(1) << 60)
@@ -53,24 +65,25 @@ typedef struct Stretch
 	uint64 upto;
 	uint64 base;
 	Amount amount;
-	uint64 rows;
+	RowsRead rows;
 	bool is_full;
 	StringInfoData entries;
 	int repeats; /* how many of the last notifications had the channel of the last entry */
 } Stretch;
 
-/* Like a lane's key, this is the same in any encoding and byte order. */
-uint32
-summary_hash(uint64 id, Span channel)
-{
-	return (uint32) lane_key(id, true, &(SourceItem){.channel = channel});
-}
-
-/* Returns what the rows of one part have in "subscription". */
+/*
+ * Returns what the rows of one part have in "subscription".
+ *
+ * A restore into another encoding changes the bytes of channels, and a machine with another byte order
+ * hashes them differently.  Either changes the key too, so the old summaries are not found there.
+ */
 uint64
 summary_key(uint64 id, int level, uint32 part)
 {
-	return (id + (level << 16) + part) & PG_INT64_MAX;
+	const char *encoding = GetDatabaseEncodingName();
+	uint64 first = hash_bytes_extended((const unsigned char *) encoding, strlen(encoding), id);
+
+	return (first + (level << MAX_PART_BITS) + part) & PG_INT64_MAX;
 }
 
 uint64
@@ -97,7 +110,8 @@ add_to_stretch(const SourceItem *item, void *arg)
 	if (item->position - stretch->base >= ENTRY_MANY)
 	{
 		stretch->upto = item->position;
-		return !(stretch->is_full = true);
+		stretch->is_full = true;
+		return false;
 	}
 	if (entries->len > 0 && entry_hash(((uint64 *) (entries->data + entries->len))[-1]) != hash)
 		stretch->repeats = 0;
@@ -105,8 +119,7 @@ add_to_stretch(const SourceItem *item, void *arg)
 	if (stretch->repeats++ <= MAX_ENTRIES_PER_CHANNEL)
 		appendBinaryStringInfoNT(entries, (const char *) &entry, sizeof(entry));
 	amount_add(&stretch->amount, (Amount){1, item->channel.length + item->payload.length});
-	stretch->is_full = weight_of(stretch->amount, stretch->rows) >= STRETCH_WEIGHT(stretch->level);
-	return !stretch->is_full;
+	return weight_of(stretch->amount, stretch->rows.count) < STRETCH_WEIGHT(stretch->level);
 }
 
 /*
@@ -134,37 +147,52 @@ sort_entries(uint64 *entries, int count)
 	}
 }
 
+/* Replaces the sorted entries of each frequent channel by one.  Returns how many are left. */
+static int
+merge_frequent(uint64 *entries, int count)
+{
+	int kept = 0;
+
+	for (int first = 0, end; first < count; first = end)
+	{
+		for (end = first + 1; end < count; end++)
+			if (entry_hash(entries[end]) != entry_hash(entries[first]))
+				break;
+		if (end - first > MAX_ENTRIES_PER_CHANNEL)
+			entries[kept++] = entries[first] | ENTRY_MANY;
+		else
+			while (first < end)
+				entries[kept++] = entries[first++];
+	}
+	return kept;
+}
+
 /* Writes all parts, even the empty ones.  Returns about how many bytes they take. */
 static uint64
 write_stretch(const DurableDatabase *database, const Stretch *stretch)
 {
 	uint64 *entries = (uint64 *) stretch->entries.data;
-	const uint64 *end = entries + stretch->entries.len / sizeof(uint64);
+	int nentries = stretch->entries.len / sizeof(uint64);
 	int64 *values = palloc(SUMMARY_ENTRIES * sizeof(int64) + stretch->entries.len);
 	Relation table = log_open_for_writing(database);
+	int part_bits = 0;
 	uint64 size = 0;
 
-	sort_entries(entries, end - entries);
+	sort_entries(entries, nentries);
+	nentries = merge_frequent(entries, nentries);
+	while (nentries > ENTRIES_PER_PART << part_bits && part_bits < MAX_PART_BITS)
+		part_bits++;
 	values[SUMMARY_SUBSCRIPTION] = stretch->id;
 	values[SUMMARY_BASE] = stretch->base;
-	for (uint32 part = 0; part < 1U << PART_BITS(stretch->level); part++)
+	values[SUMMARY_PART_BITS] = part_bits;
+	for (int part = 0, next = 0; part < 1 << part_bits; part++)
 	{
 		LogRow row = {ROW_SUMMARY, summary_key(stretch->id, stretch->level, part), stretch->since,
 					  stretch->upto};
 		int count = SUMMARY_ENTRIES;
 
-		while (entries < end && part_of(entry_hash(*entries), stretch->level) == part)
-		{
-			const uint64 *first = entries;
-
-			while (entries < end && entry_hash(*entries) == entry_hash(*first))
-				entries++;
-			if (entries - first > MAX_ENTRIES_PER_CHANNEL)
-				values[count++] = *first | ENTRY_MANY;
-			else
-				while (first < entries)
-					values[count++] = *first++;
-		}
+		while (next < nentries && part_of(entry_hash(entries[next]), part_bits) == part)
+			values[count++] = entries[next++];
 		row.conditions = log_make_values(values, count);
 		log_insert(table, &row);
 		size += log_row_size(&row);
@@ -175,13 +203,13 @@ write_stretch(const DurableDatabase *database, const Stretch *stretch)
 }
 
 /*
- * Accounts for a stretch that has been read.  The weights only say when to look again, so it does no
- * harm if this transaction rolls back.
+ * Corrects the estimates after a stretch has been read.  A full one is now the next level's to summarize.
+ * One that is not shows what the weight really was when the scan began.
  */
 static void
 account(DurableDatabase *database, const Stretch *stretch, uint64 weight_before, uint64 size)
 {
-	uint64 weight = weight_of(stretch->amount, stretch->rows);
+	uint64 weight = weight_of(stretch->amount, stretch->rows.count);
 	DurableSubscription *subscription;
 
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
@@ -194,7 +222,7 @@ account(DurableDatabase *database, const Stretch *stretch, uint64 weight_before,
 		else
 			*left -= Min(*left, weight);
 		if (stretch->is_full && stretch->level + 1 < NUM_SUMMARY_LEVELS)
-			left[1] += weight;
+			subscription->history.unsummarized[stretch->level + 1] += weight;
 	}
 	database->size += size;
 	database->churn += size;
@@ -208,25 +236,30 @@ summarize(DurableDatabase *database, const DurableSubscription *subscription, in
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "fastnotify summary", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
-	Stretch stretch = {subscription->id, level, subscription->history.start};
+	Stretch stretch = {subscription->id, level, .rows = {STEP_ROWS}};
 	uint64 reached;
 	Logs logs;
 
 	(void) logs_open(&logs);
 	reached = log_end(&logs, ROW_SUMMARY, summary_key(stretch.id, level, 0));
 	logs_close(&logs);
-	stretch.since = Max(stretch.since, reached);
+	stretch.since = Max(subscription->history.start, reached);
 	initStringInfo(&stretch.entries);
 
 	/* Long values need a snapshot. */
 	PushActiveSnapshot(GetCatalogSnapshot(RelationRelationId));
 	reached = durable_scan(subscription,
 						   &(SourceScan){stretch.since, LAST_POSITION, .visit = add_to_stretch,
-										 .arg = &stretch, .rows_read = &stretch.rows});
+										 .arg = &stretch, .rows = &stretch.rows});
 	PopActiveSnapshot();
+
+	/*
+	 * The scan may have reached positions that no committed row has.  After a crash, lower ones than
+	 * those could be drawn, and the summary would deny their notifications.
+	 */
 	if (stretch.upto == 0)
-		stretch.upto = reached;
-	stretch.is_full |= weight_of(stretch.amount, stretch.rows) >= STRETCH_WEIGHT(level);
+		stretch.upto = Min(reached, stretch.rows.upto);
+	stretch.is_full |= weight_of(stretch.amount, stretch.rows.count) >= STRETCH_WEIGHT(level);
 	account(database, &stretch, subscription->history.unsummarized[level],
 			stretch.is_full ? write_stretch(database, &stretch) : 0);
 	MemoryContextSwitchTo(caller);
@@ -277,13 +310,22 @@ catch_up(DurableDatabase *database, uint64 id, int max_level)
 	} while (budget_spend(&budget, 0));
 }
 
-/* Does a sender's share of the work.  It looks without the lock, which at worst puts that off. */
+/*
+ * Does a sender's share of the work, unless there is so much that the worker has been asked for.  It reads
+ * shared memory without the lock, which at worst puts the work off.
+ */
 void
 summaries_keep_up(DurableDatabase *database, const DurableSubscription *subscription)
 {
-	if (due_level(&subscription->history, NUM_SUMMARY_LEVELS - 2) >= 0 &&
-		!database->may_be_restoring && lock_summaries(false))
-		catch_up(database, subscription->id, NUM_SUMMARY_LEVELS - 2);
+	Logs logs;
+
+	if (due_level(&subscription->history, MAX_SENDERS_LEVEL) < 0 ||
+		subscription->history.unsummarized[0] >= STRETCH_WEIGHT(1) || database->may_be_restoring ||
+		database->lacks_space || !durable_try_to_open_logs(database, &logs))
+		return;
+	if (lock_summaries(false))
+		catch_up(database, subscription->id, MAX_SENDERS_LEVEL);
+	logs_close(&logs);
 }
 
 /* Sets the weights of a history that has been loaded or switched on. */

@@ -5,27 +5,38 @@
 #ifndef FASTNOTIFY_SUMMARIES_H
 #define FASTNOTIFY_SUMMARIES_H
 
+#include "common/hashfn.h"
+
 #include "durable/log.h"
 
 /*
  * What it costs to read notifications, in units of one of their bytes.  A stretch of the lowest level has
- * this weight, and one of each higher level sixteen times as much, in sixteen times as many parts.
+ * this weight, and one of each higher level sixteen times as much.
  */
 #define MESSAGE_WEIGHT 128
 #define ROW_WEIGHT 2048
 #define STRETCH_WEIGHT(level) ((uint64) 512 * 1024 << 4 * (level))
-#define PART_BITS(level) (4 + 4 * (level))
+
+/* A summary's parts are told apart by up to so many of a hash's highest bits. */
+#define MAX_PART_BITS 16
 
 /* The values of a summary's row. */
 enum
 {
 	SUMMARY_SUBSCRIPTION,
 	SUMMARY_BASE,
+	SUMMARY_PART_BITS,
 	SUMMARY_ENTRIES
 };
 
 /* An entry is a channel's hash, and below that a position less the base, or ENTRY_MANY. */
 #define ENTRY_MANY PG_UINT32_MAX
+
+static inline uint32
+summary_hash(uint64 id, Span channel)
+{
+	return hash_bytes_extended((const unsigned char *) channel.data, channel.length, id);
+}
 
 static inline uint32
 entry_hash(uint64 entry)
@@ -34,9 +45,9 @@ entry_hash(uint64 entry)
 }
 
 static inline uint32
-part_of(uint32 hash, int level)
+part_of(uint32 hash, int part_bits)
 {
-	return hash >> (32 - PART_BITS(level));
+	return (uint64) hash >> (32 - part_bits);
 }
 
 static inline uint64
@@ -45,7 +56,6 @@ weight_of(Amount amount, uint64 rows)
 	return amount.bytes + amount.count * MESSAGE_WEIGHT + rows * ROW_WEIGHT;
 }
 
-extern uint32 summary_hash(uint64 id, Span channel);
 extern uint64 summary_key(uint64 id, int level, uint32 part);
 extern uint64 summary_row_subscription(const LogRow *row);
 extern void summaries_keep_up(DurableDatabase *database, const DurableSubscription *subscription);

@@ -33,6 +33,15 @@ typedef struct Numbers
 	int capacity;
 } Numbers;
 
+/* A row of a summary.  One that was not found begins at LAST_POSITION. */
+typedef struct Part
+{
+	uint64 since;
+	uint64 upto;
+	int count;
+	const int64 *values;
+} Part;
+
 /* What one level says of the positions from a given one up to "upto". */
 typedef struct Findings
 {
@@ -98,13 +107,13 @@ visit_if_wanted(const SourceItem *item, void *arg)
 static uint64
 read_log(Search *search, uint64 from, uint64 to)
 {
-	uint64 rows = 0;
+	RowsRead rows = {0};
 	SourceScan scan = {from, to, 1, search->scan->snapshot, visit_if_wanted, search, &rows};
 
 	search->passed = (Amount){0};
 	if (durable_scan(search->subscription, &scan) < to)
 		search->has_stopped = true;
-	return weight_of(search->passed, rows);
+	return weight_of(search->passed, rows.count);
 }
 
 static void
@@ -119,14 +128,37 @@ read_positions(Search *search, const Numbers *positions)
 	}
 }
 
+/* Finds the first row of a part that ends after a position.  The values are a copy. */
+static Part
+find_part(const Search *search, const Logs *logs, int level, uint32 number, uint64 after)
+{
+	uint64 id = search->subscription->id;
+	Part part = {LAST_POSITION, LAST_POSITION};
+	const LogRow *row;
+	LogMerge merge;
+
+	log_merge_begin(&merge, logs, ROW_SUMMARY, summary_key(id, level, number), after);
+	if ((row = log_merge_next(&merge)) != NULL)
+	{
+		int count;
+		const int64 *values = log_all_values(row, &count);
+
+		if (count >= SUMMARY_ENTRIES && values[SUMMARY_SUBSCRIPTION] == id &&
+			(uint64) values[SUMMARY_PART_BITS] <= MAX_PART_BITS)
+			part = (Part){row->since, row->upto, count,
+						  memcpy(palloc(count * sizeof(int64)), values, count * sizeof(int64))};
+	}
+	log_merge_end(&merge);
+	return part;
+}
+
 /* Adds what a part has of these channels between "from" and the end of the findings. */
 static void
-add_entries(Findings *findings, const LogRow *row, const uint64 *hashes, int count, uint64 from)
+add_entries(Findings *findings, const Part *part, const uint64 *hashes, int count, uint64 from)
 {
-	int nvalues;
-	const int64 *values = log_all_values(row, &nvalues);
+	const int64 *values = part->values;
 
-	for (int i = SUMMARY_ENTRIES, next = 0; i < nvalues && next < count;)
+	for (int i = SUMMARY_ENTRIES, next = 0; i < part->count && next < count;)
 	{
 		uint64 entry = values[i];
 		uint64 position = values[SUMMARY_BASE] + (uint32) entry;
@@ -152,38 +184,31 @@ static Findings
 look_up(const Search *search, int level, const Numbers *hashes, uint64 from, uint64 to)
 {
 	Findings findings = {to};
+	Part head;
 	Logs logs;
 
 	if (!durable_open_logs(search->subscription, &logs))
 		return findings;
-	findings.is_known = true;
+	head = find_part(search, &logs, level, 0, from);
+	findings.is_known = head.since <= from;
+	findings.upto = Min(to, findings.is_known ? head.upto : head.since);
 	for (int first = 0, end; first < hashes->count && findings.is_known; first = end)
 	{
-		uint32 part = part_of(hashes->items[first], level);
-		const LogRow *row;
-		LogMerge merge;
+		int bits = head.values[SUMMARY_PART_BITS];
+		uint32 number = part_of(hashes->items[first], bits);
+		Part part = number == 0 ? head : find_part(search, &logs, level, number, from);
 
-		for (end = first + 1; end < hashes->count && part_of(hashes->items[end], level) == part;)
+		for (end = first + 1; end < hashes->count && part_of(hashes->items[end], bits) == number;)
 			end++;
-		log_merge_begin(&merge, &logs, ROW_SUMMARY,
-						summary_key(search->subscription->id, level, part), from);
-		row = log_merge_next(&merge);
-		findings.is_known = row != NULL && row->since <= from &&
-							summary_row_subscription(row) == search->subscription->id;
-		if (row != NULL)
-			findings.upto = Min(findings.upto, row->since > from ? row->since : row->upto);
+
+		/* A part is missing if the stretch has just expired. */
+		findings.is_known = part.since == head.since && part.upto == head.upto;
 		if (findings.is_known)
-			add_entries(&findings, row, hashes->items + first, end - first, from);
-		log_merge_end(&merge);
+			add_entries(&findings, &part, hashes->items + first, end - first, from);
 	}
 	logs_close(&logs);
 	numbers_sort(&findings.hashes);
 	numbers_sort(&findings.positions);
-
-	/* The parts need not agree on where the stretch ends. */
-	while (findings.positions.count > 0 &&
-		   findings.positions.items[findings.positions.count - 1] >= findings.upto)
-		findings.positions.count--;
 	return findings;
 }
 
@@ -219,7 +244,10 @@ read_level(Search *search, int level, const Numbers *hashes, uint64 from, uint64
 	MemoryContextDelete(context);
 }
 
-/* Scans as a source does, but visits only the notifications on these channels.  Returns whether the caller should call the worker, because summaries are missing. */
+/*
+ * Scans as a source does, but visits only the notifications on these channels.  Returns whether the caller
+ * should call the worker, because summaries are missing.
+ */
 bool
 summaries_scan(DurableSubscription *subscription, const SourceScan *scan, const Span *channels,
 			   int count)
