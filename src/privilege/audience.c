@@ -75,8 +75,7 @@ typedef struct Inquiry
 	char access; /* the answer, an Access */
 } Inquiry;
 
-static SpanMap audiences; /* by Contents */
-static SpanMap answers;	  /* by role and audience */
+static SpanMap answers; /* by role and audience */
 
 static void
 forget_outdated(void)
@@ -86,7 +85,6 @@ forget_outdated(void)
 	if (likely(known == tables_version() + roles_version()))
 		return;
 	known = tables_version() + roles_version();
-	span_map_clear(&audiences);
 	span_map_clear(&answers);
 }
 
@@ -198,26 +196,6 @@ table_readers(const TableFacts *table, const List *columns)
 	return everybody_or(readers);
 }
 
-/* Lists the columns by their numbers in the watched table itself. */
-static List *
-columns_of(const Contents *contents)
-{
-	List *columns = NIL;
-
-	for (int i = 0; i < contents->count; i++)
-	{
-		AttrNumber number = contents->columns[i];
-		const char *name;
-
-		if (contents->holder != contents->table)
-			number = (name = get_attname(contents->holder, number, true)) != NULL
-						 ? get_attnum(contents->table, name)
-						 : InvalidAttrNumber;
-		columns = list_append_unique_int(columns, number);
-	}
-	return columns;
-}
-
 static void
 append_roles(StringInfo audience, const List *roles)
 {
@@ -227,11 +205,10 @@ append_roles(StringInfo audience, const List *roles)
 		appendBinaryStringInfo(audience, (const char *) &lfirst_oid(cell), sizeof(Oid));
 }
 
-static Span
-build_audience(const Contents *contents)
+Span
+audience_for(Oid relid, const List *columns, bool ends_rows)
 {
-	int limit = contents->ends_rows ? MANY_ROLES : FEW_ROLES;
-	List *columns = columns_of(contents);
+	int limit = ends_rows ? MANY_ROLES : FEW_ROLES;
 	List *readers = NIL;
 	List *users = NIL;
 	StringInfoData audience;
@@ -239,13 +216,13 @@ build_audience(const Contents *contents)
 	TableFacts table;
 	ListCell *cell;
 
-	if (find_table(contents->table, &table))
+	if (find_table(relid, &table))
 	{
 		readers = list_truncate(table_readers(&table, columns), limit);
 		users = list_truncate(schema_users(&table), limit);
 	}
 	head = (AudienceHead){AUDIENCE_VERSION, list_length(readers), list_length(users),
-						  list_length(columns), contents->table};
+						  list_length(columns), relid};
 	initStringInfo(&audience);
 	appendBinaryStringInfo(&audience, (const char *) &head, sizeof(head));
 	append_roles(&audience, readers);
@@ -257,20 +234,6 @@ build_audience(const Contents *contents)
 		appendBinaryStringInfo(&audience, (const char *) &number, sizeof(number));
 	}
 	return (Span){audience.data, audience.len};
-}
-
-/* Returns the audience of an event.  It may allocate in the current memory context. */
-Span
-audience_for(const Contents *contents)
-{
-	Span key = {(const char *) contents,
-				offsetof(Contents, columns) + contents->count * sizeof(AttrNumber)};
-	Span audience;
-
-	forget_outdated();
-	audience = span_map_find(&audiences, key);
-	return audience.data != NULL ? audience
-								 : span_map_add(&audiences, key, build_audience(contents));
 }
 
 static AudienceHead

@@ -16,18 +16,9 @@
 
 #include "access/attnum.h"
 #include "access/htup_details.h"
+#include "nodes/pg_list.h"
 
 #include "base/message.h"
-
-/* What the events of a watch carry. */
-typedef struct Contents
-{
-	Oid table;
-	Oid holder;		 /* the table, or the partition of it in which the columns have these numbers */
-	int16 ends_rows; /* may the event be the last of a table that is being dropped? */
-	int16 count;
-	AttrNumber columns[2 * MaxHeapAttributeNumber]; /* one may be there more than once */
-} Contents;
 
 typedef enum Verdict
 {
@@ -37,8 +28,11 @@ typedef enum Verdict
 	VERDICT_SELECTABLE		/* it may have this on any channel that it may listen on */
 } Verdict;
 
-/* The result lasts until the next call of any function here. */
-extern Span audience_for(const Contents *contents);
+/*
+ * Builds the audience of events that carry these columns of a table, given by their distinct numbers.
+ * "ends_rows" tells whether such an event may be the last of a table that is being dropped.
+ */
+extern Span audience_for(Oid relid, const List *columns, bool ends_rows);
 
 extern Verdict audience_verdict(Oid role, const Message *message);
 

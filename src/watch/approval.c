@@ -14,7 +14,6 @@
 
 #include "catalog/pg_authid.h"
 
-#include "privilege/privilege.h"
 #include "watch/internal.h"
 #include "watch/watch.h"
 
@@ -71,16 +70,13 @@ static void
 announce_change(Watch *watch, Span channel)
 {
 	const char *start = linitial(watch->literals);
-	Relation table;
 
 	if (!trigger_fires(watch->firing) || channel.length < strlen(start) ||
 		memcmp(channel.data, start, strlen(start)) != 0 ||
-		!ConditionalLockRelationOid(watch->root, AccessShareLock) ||
-		(table = try_table_open(watch->root, NoLock)) == NULL)
+		!ConditionalLockRelationOid(watch->root, AccessShareLock) || !can_be_watched(watch->root))
 		return;
 	watch->is_unapproved = false;
-	event_send_reset(watch_open(watch, table, true), channel, RESET_RELOAD);
-	table_close(table, NoLock);
+	event_send_reset(watch_open(watch, watch->root, true), channel, RESET_RELOAD);
 }
 
 /* Makes a grant or a revoke, and follows it for the watches that are not approved. */
@@ -97,7 +93,8 @@ change_grant(void (*change)(const RuleRow *row), const RuleRow *row)
 		Watch *watch;
 
 		if (trigger == NULL || trigger->tgnargs == 0 || OidIsValid(trigger->tgparentid) ||
-			(watch = watch_with_trigger(trigger)) == NULL || !watch->is_unapproved)
+			(watch = watch_with_trigger(trigger->tgrelid, trigger->oid)) == NULL ||
+			!watch->is_unapproved)
 			continue;
 		watches = lappend(watches, watch);
 		if (privilege_may_notify_all(owner_of(watch), row->name, row->is_prefix))

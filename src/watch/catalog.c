@@ -4,8 +4,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/objectaddress.h"
-#include "catalog/pg_inherits.h"
 #include "catalog/pg_namespace.h"
 #include "utils/fmgroids.h"
 
@@ -64,39 +62,22 @@ watch_trigger_function(void)
 		PointerGetDatum(buildoidvector(NULL, 0)), ObjectIdGetDatum(PG_CATALOG_NAMESPACE));
 }
 
-/* Returns a table's row triggers with that function, or else those for TRUNCATE, as Triggers. */
+/* Returns the tuples of a table's row triggers with that function, or else of those for TRUNCATE. */
 List *
 our_triggers(Oid table, bool for_rows)
 {
-	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
-	List *triggers = NIL;
+	List *tuples = NIL;
 
 	foreach_ptr(HeapTupleData, tuple,
 				catalog_tuples(TriggerRelationId, TriggerRelidNameIndexId, NULL,
 							   Anum_pg_trigger_tgrelid, table, InvalidOid))
 	{
-		Form_pg_trigger form = (Form_pg_trigger) GETSTRUCT(tuple);
-		Trigger *trigger;
-		bool is_null;
-		char *next;
+		Form_pg_trigger row = (Form_pg_trigger) GETSTRUCT(tuple);
 
-		if (form->tgfoid != watch_trigger_function() || !TRIGGER_FOR_ROW(form->tgtype) == for_rows)
-			continue;
-		trigger = palloc(sizeof(Trigger));
-		*trigger = (Trigger){.tgoid = form->oid,
-							 .tgname = NameStr(form->tgname),
-							 .tgenabled = form->tgenabled,
-							 .tgisclone = OidIsValid(form->tgparentid),
-							 .tgnargs = form->tgnargs,
-							 .tgargs = palloc(form->tgnargs * sizeof(char *))};
-		next = VARDATA_ANY(DatumGetByteaPP(
-			heap_getattr(tuple, Anum_pg_trigger_tgargs, RelationGetDescr(catalog), &is_null)));
-		for (int i = 0; i < form->tgnargs; i++, next += strlen(next) + 1)
-			trigger->tgargs[i] = next;
-		triggers = lappend(triggers, trigger);
+		if (row->tgfoid == watch_trigger_function() && !TRIGGER_FOR_ROW(row->tgtype) != for_rows)
+			tuples = lappend(tuples, tuple);
 	}
-	table_close(catalog, AccessShareLock);
-	return triggers;
+	return tuples;
 }
 
 /* Tells whether a relation exists and is a table. */

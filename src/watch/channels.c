@@ -7,7 +7,7 @@
  */
 #include "postgres.h"
 
-#include "utils/memutils.h"
+#include "parser/parse_relation.h"
 
 #include "watch/internal.h"
 
@@ -41,7 +41,19 @@ notices_add(OrderedSet *notices, const Watch *watch, const char *channel, Reset 
 	pfree(key);
 }
 
-/* Adds the channels of the rows in an opened watch's own table, which may have been closed since. */
+/* Tells whether the template's columns are as they were opened.  An event trigger can retype one. */
+static bool
+can_read_channels(const Watch *watch)
+{
+	foreach_ptr(Column, column, watch->placeholders)
+		if (TupleDescAttr(watch->table->rd_att, column->number - 1)->attisdropped ||
+			getBaseType(attnumTypeId(watch->table, column->number)) != column->type)
+			return false;
+	return has_channels(watch) && watch->table->rd_rel->relkind == RELKIND_RELATION &&
+		   !RELATION_IS_OTHER_TEMP(watch->table);
+}
+
+/* Adds the channels of the rows in an opened watch's own table. */
 void
 notices_read(OrderedSet *notices, Watch *watch, Reset reset, bool even_if_empty)
 {
@@ -59,8 +71,7 @@ notices_read(OrderedSet *notices, Watch *watch, Reset reset, bool even_if_empty)
 	/* An event trigger can drop the table.  Another session's temporary one cannot be read. */
 	if ((watch->table = try_table_open(watch->relid, ShareRowExclusiveLock)) == NULL)
 		return;
-	if (watch->table->rd_rel->relkind == RELKIND_RELATION &&
-		!RELATION_IS_OTHER_TEMP(watch->table) && has_channels(watch))
+	if (can_read_channels(watch))
 	{
 		/* Fetching a long value needs a snapshot, and DETACH CONCURRENTLY ends without one. */
 		PushActiveSnapshot(GetTransactionSnapshot());
@@ -104,11 +115,6 @@ reset_channels(const Watch *watch, Reset reset)
 	OrderedSet notices = {0};
 
 	foreach_oid(relid, table_and_partitions(watch->relid, ShareRowExclusiveLock))
-	{
-		Relation table = table_open(relid, NoLock);
-
-		notices_read(&notices, watch_open(watch, table, true), reset, relid == watch->root);
-		table_close(table, NoLock);
-	}
+		notices_read(&notices, watch_open(watch, relid, true), reset, relid == watch->root);
 	notices_send(&notices);
 }

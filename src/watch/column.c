@@ -17,6 +17,7 @@
 
 #include "access/detoast.h"
 #include "parser/parse_coerce.h"
+#include "utils/bytea.h"
 #include "utils/datetime.h"
 #include "utils/float.h"
 #include "utils/guc.h"
@@ -30,50 +31,59 @@
 /* No value is this many times larger in its stored form than it is as text. */
 #define MAX_SHRINKAGE 16
 
-/* Lists who controls the users' casts that to_json() calls for a type. */
-static List *
-cast_authors(Oid type)
+/* The next three tell of types whose output functions follow no setting, at present. */
+static inline bool
+is_number(Oid type)
 {
-	List *authors = NIL;
+	return type == INT4OID || type == INT8OID || type == INT2OID || type == NUMERICOID ||
+		   ((type == FLOAT4OID || type == FLOAT8OID) && extra_float_digits > 0);
+}
+
+static inline bool
+is_string(Oid type)
+{
+	return type == TEXTOID || type == VARCHAROID || type == BPCHAROID || type == UUIDOID;
+}
+
+static bool
+is_plain(Oid type)
+{
+	return is_number(type) || is_string(type) || type == BOOLOID || type == JSONBOID ||
+		   type == JSONOID || type == INETOID || type == TIMEOID ||
+		   (type == DATEOID && DateStyle == USE_ISO_DATES) ||
+		   (type == INTERVALOID && IntervalStyle == INTSTYLE_POSTGRES) ||
+		   (type == BYTEAOID && bytea_output == BYTEA_OUTPUT_HEX) || type_is_enum(type);
+}
+
+/* Adds who controls the casts that to_json() calls for a type, and tells if all parts are plain. */
+static bool
+examine_type(Oid type, List **authors)
+{
+	bool all_plain = true;
 	Oid cast;
 
 	check_stack_depth();
 	type = getBaseType(type);
 	if (type_is_array(type))
-		return cast_authors(get_element_type(type));
+		return examine_type(get_element_type(type), authors);
 	if (get_typtype(type) == TYPTYPE_COMPOSITE)
 	{
-		TupleDesc fields = lookup_rowtype_tupdesc_copy(type, -1);
+		TupleDesc fields = lookup_rowtype_tupdesc(type, -1);
 
 		for (int i = 0; i < fields->natts; i++)
 			if (!TupleDescAttr(fields, i)->attisdropped)
-				authors = list_concat(authors, cast_authors(TupleDescAttr(fields, i)->atttypid));
+				all_plain &= examine_type(TupleDescAttr(fields, i)->atttypid, authors);
+		ReleaseTupleDesc(fields);
+		return all_plain;
 	}
-	else if (type >= FirstNormalObjectId &&
-			 find_coercion_pathway(JSONOID, type, COERCION_EXPLICIT, &cast) == COERCION_PATH_FUNC)
-		authors =
-			list_make2_oid(GetSysCacheOid1(TYPEOID, Anum_pg_type_typowner, ObjectIdGetDatum(type)),
+	if (type < FirstNormalObjectId ||
+		find_coercion_pathway(JSONOID, type, COERCION_EXPLICIT, &cast) != COERCION_PATH_FUNC)
+		return is_plain(type);
+	*authors = lappend_oid(*authors,
+						   GetSysCacheOid1(TYPEOID, Anum_pg_type_typowner, ObjectIdGetDatum(type)));
+	*authors = lappend_oid(*authors,
 						   GetSysCacheOid1(PROCOID, Anum_pg_proc_proowner, ObjectIdGetDatum(cast)));
-	return authors;
-}
-
-/* Returns the role that such casts run as. */
-static Oid
-role_for_casts(const List *authors, Oid table_owner)
-{
-	Oid role = InvalidOid;
-
-	foreach_oid(author, authors)
-	{
-		if (superuser_arg(author))
-			continue;
-		if (OidIsValid(role) && role != author)
-			ereport(ERROR,
-					(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-					 errmsg("casts to json, and their types, belong to more than one role")));
-		role = author;
-	}
-	return OidIsValid(role) ? role : table_owner;
+	return false;
 }
 
 static void
@@ -120,20 +130,27 @@ convert_to_json(const Watch *watch, Column *column, Datum value)
 	ResourceOwner owner = CurrentResourceOwner;
 	ErrorData *volatile error = NULL;
 	char *volatile json = NULL;
-	List *authors = cast_authors(column->type);
+	List *authors = NIL;
+	List *volatile roles = NIL;
 
-	if (authors == NIL && type_is_enum(column->type))
+	if (examine_type(column->type, &authors))
 		return TextDatumGetCString(FunctionCall1(&column->to_json, value));
 	if (authors == NIL)
 		return TextDatumGetCString(call_as(watch->owner, &column->to_json, column->type, value));
 
+	foreach_oid(author, authors)
+		if (!superuser_arg(author))
+			roles = list_append_unique_oid(roles, author);
 	BeginInternalSubTransaction(NULL);
 	MemoryContextSwitchTo(caller);
 	XactReadOnly = true;
 	PG_TRY();
 	{
-		json = TextDatumGetCString(
-			call_as(role_for_casts(authors, watch->owner), &column->to_json, column->type, value));
+		if (list_length(roles) > 1)
+			ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+							errmsg("casts to json, and their types, belong to several roles")));
+		json = TextDatumGetCString(call_as(roles != NIL ? linitial_oid(roles) : watch->owner,
+										   &column->to_json, column->type, value));
 	}
 	PG_CATCH();
 	{
@@ -146,32 +163,20 @@ convert_to_json(const Watch *watch, Column *column, Datum value)
 	MemoryContextSwitchTo(caller);
 	CurrentResourceOwner = owner;
 
-	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+	if (error == NULL)
+		return json;
+	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
 		ReThrowError(error);
 
 	/* The reason may show the value, which the writer may have no right to read. */
-	if (error != NULL && !column->has_warned)
+	if (column->warned_in != proc_local_xid(MyProc))
 		ereport(WARNING, (errcode(error->sqlerrcode),
 						  errmsg("could not convert a value of type %s in a watched table to JSON",
 								 format_type_be(column->type)),
 						  errdetail("The event tells clients to read the table instead."),
 						  errdetail_log("%s", error->message)));
-	column->has_warned |= error != NULL;
-	return json;
-}
-
-/* The next two tell of the types whose output functions follow no setting, at present. */
-static inline bool
-is_number(Oid type)
-{
-	return type == INT4OID || type == INT8OID || type == INT2OID || type == NUMERICOID ||
-		   ((type == FLOAT4OID || type == FLOAT8OID) && extra_float_digits > 0);
-}
-
-static inline bool
-is_string(Oid type)
-{
-	return type == TEXTOID || type == VARCHAROID || type == BPCHAROID || type == UUIDOID;
+	column->warned_in = proc_local_xid(MyProc);
+	return NULL;
 }
 
 /* Appends a value, or returns false if it cannot be converted. */
@@ -193,8 +198,6 @@ append_value(const Watch *watch, Column *column, Datum value, StringInfo json)
 	}
 	else if (type == BOOLOID)
 		appendStringInfoString(json, DatumGetBool(value) ? "true" : "false");
-	else if (type == JSONOID || type == JSONBOID)
-		appendStringInfoString(json, OutputFunctionCall(&column->output, value));
 	else if (type == TIMESTAMPTZOID || type == TIMESTAMPOID || type == DATEOID)
 		escape_json(json, JsonEncodeDateTime(buffer, value, type, &(int){0}));
 	else if ((text = convert_to_json(watch, column, value)) != NULL)
@@ -247,7 +250,7 @@ name_part(const Watch *watch, Column *column, Datum value)
 		return DatumGetBool(value) ? "true" : "false";
 	if (column->type == BPCHAROID)
 		return TextDatumGetCString(DirectFunctionCall1(rtrim1, value));
-	if (is_string(column->type) || is_number(column->type) || type_is_enum(column->type))
+	if (is_plain(column->type))
 		return OutputFunctionCall(&column->output, value);
 	return DatumGetCString(call_as(watch->owner, &column->output, column->type, value));
 }

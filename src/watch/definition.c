@@ -16,9 +16,6 @@
 #include "postgres.h"
 
 #include "catalog/indexing.h"
-#include "catalog/objectaddress.h"
-#include "catalog/partition.h"
-#include "catalog/pg_inherits.h"
 #include "utils/inval.h"
 
 #include "watch/internal.h"
@@ -60,7 +57,8 @@ template_parse(Watch *watch, const char *template)
 		else
 			return _("A brace is unmatched. Double it to make it text.");
 	}
-	watch->literals = lappend(watch->literals, literal.data);
+	watch->literals = lappend(watch->literals, pstrdup(literal.data));
+	pfree(literal.data);
 	return NULL;
 }
 
@@ -98,13 +96,14 @@ watch_arguments(const Watch *watch)
 
 /* Raises no error for unknown arguments, since a trigger that has them must stay removable. */
 static void
-read_arguments(Watch *watch, int count, char **arguments)
+read_arguments(Watch *watch, int count, char *next)
 {
-	const char *head = count < 2 ? "" : strcmp(arguments[0], "1") == 0 ? "2:" : arguments[0];
+	const char *head = count < 2 ? "" : strcmp(next, "1") == 0 ? "2:" : next;
 	size_t length = head[0] == '2' ? 1 + strspn(head + 1, CHANGES_ONLY OLD_VALUES UNAPPROVED) : 0;
 	Watch template = {0};
 
-	if (length == 0 || head[length] != ':' || template_parse(&template, arguments[1]) != NULL ||
+	if (length == 0 || head[length] != ':' ||
+		template_parse(&template, next += strlen(next) + 1) != NULL ||
 		count < 2 + placeholder_count(&template))
 		return;
 	watch->literals = template.literals;
@@ -113,51 +112,47 @@ read_arguments(Watch *watch, int count, char **arguments)
 	watch->old_values = strcspn(head, OLD_VALUES) < length;
 	watch->is_unapproved = strcspn(head, UNAPPROVED) < length;
 	for (int i = 2; i < count; i++)
-		watch->names = lappend(watch->names, pstrdup(arguments[i]));
-}
-
-Watch *
-watch_of_trigger(Oid table, const Trigger *trigger)
-{
-	Watch *watch = palloc0(sizeof(Watch));
-	Oid next = trigger->tgisclone ? trigger->tgoid : InvalidOid;
-	Form_pg_trigger row;
-
-	watch->name = "";
-	watch->relid = watch->root = table;
-	watch->trigger = watch->origin = trigger->tgoid;
-	watch->firing = trigger->tgenabled;
-	read_arguments(watch, trigger->tgnargs, trigger->tgargs);
-
-	/* Climb from a clone to its original.  A partition has no ancestors while it is detached. */
-	while (OidIsValid(next) && (row = newest_catalog_row(TriggerRelationId, next)) != NULL)
-	{
-		watch->origin = next;
-		watch->root = row->tgrelid;
-		next = row->tgparentid;
-		if (OidIsValid(next) && get_partition_ancestors(watch->root) == NIL &&
-			has_superclass(watch->root))
-			watch->firing = TRIGGER_DISABLED;
-	}
-	return watch;
+		watch->names = lappend(watch->names, next += strlen(next) + 1);
 }
 
 List *
 watches_of(Oid table)
 {
+	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
 	List *watches = NIL;
 
-	foreach_ptr(Trigger, trigger, our_triggers(table, true))
-		watches = lappend(watches, watch_of_trigger(table, trigger));
+	foreach_ptr(HeapTupleData, tuple, our_triggers(table, true))
+	{
+		Form_pg_trigger row = (Form_pg_trigger) GETSTRUCT(tuple);
+		Watch *watch = palloc(sizeof(Watch));
+		bool is_null;
+		Datum bytes = heap_getattr(tuple, Anum_pg_trigger_tgargs, catalog->rd_att, &is_null);
+
+		*watch = (Watch){.name = "", .relid = table, .trigger = row->oid, .firing = row->tgenabled};
+		read_arguments(watch, row->tgnargs, VARDATA_ANY(DatumGetByteaPP(bytes)));
+
+		/* Climb from a clone to its original.  A partition has no ancestors while it is detached. */
+		do
+		{
+			watch->origin = row->oid;
+			watch->root = row->tgrelid;
+			if (OidIsValid(row->tgparentid) && get_partition_ancestors(watch->root) == NIL &&
+				has_superclass(watch->root))
+				watch->firing = TRIGGER_DISABLED;
+		} while (OidIsValid(row->tgparentid) &&
+				 (row = newest_catalog_row(TriggerRelationId, row->tgparentid)) != NULL);
+		watches = lappend(watches, watch);
+	}
+	table_close(catalog, AccessShareLock);
 	return watches;
 }
 
-/* Returns the watch of a row trigger that has a known format, or NULL. */
+/* Returns the watch of a table's row trigger, or NULL. */
 Watch *
-watch_with_trigger(Form_pg_trigger trigger)
+watch_with_trigger(Oid table, Oid trigger)
 {
-	foreach_ptr(Watch, watch, watches_of(trigger->tgrelid))
-		if (watch->trigger == trigger->oid && watch->literals != NIL)
+	foreach_ptr(Watch, watch, watches_of(table))
+		if (watch->trigger == trigger)
 			return watch;
 	return NULL;
 }

@@ -13,8 +13,6 @@
 #include "postgres.h"
 
 #include "base/counters.h"
-#include "base/settings.h"
-#include "privilege/privilege.h"
 #include "send/outbox.h"
 #include "watch/internal.h"
 

@@ -4,15 +4,11 @@
  */
 #include "postgres.h"
 
-#include "catalog/objectaddress.h"
 #include "funcapi.h"
 #include "parser/parse_coerce.h"
-#include "parser/parse_relation.h"
 #include "utils/array.h"
 #include "utils/tuplestore.h"
 
-#include "base/settings.h"
-#include "privilege/privilege.h"
 #include "tables/lookup.h"
 #include "watch/internal.h"
 
@@ -76,24 +72,24 @@ watch_named(Oid table, const char *name, Oid root)
 
 /* Refuses the columns that a trigger cannot read, and those that "row" has twice. */
 static void
-check_columns(const Watch *watch, Relation table)
+check_columns(const Watch *watch)
 {
 	Bitmapset *seen = NULL;
 
 	for (int i = 0; i < list_length(watch->names); i++)
 	{
 		const char *name = list_nth(watch->names, i);
-		int number = attnameAttNum(table, name, false);
+		int number = strlen(name) < NAMEDATALEN ? get_attnum(watch->root, name) : 0;
 		bool is_row = i >= placeholder_count(watch);
 
 		if (name[0] == '\0' && !is_row)
 			ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 							errmsg("placeholder in channel template must name a column")));
-		if (number == InvalidAttrNumber)
+		if (number <= 0)
 			ereport(ERROR, (errcode(ERRCODE_UNDEFINED_COLUMN),
 							errmsg("column \"%.200s\" of relation \"%s\" does not exist", name,
-								   RelationGetRelationName(table))));
-		if (column_is_virtual(table, number))
+								   get_rel_name(watch->root))));
+		if (column_is_virtual(watch->root, number))
 			ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 							errmsg("cannot watch virtual generated column \"%s\"", name)));
 		if (bms_is_member(number, seen))
@@ -155,13 +151,10 @@ check_watch(Watch *request, LOCKMODE lockmode)
 	bool is_installed = true;
 	Watch *existing;
 	Watch *watch;
-	Relation table;
 
 	lock_own_table(request->root, lockmode);
-	table = table_open(request->root, NoLock);
-	check_columns(request, table);
-	watch = watch_open(request, table, false);
-	table_close(table, NoLock);
+	check_columns(request);
+	watch = watch_open(request, request->root, false);
 	check_length(watch);
 
 	/* A watch that keeps the text of its template also keeps its approval. */
@@ -178,7 +171,7 @@ check_watch(Watch *request, LOCKMODE lockmode)
 		watch->has_row_security |= ((Form_pg_class) cached_row(RELOID, relid))->relrowsecurity;
 		is_installed &= existing != NULL && existing->firing == TRIGGER_FIRES_ALWAYS &&
 						equal(watch_arguments(existing), watch_arguments(request)) &&
-						(truncate_trigger_of(relid).tgenabled == TRIGGER_FIRES_ALWAYS ||
+						(truncate_trigger_of(relid)->tgenabled == TRIGGER_FIRES_ALWAYS ||
 						 !needs_truncate_trigger(relid));
 	}
 	if (watch->key == NIL)
@@ -226,6 +219,7 @@ add_watch(Watch *watch, const NullableDatum *arguments)
 	char *template = TextDatumGetCString(required(arguments[1], "channel template"));
 	const char *fault = template_parse(watch, template);
 
+	require_preload();
 	if (fault != NULL)
 		report_bad_template(template, fault);
 	watch->root = DatumGetObjectId(required(arguments[0], "table"));
@@ -248,7 +242,6 @@ add_watch(Watch *watch, const NullableDatum *arguments)
 Datum
 fastnotify_watch(PG_FUNCTION_ARGS)
 {
-	require_preload();
 	add_watch(&(Watch){.name = ""}, fcinfo->args);
 	PG_RETURN_VOID();
 }
@@ -256,7 +249,6 @@ fastnotify_watch(PG_FUNCTION_ARGS)
 Datum
 fastnotify_add_watch(PG_FUNCTION_ARGS)
 {
-	require_preload();
 	add_watch(&(Watch){.name = watch_name(fcinfo->args[0]),
 					   .changes_only = DatumGetBool(required(fcinfo->args[4], "changes_only")),
 					   .old_values = DatumGetBool(required(fcinfo->args[5], "old_values"))},

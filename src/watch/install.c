@@ -44,12 +44,13 @@ drop_trigger(Oid trigger)
 }
 
 /* Returns a table's trigger for TRUNCATE.  If it has none, that is all zeroes. */
-Trigger
+const FormData_pg_trigger *
 truncate_trigger_of(Oid table)
 {
+	static const FormData_pg_trigger none;
 	List *triggers = our_triggers(table, false);
 
-	return triggers != NIL ? *(Trigger *) linitial(triggers) : (Trigger){0};
+	return triggers != NIL ? (Form_pg_trigger) GETSTRUCT((HeapTuple) linitial(triggers)) : &none;
 }
 
 bool
@@ -65,16 +66,16 @@ needs_truncate_trigger(Oid table)
 void
 fit_truncate_trigger(Oid table)
 {
-	Trigger existing = truncate_trigger_of(table);
+	const FormData_pg_trigger *existing = truncate_trigger_of(table);
 	bool is_needed = needs_truncate_trigger(table);
 
-	if (is_needed && existing.tgenabled != TRIGGER_FIRES_ALWAYS)
-		create_trigger(table, existing.tgoid,
+	if (is_needed && existing->tgenabled != TRIGGER_FIRES_ALWAYS)
+		create_trigger(table, existing->oid,
 					   &(CreateTrigStmt){.trigname = TRUNCATE_TRIGGER_NAME,
 										 .timing = TRIGGER_TYPE_BEFORE,
 										 .events = TRIGGER_TYPE_TRUNCATE});
-	else if (!is_needed && OidIsValid(existing.tgoid))
-		drop_trigger(existing.tgoid);
+	else if (!is_needed && OidIsValid(existing->oid))
+		drop_trigger(existing->oid);
 }
 
 /* Makes all triggers of a watch.  Its row trigger replaces "trigger", if that is valid. */

@@ -6,15 +6,21 @@
 #define FASTNOTIFY_WATCH_INTERNAL_H
 
 #include "access/table.h"
+#include "catalog/objectaddress.h"
+#include "catalog/partition.h"
 #include "catalog/pg_depend.h"
+#include "catalog/pg_inherits.h"
 #include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "base/settings.h"
 #include "base/span_map.h"
+#include "privilege/privilege.h"
 #include "session/reloads.h"
 
 typedef struct Column
@@ -24,7 +30,7 @@ typedef struct Column
 	char *label; /* the name as a JSON key; empty for a placeholder, whose name no event shows */
 	FmgrInfo output;
 	FmgrInfo to_json;
-	bool has_warned;
+	LocalTransactionId warned_in;
 } Column;
 
 /* A watch, as one table has it.  A partition has the watches of its ancestors. */
@@ -44,7 +50,7 @@ typedef struct Watch
 	Oid origin;	 /* its row trigger, which identifies the watch */
 	char firing; /* as in pg_trigger; a partition that is being detached counts as disabled */
 
-	/* What watch_open() adds.  Rows can be read only while "table" is open. */
+	/* What watch_open() adds.  Rows can be read only after setting "table" to the open one. */
 	Relation table;
 	char *table_name; /* of the watched table, with its schema, and quoted as in SQL */
 	char *json_name;  /* the same, as a JSON string */
@@ -93,21 +99,20 @@ extern void require_table_owner(Oid table);
 extern const char *template_parse(Watch *watch, const char *template);
 extern char *template_text(const Watch *watch, bool with_names);
 extern List *watch_arguments(const Watch *watch);
-extern Watch *watch_of_trigger(Oid table, const Trigger *trigger);
 extern List *watches_of(Oid table);
-extern Watch *watch_with_trigger(Form_pg_trigger trigger);
+extern Watch *watch_with_trigger(Oid table, Oid trigger);
 extern void watch_store(const Watch *watch);
 
 /* install.c creates and drops the triggers. */
 extern void watch_install(const Watch *watch);
 extern void drop_trigger(Oid trigger);
-extern Trigger truncate_trigger_of(Oid table);
+extern const FormData_pg_trigger *truncate_trigger_of(Oid table);
 extern bool needs_truncate_trigger(Oid table);
 extern void fit_truncate_trigger(Oid table);
 
 /* source.c applies a watch to a table's columns. */
-extern Watch *watch_open(const Watch *stored, Relation table, bool ends_rows);
-extern bool column_is_virtual(Relation table, AttrNumber number);
+extern Watch *watch_open(const Watch *stored, Oid relid, bool ends_rows);
+extern bool column_is_virtual(Oid table, AttrNumber number);
 extern bool columns_include(const List *columns, AttrNumber number);
 
 /* column.c writes a row's values. */
@@ -141,7 +146,7 @@ extern void reset_channels(const Watch *watch, Reset reset);
 /* pause.c remembers those channels while a watch is stopped. */
 extern void pause_begin(const Watch *watch, Oid table, const OrderedSet *notices);
 extern void pause_end(const Watch *watch, OrderedSet *notices);
-extern void pause_forget_table(Oid root);
+extern void pause_forget(Oid root);
 
 /* approval.c decides whether a watch may report gaps where its owner may not notify. */
 extern bool deserves_approval(const Watch *watch);

@@ -7,9 +7,9 @@
  *
  * The names are values of the table, which no catalog may show, and a dropped watch has no catalog
  * row anyway.  So they go into a file, which the table's lock guards.  A durable subscription outlasts
- * a restart, so the file is in the database's directory.  The server's tools pass over it by its name.
- * A name too many costs only a reload, so names are appended at once, and the file is removed only
- * when a transaction commits that has ended the pause.
+ * a restart, so the file is below the database's directory.  The server's tools pass over it by its
+ * name.  A name too many costs only a reload, so names are appended at once.  The file is removed by
+ * the commit that ends the pause, or by the rollback of what has made it.
  */
 #include "postgres.h"
 
@@ -21,21 +21,18 @@
 #include "watch/internal.h"
 #include "watch/watch.h"
 
-/* A file, or a watched table's directory, that the commit removes. */
+/* The 1 is the version of the files' format. */
+#define DIRECTORY psprintf("%s/" PG_TEMP_FILE_PREFIX "_fastnotify_paused_1", DatabasePath)
+
+/* A file that the commit removes, or else the rollback. */
 typedef struct Removal
 {
 	SubTransactionId subid;
-	char path[MAXPGPATH];
+	bool at_commit;
+	char path[FLEXIBLE_ARRAY_MEMBER];
 } Removal;
 
 static List *removals;
-
-/* The 1 is the version of the files' format. */
-static char *
-directory_of(Oid root)
-{
-	return psprintf("%s/" PG_TEMP_FILE_PREFIX "_fastnotify_paused_1_%u", DatabasePath, root);
-}
 
 /* A watch of other columns has another audience, which must not learn these names. */
 static char *
@@ -46,16 +43,17 @@ file_of(const Watch *watch, Oid table)
 
 	for (int i = 0; i < placeholder_count(watch); i++)
 		key = psprintf("%s %d", key, get_attnum(watch->root, list_nth(watch->names, i)));
-	return psprintf("%s/" UINT64_FORMAT, directory_of(watch->root),
+	return psprintf("%s/%u_" UINT64_FORMAT, DIRECTORY, watch->root,
 					hash_bytes_extended((unsigned char *) key, strlen(key), 0));
 }
 
 static void
-remove_at_commit(const char *path)
+remove_later(const char *path, bool at_commit)
 {
-	Removal *removal = staged_add(&removals, sizeof(Removal));
+	Removal *removal = staged_add(&removals, sizeof(Removal) + strlen(path) + 1);
 
-	strlcpy(removal->path, path, sizeof(removal->path));
+	removal->at_commit = at_commit;
+	strcpy(removal->path, path);
 }
 
 static void
@@ -76,17 +74,19 @@ pause_begin(const Watch *watch, Oid table, const OrderedSet *notices)
 	char *path = file_of(watch, table);
 	FILE *file;
 
-	if (notices->entries == NIL || watch->is_temporary)
+	if (notices->entries == NIL || watch->is_temporary || !OidIsValid(watch_trigger_function()))
 		return;
-	PathNameCreateTemporaryDir(DatabasePath, directory_of(watch->root));
+	if (access(path, F_OK) != 0 && errno == ENOENT)
+		remove_later(path, false);
+	PathNameCreateTemporaryDir(DatabasePath, DIRECTORY);
 	file = AllocateFile(path, PG_BINARY_A);
 	foreach_ptr(Notice, notice, file != NULL ? notices->entries : NIL)
 		fprintf(file, "%c%s%c", '\0', notice->channel, '\0');
 	close_file(file, path);
-	foreach_ptr(char, changed, list_make3(path, directory_of(watch->root), DatabasePath))
+	foreach_ptr(char, changed, list_make3(path, DIRECTORY, DatabasePath))
 		fsync_fname_ext(changed, changed != path, false, ERROR);
 	foreach_ptr(Removal, removal, removals)
-		if (strcmp(removal->path, path) == 0)
+		if (removal->at_commit && strcmp(removal->path, path) == 0)
 			removal->path[0] = '\0';
 }
 
@@ -109,28 +109,37 @@ pause_end(const Watch *watch, OrderedSet *notices)
 			i = 0;
 		}
 	close_file(file, path);
-	remove_at_commit(path);
+	remove_later(path, true);
 }
 
+/* Has the commit remove a table's files or, if that is invalid, all. */
 void
-pause_forget_table(Oid root)
+pause_forget(Oid root)
 {
-	if (access(directory_of(root), F_OK) == 0)
-		remove_at_commit(directory_of(root));
+	char *path = DIRECTORY;
+	DIR *directory = AllocateDir(path);
+	struct dirent *entry;
+
+	while (directory != NULL && (entry = ReadDirExtended(directory, path, LOG)) != NULL)
+		if (entry->d_name[0] != '.' && (!OidIsValid(root) || atooid(entry->d_name) == root))
+			remove_later(psprintf("%s/%s", path, entry->d_name), true);
+	FreeDir(directory);
 }
 
 static void
 rollback_to(SubTransactionId subid)
 {
-	staged_discard(&removals, subid);
+	for (Removal *removal; (removal = staged_pop(&removals, subid)) != NULL;)
+		if (!removal->at_commit)
+			unlink(removal->path);
 }
 
 static void
 at_end(bool committed)
 {
-	foreach_ptr(Removal, removal, committed ? removals : NIL)
-		if (removal->path[0] != '\0' && unlink(removal->path) != 0)
-			PathNameDeleteTemporaryDir(removal->path);
+	foreach_ptr(Removal, removal, removals)
+		if (removal->at_commit == committed)
+			unlink(removal->path);
 	removals = NIL;
 }
 

@@ -13,8 +13,6 @@
  */
 #include "postgres.h"
 
-#include "utils/memutils.h"
-
 #include "watch/internal.h"
 
 /* A table as one watch sees it. */
@@ -69,9 +67,9 @@ shapes_of(Oid relid, Oid ignored_trigger)
 		if (watch->trigger == ignored_trigger || watch->literals == NIL)
 			continue;
 		shape = palloc0(sizeof(Shape));
-		shape->watch = watch_open(watch, table, true);
+		shape->watch = watch_open(watch, relid, true);
 		shape->is_live = trigger_fires(watch->firing) && has_channels(shape->watch) &&
-						 trigger_fires(truncate_trigger_of(relid).tgenabled);
+						 trigger_fires(truncate_trigger_of(relid)->tgenabled);
 		shape->file = table->rd_rel->relfilenode;
 		shape->is_unlogged = table->rd_rel->relkind == RELKIND_RELATION &&
 							 table->rd_rel->relpersistence == RELPERSISTENCE_UNLOGGED;

@@ -7,14 +7,12 @@
  */
 #include "postgres.h"
 
-#include "catalog/partition.h"
 #include "catalog/pg_index.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_relation.h"
 #include "utils/fmgroids.h"
 #include "utils/json.h"
 
-#include "base/settings.h"
 #include "privilege/audience.h"
 #include "watch/internal.h"
 
@@ -49,8 +47,8 @@ describe_root(Watch *watch)
 	watch->json_name = json_string(watch->table_name, "");
 	watch->owner = root->relowner;
 	watch->is_temporary = root->relpersistence == RELPERSISTENCE_TEMP;
-	watch->has_row_security = root->relrowsecurity || watch->table->rd_rel->relrowsecurity;
-	foreach_oid(ancestor, root->relispartition ? get_partition_ancestors(watch->root) : NIL)
+	watch->has_row_security = watch->table->rd_rel->relrowsecurity;
+	foreach_oid(ancestor, lcons_oid(watch->root, get_partition_ancestors(watch->root)))
 		watch->has_row_security |=
 			(root = cached_row(RELOID, ancestor)) != NULL && root->relrowsecurity;
 }
@@ -79,18 +77,6 @@ add_column(Watch *watch, List **columns, AttrNumber number)
 	*columns = lappend(*columns, column);
 }
 
-/* Returns the watched table's index that this one is, or is a partition of, or else NULL. */
-static Form_pg_index
-index_of_root(Form_pg_index index, Oid root)
-{
-	if (index->indrelid == root)
-		return index;
-	foreach_oid(ancestor, get_partition_ancestors(index->indexrelid))
-		if (IndexGetRelation(ancestor, true) == root)
-			return cached_row(INDEXRELID, ancestor);
-	return NULL;
-}
-
 /*
  * Finds the watched table's primary key or, failing that, the index of its replica identity.  The
  * relation cache knows neither for a partition, nor a deferrable key on all versions.
@@ -103,11 +89,15 @@ describe_key(Watch *watch)
 	foreach_oid(candidate, RelationGetIndexList(watch->table))
 	{
 		Form_pg_index index = cached_row(INDEXRELID, candidate);
-		Form_pg_index top =
-			index != NULL && index->indisunique ? index_of_root(index, watch->root) : NULL;
+		Form_pg_index top;
 
-		if (top != NULL && (top->indisprimary || (top->indisreplident && key == NULL)))
-			key = index;
+		/* A partition's index counts as the one of the watched table that it is a part of. */
+		if (index != NULL && index->indisunique)
+			foreach_oid(part_of, lcons_oid(candidate, get_partition_ancestors(candidate)))
+				if ((top = cached_row(INDEXRELID, part_of)) != NULL &&
+					top->indrelid == watch->root &&
+					(top->indisprimary || (top->indisreplident && key == NULL)))
+					key = index;
 	}
 	if (key == NULL)
 		return;
@@ -117,29 +107,11 @@ describe_key(Watch *watch)
 		add_column(watch, &watch->key, key->indkey.values[i]);
 }
 
-static void
-describe_audience(Watch *watch, bool ends_rows)
-{
-	Contents contents;
-	Span audience;
-
-	contents.table = watch->root;
-	contents.holder = watch->relid;
-	contents.ends_rows = ends_rows;
-	contents.count = 0;
-	foreach_ptr(Column, column,
-				list_concat(list_concat_copy(watch->placeholders, watch->key), watch->row))
-		contents.columns[contents.count++] = column->number;
-	audience = audience_for(&contents);
-	watch->audience.data = memcpy(palloc(audience.length), audience.data, audience.length);
-	watch->audience.length = audience.length;
-}
-
 /* Tells whether a column's values are computed when they are read, and so not seen by a trigger. */
 bool
-column_is_virtual(Relation table, AttrNumber number)
+column_is_virtual(Oid table, AttrNumber number)
 {
-	char generated = TupleDescAttr(RelationGetDescr(table), number - 1)->attgenerated;
+	char generated = get_attgenerated(table, number);
 
 	return generated != '\0' && generated != ATTRIBUTE_GENERATED_STORED;
 }
@@ -154,24 +126,26 @@ columns_include(const List *columns, AttrNumber number)
 }
 
 /*
- * Returns a copy of a watch for the watched table or a partition.  That can still send resets when
- * the table is closed, and even when it is gone.  "ends_rows" is as in audience.h.
+ * Returns a copy of a watch for the watched table or a partition, which is locked.  That can still
+ * send resets when the table is gone.  "ends_rows" is as in audience.h.
  */
 Watch *
-watch_open(const Watch *stored, Relation table, bool ends_rows)
+watch_open(const Watch *stored, Oid relid, bool ends_rows)
 {
+	Relation table = table_open(relid, NoLock);
 	Watch *watch = palloc0(sizeof(Watch));
+	List *carried = NIL;
 
 	memcpy(watch, stored, offsetof(Watch, table));
 	watch->table = table;
-	watch->relid = RelationGetRelid(table);
+	watch->relid = relid;
 	describe_root(watch);
 	describe_key(watch);
 	for (int i = 0; i < list_length(watch->names); i++)
 	{
 		int number = attnameAttNum(table, list_nth(watch->names, i), false);
 
-		if (number == InvalidAttrNumber || column_is_virtual(table, number))
+		if (number == InvalidAttrNumber || column_is_virtual(relid, number))
 			continue;
 
 		/* "row" names a column twice if that has been given the name of one that was dropped. */
@@ -180,7 +154,14 @@ watch_open(const Watch *stored, Relation table, bool ends_rows)
 		else if (!columns_include(watch->row, number))
 			add_column(watch, &watch->row, number);
 	}
+
+	/* Privileges are those on the watched table, where a partition's columns may have other numbers. */
+	foreach_ptr(Column, column,
+				list_concat(list_concat_copy(watch->placeholders, watch->key), watch->row))
+		carried = list_append_unique_int(
+			carried, get_attnum(watch->root, NameStr(*attnumAttName(table, column->number))));
 	if (library_is_preloaded())
-		describe_audience(watch, ends_rows);
+		watch->audience = audience_for(watch->root, carried, ends_rows);
+	table_close(table, NoLock);
 	return watch;
 }

@@ -22,8 +22,10 @@
 
 #include "catalog/pg_am.h"
 #include "utils/datum.h"
+#include "utils/inval.h"
 #include "utils/typcache.h"
 
+#include "privilege/changes.h"
 #include "send/outbox.h"
 #include "watch/internal.h"
 
@@ -33,6 +35,8 @@ typedef struct Place
 	Span channel;
 	Span key; /* a JSON object */
 } Place;
+
+static uint64 invalidations; /* of any relation */
 
 SQL_FUNCTION(fastnotify_watch_trigger);
 
@@ -225,36 +229,70 @@ on_update(const Watch *watch, const TriggerData *data, bool may_be_stale)
 	announce(watch, to, old_row, data->tg_newtuple, may_be_stale);
 }
 
-/* Opens a row trigger's watch, for the rest of the statement. */
-static Watch *
-open_for_statement(const TriggerData *data, FmgrInfo *function)
+static void
+count_invalidation(Datum arg, Oid relation)
 {
-	MemoryContext caller = MemoryContextSwitchTo(function->fn_mcxt);
-	Watch *stored = watch_of_trigger(RelationGetRelid(data->tg_relation), data->tg_trigger);
+	invalidations++;
+}
 
-	if (stored->literals == NIL)
+/*
+ * Returns a row trigger's watch, or NULL if the statement has dropped that meanwhile.  Opening one
+ * costs more than many events do, so they are all kept until any table or role changes.
+ */
+static Watch *
+watch_for(Oid table, Oid trigger)
+{
+	static MemoryContext memory;
+	static OrderedSet opened;
+	static uint64 known_version;
+	uint64 version = invalidations + tables_version() + roles_version();
+	MemoryContext caller;
+	Watch **entry;
+	Watch *stored;
+
+	if (memory == NULL)
+	{
+		memory =
+			AllocSetContextCreate(TopMemoryContext, "fastnotify watches", ALLOCSET_SMALL_SIZES);
+		CacheRegisterRelcacheCallback(count_invalidation, (Datum) 0);
+	}
+	if (version != known_version)
+	{
+		MemoryContextReset(memory);
+		opened = (OrderedSet){0};
+		known_version = version;
+	}
+	caller = MemoryContextSwitchTo(memory);
+	entry = set_enter(&opened, (Span){(char *) &trigger, sizeof(Oid)}, sizeof(Watch *));
+	if (*entry == NULL && (stored = watch_with_trigger(table, trigger)) != NULL)
+		*entry = watch_open(stored, table, false);
+	MemoryContextSwitchTo(caller);
+	return *entry;
+}
+
+static void
+on_row(const TriggerData *data)
+{
+	HeapTuple row = data->tg_trigtuple;
+	bool may_be_stale;
+	Watch *watch;
+
+	/* A cast to json is writing to a temporary table.  That is undone, and a watch is in use. */
+	if (XactReadOnly && InSecurityRestrictedOperation())
+		return;
+
+	/* The rows of a partition that is being detached have left the watched table. */
+	watch = watch_for(RelationGetRelid(data->tg_relation), data->tg_trigger->tgoid);
+	if (watch == NULL || watch->firing == TRIGGER_DISABLED)
+		return;
+	if (watch->literals == NIL)
 		ereport(ERROR, (errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
 						errmsg("trigger \"%s\" has arguments that this version of fastnotify does "
 							   "not understand",
 							   data->tg_trigger->tgname),
 						errhint("Drop the trigger, and watch the table again.")));
-	function->fn_extra = watch_open(stored, data->tg_relation, false);
-	MemoryContextSwitchTo(caller);
-	return function->fn_extra;
-}
-
-static void
-on_row(const TriggerData *data, FmgrInfo *function)
-{
-	Watch *watch = function->fn_extra ? function->fn_extra : open_for_statement(data, function);
-	bool may_be_stale = is_overtaken() || watch->key_is_deferrable;
-	HeapTuple row = data->tg_trigtuple;
-
-	Assert(watch->table == data->tg_relation);
-
-	/* The rows of a partition that is being detached have left the watched table. */
-	if (watch->firing == TRIGGER_DISABLED)
-		return;
+	watch->table = data->tg_relation;
+	may_be_stale = is_overtaken() || watch->key_is_deferrable;
 	if (TRIGGER_FIRED_BY_UPDATE(data->tg_event))
 		on_update(watch, data, may_be_stale);
 	else if (TRIGGER_FIRED_BY_INSERT(data->tg_event))
@@ -293,7 +331,7 @@ fastnotify_watch_trigger(PG_FUNCTION_ARGS)
 
 	if (data != NULL && TRIGGER_FIRED_FOR_ROW(data->tg_event) &&
 		TRIGGER_FIRED_AFTER(data->tg_event))
-		on_row(data, fcinfo->flinfo);
+		on_row(data);
 	else if (data != NULL && TRIGGER_FIRED_BY_TRUNCATE(data->tg_event) &&
 			 TRIGGER_FIRED_BEFORE(data->tg_event))
 		on_truncate(RelationGetRelid(data->tg_relation));

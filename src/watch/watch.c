@@ -12,10 +12,8 @@
 
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
-#include "catalog/partition.h"
 #include "catalog/pg_cast.h"
 #include "catalog/pg_constraint.h"
-#include "catalog/pg_inherits.h"
 #include "catalog/pg_namespace.h"
 #include "commands/tablecmds.h"
 
@@ -133,22 +131,7 @@ run_utility(UtilityCall *call)
 		utility_pass_on(call);
 }
 
-/* Makes the watches of a locked table follow a column to its new name. */
-static void
-rename_column(Oid table, const char *old_name, char *new_name)
-{
-	foreach_ptr(Watch, watch, watches_of(table))
-	{
-		ListCell *cell;
-
-		foreach(cell, watch->names)
-			if (strcmp(lfirst(cell), old_name) == 0)
-				lfirst(cell) = new_name;
-		if (list_member_ptr(watch->names, new_name))
-			watch_store(watch);
-	}
-}
-
+/* Notes a column that comes, goes or changes.  Watches follow it to a new name. */
 static void
 column_accessed(ObjectAccessType access, Oid relation, AttrNumber column)
 {
@@ -157,11 +140,18 @@ column_accessed(ObjectAccessType access, Oid relation, AttrNumber column)
 	reloads_note_table(relation, InvalidOid);
 	if (access != OAT_POST_ALTER || is_renamed)
 		note_type(get_rel_type_id(relation));
-	if (is_renamed)
-		rename_column(relation, get_attname(relation, column, false),
-					  ((RenameStmt *) running_statement)->newname);
 	if (access == OAT_DROP)
 		reloads_note_values(relation, column, FATE_REMOVED);
+	foreach_ptr(Watch, watch, is_renamed ? watches_of(relation) : NIL)
+	{
+		char *new_name = ((RenameStmt *) running_statement)->newname;
+
+		foreach_ptr(char, name, watch->names)
+			if (strcmp(name, get_attname(relation, column, false)) == 0)
+				lfirst(list_nth_cell(watch->names, foreach_current_index(name))) = new_name;
+		if (list_member_ptr(watch->names, new_name))
+			watch_store(watch);
+	}
 }
 
 /* A table's indexes and its long values go before it does, in any order. */
@@ -181,8 +171,6 @@ relation_dropped(Oid relation)
 		reloads_note_table(table, InvalidOid);
 	else
 		reloads_note_values(table, 0, FATE_REMOVED);
-	if (can_be_watched(relation))
-		pause_forget_table(relation);
 }
 
 /*
@@ -203,7 +191,8 @@ trigger_accessed(ObjectAccessType access, Form_pg_trigger trigger)
 	if (!OidIsValid(trigger->tgparentid))
 		require_table_owner(trigger->tgrelid);
 	CommandCounterIncrement();
-	if ((watch = watch_with_trigger(trigger)) != NULL && !deserves_approval(watch))
+	watch = watch_with_trigger(trigger->tgrelid, trigger->oid);
+	if (watch != NULL && watch->literals != NIL && !deserves_approval(watch))
 	{
 		watch->is_unapproved = true;
 		watch_store(watch);
@@ -230,6 +219,9 @@ object_accessed(ObjectAccessType access, Oid classid, Oid objectid, int subid)
 		!OidIsValid(watch_trigger_function()))
 		return;
 
+	/* A crash can leave a dropped table's pause, which a new one with its OID must not inherit. */
+	if (classid == RelationRelationId && subid == 0 && access != OAT_POST_ALTER)
+		pause_forget(objectid);
 	if (classid == RelationRelationId && subid > 0)
 		column_accessed(access, objectid, subid);
 	else if (classid == RelationRelationId && access == OAT_DROP)
@@ -255,6 +247,9 @@ object_accessed(ObjectAccessType access, Oid classid, Oid objectid, int subid)
 			 (constraint = newest_catalog_row(classid, objectid)) &&
 			 constraint->contype == CONSTRAINT_PRIMARY)
 		note_if_watched(constraint->conrelid, AccessShareLock);
+	else if (access == OAT_DROP && classid == ProcedureRelationId &&
+			 objectid == watch_trigger_function())
+		pause_forget(InvalidOid);
 	else if (classid == CastRelationId)
 		note_cast(objectid);
 	else if (classid == ProcedureRelationId && access == OAT_POST_CREATE)

@@ -72,4 +72,31 @@ is(files(), 1, 'they are kept');
 hears('DROP TABLE p');
 is(files(), 0, 'until the table is dropped');
 
+hears(<<~'SQL');
+	BEGIN;
+	CREATE TABLE brief AS SELECT 1 AS id;
+	ALTER TABLE brief ADD PRIMARY KEY (id);
+	SELECT fastnotify_watch('brief', 't.{id}'), fastnotify_unwatch('brief');
+	ROLLBACK;
+	SQL
+is(files(), 0, 'a table that is rolled back leaves no file');
+
+# This stands for what a crash has left of a dropped table.
+my ($directory) = glob $node->data_dir . '/base/*/*paused*';
+my $oid = $node->safe_psql('postgres', 'SELECT lo_create(0)');
+PostgreSQL::Test::Utils::append_to_file("$directory/" . ($oid + 1) . '_1', 'secret');
+hears('CREATE TABLE heir ()');
+is(files(), 0, 'a new table does not inherit the pause of its OID');
+
+start('t.{tenant}');
+hears("BEGIN; SAVEPOINT s; $disable; ROLLBACK TO s; COMMIT", 'DELETE FROM p1');
+is(files(), 0, 'nor does a pause that is');
+
+start('t.{tenant}');
+hears($disable, 'DELETE FROM p1');
+hears('BEGIN; DROP EXTENSION fastnotify CASCADE; ROLLBACK');
+is(files(), 1, 'the pause outlasts a DROP EXTENSION that is rolled back');
+$writer->query('DROP EXTENSION fastnotify CASCADE');
+is(files(), 0, 'no file outlasts the extension');
+
 done_testing();
