@@ -4,6 +4,8 @@
 --
 -- It refuses to discard what durable subscriptions have not acknowledged, unless
 -- you first run: SET fastnotify_backout.discard_backlog = on;
+-- It refuses to discard the history that they retain, unless you first run:
+-- SET fastnotify_backout.discard_history = on;
 -- It refuses to open protected channels, unless you first run:
 -- SET fastnotify_backout.discard_rules = on;
 -- It refuses to end the events of watched tables, unless you first run:
@@ -20,7 +22,10 @@ DECLARE
     durable_schema pg_catalog.regnamespace;
     rules pg_catalog.regclass;
     has_rules pg_catalog.bool;
+    keeps_backlog pg_catalog.bool;
+    keeps_history pg_catalog.bool;
     behind pg_catalog.text;
+    retaining pg_catalog.text;
     watch_function pg_catalog.regprocedure;
     watched pg_catalog.text;
     command pg_catalog.text;
@@ -69,40 +74,74 @@ BEGIN
     FROM pg_extension JOIN pg_class c ON c.oid = ANY (extconfig)
     WHERE extname = 'fastnotify' AND relname = 'fastnotify_durable_subscriptions';
 
-    IF durable_schema IS NOT NULL
-        AND coalesce(nullif(current_setting('fastnotify_backout.discard_backlog', true), ''),
-                     'off')::boolean IS NOT TRUE
-    THEN
+    keeps_backlog := coalesce(nullif(current_setting('fastnotify_backout.discard_backlog', true), ''),
+                              'off')::boolean IS NOT TRUE;
+    keeps_history := coalesce(nullif(current_setting('fastnotify_backout.discard_history', true), ''),
+                              'off')::boolean IS NOT TRUE;
+
+    IF durable_schema IS NOT NULL AND (keeps_backlog OR keeps_history) THEN
         -- This waits for the senders that are writing, and keeps others out.
         EXECUTE format('LOCK %s.fastnotify_durable_subscriptions', durable_schema);
+
+        -- docs/durable-storage.md describes the kinds of rows.  Acknowledgements and lanes go by
+        -- "progress", which each seek changes.
         EXECUTE format($query$
             WITH log AS NOT MATERIALIZED (
-                TABLE %1$s.fastnotify_durable_log_0 UNION ALL TABLE %1$s.fastnotify_durable_log_1)
-            SELECT string_agg(quote_ident(s.name), ', ' ORDER BY s.name)
-            FROM %1$s.fastnotify_durable_subscriptions s,
-                LATERAL (SELECT coalesce(range_agg(int8range(since, upto)), '{}')
-                                    + int8multirange(int8range(0, s.start))
-                         FROM log WHERE kind = 'a' AND subscription = s.id) a (acknowledged)
-            WHERE EXISTS (
-                SELECT FROM log m
+                TABLE %1$s.fastnotify_durable_log_0 UNION ALL TABLE %1$s.fastnotify_durable_log_1),
+            subscriptions AS MATERIALIZED (
+                SELECT s.name, s.id, s.bit_number, progress, acknowledged,
+                    CASE WHEN options[5] > 0
+                         THEN acknowledged * int8multirange(int8range(history_start, NULL))
+                         END AS retained
+                FROM %1$s.fastnotify_durable_subscriptions s
+                    LEFT JOIN LATERAL (SELECT since, upto FROM log
+                                       WHERE kind = 'p' AND subscription = s.id
+                                       ORDER BY upto DESC LIMIT 1) seek ON true
+                    LEFT JOIN LATERAL (SELECT conditions FROM log
+                                       WHERE kind = 'o' AND subscription = s.id
+                                       ORDER BY upto DESC LIMIT 1) o (options) ON true,
+                    LATERAL (SELECT s.id + coalesce(seek.upto, 0)) p (progress),
+                    LATERAL (SELECT coalesce(max(upto), s.start) FROM log
+                             WHERE kind = 'b' AND subscription = s.id) b (history_start),
+                    -- With history_only, the range has no end.
+                    LATERAL (SELECT coalesce(range_agg(int8range(since, upto)), '{}')
+                                 + int8multirange(int8range(0,
+                                       CASE WHEN options[6] = 1 THEN NULL
+                                            ELSE coalesce(seek.since, s.start) END))
+                             FROM log WHERE kind = 'a' AND subscription = progress) a (acknowledged)),
+            sent AS NOT MATERIALIZED (
+                SELECT s.id, int8range(since, upto) AS positions
+                FROM subscriptions s, log m
                 WHERE kind = 'm' AND subscription IN (s.id, 0)
-                    AND NOT int8range(since, upto) <@ acknowledged
                     AND (subscription = s.id
                          OR CASE WHEN s.bit_number < 8 * length(recipients)
                                  THEN get_bit(recipients, s.bit_number) = 1 END
                          OR EXISTS (SELECT FROM log c WHERE c.kind = 'c' AND c.subscription = s.id
                                         AND c.upto = ANY (m.conditions))))
-                -- A lane's last state says whether it still has rows that were set aside.
-                OR s.id IN (SELECT conditions[2]
-                            FROM (SELECT DISTINCT ON (subscription) conditions FROM log
-                                  WHERE kind = 's' ORDER BY subscription, upto DESC) lane
-                            WHERE conditions[5] = 0)
-            $query$, durable_schema) INTO behind;
+            SELECT
+                string_agg(quote_ident(name), ', ' ORDER BY name) FILTER (WHERE $1 AND (
+                    EXISTS (SELECT FROM sent WHERE id = s.id AND NOT positions <@ acknowledged)
+                    -- A lane's last state says whether it still has rows that were set aside.
+                    OR progress IN (SELECT conditions[2]
+                                    FROM (SELECT DISTINCT ON (subscription) conditions FROM log
+                                          WHERE kind = 's' ORDER BY subscription, upto DESC) lane
+                                    WHERE conditions[5] = 0))),
+                string_agg(quote_ident(name), ', ' ORDER BY name) FILTER (WHERE $2
+                    AND retained IS NOT NULL
+                    AND EXISTS (SELECT FROM sent WHERE id = s.id AND positions && retained))
+            FROM subscriptions s
+            $query$, durable_schema) INTO behind, retaining USING keeps_backlog, keeps_history;
         IF behind IS NOT NULL THEN
             RAISE object_in_use USING
                 MESSAGE = 'backing out would discard the backlog of durable subscriptions',
                 DETAIL = format('These have unacknowledged notifications: %s.', behind),
                 HINT = 'Read or drop them, or first run: SET fastnotify_backout.discard_backlog = on;';
+        END IF;
+        IF retaining IS NOT NULL THEN
+            RAISE object_in_use USING
+                MESSAGE = 'backing out would discard the history of durable subscriptions',
+                DETAIL = format('These retain notifications: %s.', retaining),
+                HINT = 'Drop them, or first run: SET fastnotify_backout.discard_history = on;';
         END IF;
     END IF;
 
