@@ -31,7 +31,7 @@
 /* Is the current transaction committing notifications, with no tables for them? */
 static bool sends_unstored;
 
-/* Locks "the table that does not exist", which nobody else does, and processes invalidations. */
+/* Takes the lock described above, and processes invalidations.  No real object has its OID. */
 static void
 lock_creation(LOCKMODE mode)
 {
@@ -120,7 +120,7 @@ at_end(bool committed)
 	bool was_missed = sends_unstored && committed;
 
 	sends_unstored = false;
-	if (likely(!was_missed))
+	if (likely(!was_missed) || durable_subscription_count() == 0)
 		return;
 	LWLockAcquire(durable_lock(MyDatabaseId), LW_EXCLUSIVE);
 	database = durable_database_find(MyDatabaseId);
