@@ -387,11 +387,7 @@ append_mailing(const Mailing *mailing)
 	LWLockRelease(lock);
 
 	if (NameStr(half_full)[0] != '\0')
-		ereport(WARNING, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-						  errmsg("backlog of durable subscription \"%s\" is more than half full",
-								 NameStr(half_full)),
-						  errdetail("Senders on its channels will fail once it reaches \"%s\".",
-									"fastnotify.max_durable_backlog")));
+		durable_warn_half_full(NameStr(half_full));
 	write_sequences(database, &(LogRow){ROW_MESSAGES, .sent_at = now, .sender_xid = xid,
 										.sender_pid = mailing->pid});
 	foreach_recipient(recipient)

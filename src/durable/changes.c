@@ -22,7 +22,6 @@
 #include "durable/load.h"
 #include "durable/log.h"
 #include "durable/maintenance.h"
-#include "durable/options.h"
 #include "durable/owners.h"
 #include "durable/reading.h"
 #include "durable/retention.h"
@@ -33,15 +32,9 @@ typedef enum DurableChangeKind
 {
 	CHANGE_CREATE,
 	CHANGE_REDEFINE,
-	CHANGE_CONFIGURE,
-	CHANGE_SEEK,
 	CHANGE_ADD_CHANNELS,
 	CHANGE_REMOVE_CHANNELS,
-	CHANGE_DROP,
-
-	/* These only make provision for others, and a commit settles them last. */
-	CHANGE_PIN_HISTORY,
-	CHANGE_KEEP_OUT
+	CHANGE_DROP
 } DurableChangeKind;
 
 typedef struct DurableChange
@@ -53,11 +46,6 @@ typedef struct DurableChange
 	uint64 token;					   /* of one that redefines */
 	Oid owner;						   /* likewise */
 	uint64 gaps_sent;				   /* likewise, as its statement found it */
-	Options options;				   /* of one that configures */
-	Seek seek;
-	uint64 progress; /* after that seek */
-	int32 sole_user; /* as one that keeps others out has found it */
-	int32 seeker;	 /* likewise */
 } DurableChange;
 
 static List *changes;
@@ -160,76 +148,6 @@ durable_redefine(Definition *definition, uint64 token, Oid owner)
 	definition->owner = owner;
 	definition_insert(definition);
 	owner_dependency_add(owner);
-}
-
-static const DurableChange *
-last_change(DurableChangeKind kind, const DurableSubscription *subscription)
-{
-	for (int i = list_length(changes) - 1; i >= 0; i--)
-	{
-		const DurableChange *change = list_nth(changes, i);
-
-		if (change->kind == kind && change->subscription == subscription)
-			return change;
-	}
-	return NULL;
-}
-
-/* Returns the options as they are for this transaction.  The caller has the ledger's lock. */
-Options
-durable_options(const DurableSubscription *subscription)
-{
-	const DurableChange *change = last_change(CHANGE_CONFIGURE, subscription);
-
-	return change != NULL ? change->options : durable_committed_options(subscription);
-}
-
-/* Stores new options, which hold for others from the commit on. */
-void
-durable_configure(const Definition *definition, Options options)
-{
-	begin_change(CHANGE_CONFIGURE, definition)->options = options;
-	options_write(durable_database(), definition->id, &options);
-	if (options.retain > 0)
-		retention_pin(durable_database(),
-					  begin_change(CHANGE_PIN_HISTORY, definition)->subscription);
-}
-
-/* Stores a seek, which takes effect at the commit.  The caller keeps takers and fetchers out. */
-void
-durable_seek(const Definition *definition, Seek seek)
-{
-	DurableChange *change = begin_change(CHANGE_SEEK, definition);
-	LogRow row = {ROW_SEEK, definition->id, seek.position};
-
-	log_append_version(durable_database(), &row);
-	change->seek = seek;
-	change->progress = definition->id + row.upto;
-}
-
-/* Returns this transaction's last seek in a subscription, or NULL. */
-const Seek *
-durable_staged_seek(const DurableSubscription *subscription)
-{
-	const DurableChange *change = last_change(CHANGE_SEEK, subscription);
-
-	return change != NULL ? &change->seek : NULL;
-}
-
-/* Keeps new takers of a subscription waiting, and its rows where they are, until we end. */
-void
-durable_keep_takers_out(const Definition *definition, bool and_fetchers)
-{
-	DurableChange *change = begin_change(CHANGE_KEEP_OUT, definition);
-	DurableSubscription *subscription = change->subscription;
-
-	LWLockAcquire(subscription->ledger.lock, LW_EXCLUSIVE);
-	change->sole_user = subscription->sole_user;
-	change->seeker = subscription->seeker;
-	subscription->sole_user = MyProcPid;
-	if (and_fetchers)
-		subscription->seeker = MyProcPid;
-	LWLockRelease(subscription->ledger.lock);
 }
 
 /* Lists a subscription's channels and prefixes. */
@@ -353,22 +271,6 @@ durable_changes_record(void)
 		table_close(table, NoLock);
 }
 
-static void
-apply_seek(DurableSubscription *subscription, const Seek *seek, uint64 progress)
-{
-	if (!ledger_reset(&subscription->ledger, seek->position))
-		Assert(false);
-	subscription->progress = progress;
-	subscription->unread_from = subscription->set_aside_upto = 0;
-	if (seek->revived.count > 0)
-		subscription->oldest = seek->oldest;
-	durable_clear_lanes(subscription);
-	durable_add_pending(subscription, seek->revived);
-	durable_subtract_pending(subscription, seek->skipped);
-	durable_subtract_retained(subscription, seek->revived);
-	retention_note_acknowledged(subscription, seek->skipped, GetCurrentTimestamp());
-}
-
 /* Acts on the outcome of a change, and returns whether that ends the subscription. */
 static bool
 settle_change(const DurableChange *change, bool committed)
@@ -395,21 +297,6 @@ settle_change(const DurableChange *change, bool committed)
 			maintenance_consider();
 		}
 	}
-	if (change->kind == CHANGE_CONFIGURE && committed)
-	{
-		durable_set_options(subscription, change->options);
-		retention_follow_options(subscription);
-	}
-	if (change->kind == CHANGE_SEEK && committed &&
-		change == last_change(CHANGE_SEEK, subscription))
-		apply_seek(subscription, &change->seek, change->progress);
-	if (change->kind == CHANGE_PIN_HISTORY)
-		retention_unpin(subscription);
-	if (change->kind == CHANGE_KEEP_OUT)
-	{
-		subscription->sole_user = committed ? 0 : change->sole_user;
-		subscription->seeker = committed ? 0 : change->seeker;
-	}
 	if (change->kind == CHANGE_ADD_CHANNELS && change->number == subscription->first_change)
 	{
 		if (committed)
@@ -417,6 +304,8 @@ settle_change(const DurableChange *change, bool committed)
 		subscription->tentative = (Amount){0};
 		subscription->first_change = subscription->held_from = 0;
 	}
+
+	/* The end of a change of channels can move the horizon. */
 	retention_note_sent(subscription, (Amount){0});
 	return change->kind == CHANGE_DROP && committed;
 }
@@ -451,13 +340,8 @@ durable_changes_settle(SubTransactionId subid, bool committed)
 	{
 		ListCell *cell;
 
-		/* Takers go on only when the seek and the last of the options are in place. */
 		foreach(cell, changes)
-			if (((DurableChange *) lfirst(cell))->kind < CHANGE_PIN_HISTORY)
-				finish_change(lfirst(cell), true);
-		foreach(cell, changes)
-			if (((DurableChange *) lfirst(cell))->kind >= CHANGE_PIN_HISTORY)
-				finish_change(lfirst(cell), true);
+			finish_change(lfirst(cell), true);
 		changes = NIL;
 	}
 	while ((change = staged_pop(&changes, subid)) != NULL)

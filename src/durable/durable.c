@@ -13,6 +13,7 @@
 #include "base/dropped_objects.h"
 #include "durable/append.h"
 #include "durable/changes.h"
+#include "durable/controls.h"
 #include "durable/durable.h"
 #include "durable/events.h"
 #include "durable/lane_writes.h"
@@ -61,7 +62,7 @@ pre_commit(void)
 static void
 check_two_phase(void)
 {
-	if (durable_changes_exist() || restore_is_under_way())
+	if (durable_changes_exist() || durable_controls_exist() || restore_is_under_way())
 		ereport(ERROR,
 				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				 errmsg("cannot PREPARE a transaction that has changed a durable subscription")));
@@ -72,6 +73,7 @@ rollback_to(SubTransactionId subid)
 {
 	lane_writes_settle(subid, false);
 	durable_changes_settle(subid, false);
+	durable_controls_settle(subid, false);
 }
 
 static void
@@ -94,6 +96,7 @@ at_end(bool committed)
 	reclaim_at_end(committed);
 	retention_at_end(committed);
 	durable_changes_settle(InvalidSubTransactionId, committed);
+	durable_controls_settle(InvalidSubTransactionId, committed);
 	events_finish(committed);
 	if (restore_is_under_way())
 		durable_database_forget(MyDatabaseId);

@@ -302,27 +302,6 @@ durable_subscription_add_lanes(DurableSubscription *subscription, bool are_new)
 	subscription->lanes = summary;
 }
 
-void
-durable_add_to_lanes(DurableSubscription *subscription, const LaneTotals *totals)
-{
-	lane_totals_add(&subscription->lanes->totals, totals);
-	subscription->database->pending += totals->rows;
-}
-
-/* Forgets all that is in a subscription's lanes. */
-void
-durable_clear_lanes(DurableSubscription *subscription)
-{
-	LaneSummary *summary = subscription->lanes;
-
-	if (summary == NULL)
-		return;
-	subscription->database->pending -= summary->totals.rows;
-	subscription->database->churn += lanes_size(summary);
-	summary->totals = (LaneTotals){0};
-	holds_forget_rollbacks(summary);
-}
-
 Options
 durable_committed_options(const DurableSubscription *subscription)
 {
@@ -364,47 +343,6 @@ durable_subscription_remove(DurableSubscription *subscription)
 	subscription->ledger.closed = true;
 	subscription->database = NULL;
 	pg_atomic_sub_fetch_u32(&shared->subscriptions, 1);
-}
-
-void
-durable_add_pending(DurableSubscription *subscription, Amount amount)
-{
-	amount_add(&subscription->pending, amount);
-	subscription->database->pending += amount.count;
-}
-
-/* Takes something off a backlog, which may let the log shrink. */
-void
-durable_subtract_pending(DurableSubscription *subscription, Amount amount)
-{
-	if (unlikely(subscription->at_load != NULL))
-	{
-		Amount excess = amount;
-
-		amount_subtract(&excess, subscription->pending);
-		amount_add(&subscription->overdrawn, excess);
-	}
-	subscription->database->pending -= Min(subscription->pending.count, amount.count);
-	subscription->database->churn += backlog_size(amount);
-	amount_subtract(&subscription->pending, amount);
-}
-
-void
-durable_add_retained(DurableSubscription *subscription, Amount amount)
-{
-	if (!history_is_kept(&subscription->history))
-		return;
-	amount_add(&subscription->history.retained, amount);
-	subscription->database->pending += amount.count;
-}
-
-/* Takes something off the history, which may let the log shrink. */
-void
-durable_subtract_retained(DurableSubscription *subscription, Amount amount)
-{
-	subscription->database->pending -= Min(subscription->history.retained.count, amount.count);
-	subscription->database->churn += backlog_size(amount);
-	amount_subtract(&subscription->history.retained, amount);
 }
 
 /*

@@ -68,8 +68,7 @@ typedef struct DurableSubscription
 
 	/* The rest of its Options is in the ledger and in "history". */
 	bool is_ordered;
-	int32 sole_user; /* a process that keeps takers out until its transaction ends, or zero */
-	int32 seeker;	 /* likewise, and fetchers too */
+	int32 sole_user; /* a process that keeps takers and fetchers out, or zero; see controls.c */
 
 	History history;
 
@@ -191,6 +190,7 @@ extern Oid durable_database_search(bool (*test)(const DurableDatabase *));
 extern int durable_subscription_count(void);
 extern bool durable_has_open_requests(void);
 extern Oid durable_owner_of(const DurableDatabase *database, uint64 id);
+extern void durable_warn_half_full(const char *name);
 
 /* The caller of these holds the lock, in exclusive mode to change something. */
 extern DurableDatabase *durable_database_find(Oid dbid);

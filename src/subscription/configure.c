@@ -13,7 +13,7 @@
 
 #include "miscadmin.h"
 
-#include "durable/changes.h"
+#include "durable/controls.h"
 #include "durable/count.h"
 #include "durable/load.h"
 #include "durable/options.h"
@@ -75,7 +75,7 @@ has_backlog(const Reader *reader, bool only_in_lanes)
 static void
 prepare_reordering(Reader *reader, const Definition *definition)
 {
-	takers_exclude(reader, definition, false);
+	takers_exclude(reader, definition);
 	if (has_backlog(reader, true))
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("cannot change whether subscription \"%s\" is ordered",
@@ -87,7 +87,7 @@ prepare_reordering(Reader *reader, const Definition *definition)
 static void
 begin_history_only(Reader *reader, const Definition *definition)
 {
-	takers_exclude(reader, definition, true);
+	takers_exclude(reader, definition);
 	if (has_backlog(reader, false))
 		ereport(
 			ERROR,
@@ -104,7 +104,7 @@ end_history_only(Reader *reader, const Definition *definition)
 	const DurableSubscription *subscription = durable_of(&reader->source);
 	LogRow row = {ROW_ACKNOWLEDGEMENT};
 
-	takers_exclude(reader, definition, false);
+	takers_exclude(reader, definition);
 	LWLockAcquire(subscription->ledger.lock, LW_SHARED);
 	row.subscription = subscription->progress;
 	row.upto = subscription->ledger.acknowledged;

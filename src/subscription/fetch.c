@@ -11,7 +11,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "durable/changes.h"
+#include "durable/controls.h"
 #include "durable/history.h"
 #include "durable/lane_writes.h"
 #include "subscription/configure.h"
@@ -301,9 +301,6 @@ fetch_rows(Reader *reader, uint64 after, uint64 max_count, const RowSink *sink)
 		MemoryContextReset(context);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
-
-	/* It may have become ordered while we were reading. */
-	check_fetchable(reader);
 }
 
 /* Tells whether a fetch from this position, with a new snapshot, would come to a row. */

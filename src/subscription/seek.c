@@ -16,8 +16,11 @@
 
 #include "miscadmin.h"
 
-#include "durable/changes.h"
+#include "base/settings.h"
+#include "base/test_step.h"
+#include "durable/controls.h"
 #include "durable/history.h"
+#include "durable/lanes.h"
 #include "durable/reading.h"
 #include "durable/segments.h"
 #include "subscription/configure.h"
@@ -25,11 +28,12 @@
 #include "subscription/seek.h"
 #include "subscription/takers.h"
 
-/* How far back a seek can go. */
+/* Between which positions a seek can go. */
 typedef struct Reach
 {
 	uint64 start;
-	TimestampTz gone_until;
+	TimestampTz gone_until; /* nothing before the start was sent later */
+	uint64 horizon;
 } Reach;
 
 typedef struct TimeSearch
@@ -45,7 +49,7 @@ begin_seek(Reader *reader, const Definition *definition)
 	const DurableSubscription *subscription = durable_of(&reader->source);
 	Reach reach;
 
-	takers_exclude(reader, definition, true);
+	takers_exclude(reader, definition);
 	reader_await_count(reader, false);
 	LWLockAcquire(subscription->ledger.lock, LW_SHARED);
 	reach = (Reach){history_start(subscription), history_gone_until(subscription)};
@@ -57,6 +61,7 @@ begin_seek(Reader *reader, const Definition *definition)
 		reach.gone_until = Max(reach.gone_until, subscription->history.acknowledged_at);
 	}
 	LWLockRelease(subscription->ledger.lock);
+	reach.horizon = durable_await_horizon(subscription);
 	return reach;
 }
 
@@ -104,33 +109,58 @@ scan_between(const Source *source, uint64 from, uint64 to,
 
 /* Works out what a seek does to the backlog.  Rows in lanes count as acknowledged in the log. */
 static Seek
-weigh(const Source *source, uint64 position)
+weigh(const Source *source, uint64 position, const Reach *reach)
 {
 	Seek seek = {position};
 
+	test_step("seek-placed");
 	for (uint64 from = 0; from != LAST_POSITION;)
 	{
 		Range range = read_next_range(source, from, NULL);
 
-		/* What lies between "from" and the range is below the floor. */
+		/* If the range starts after "from", all in between is acknowledged. */
 		scan_between(source, Max(from, position),
 					 range.state == RANGE_DONE ? range.end : range.start, count_revived, &seek);
 		if (range.state != RANGE_DONE)
 			scan_between(source, range.start, Min(range.end, position), count_skipped, &seek);
 		from = range.end;
 	}
-	scan_between(source, position, LAST_POSITION, note_backlog, &seek);
+	scan_between(source, position, reach->horizon, note_backlog, &seek);
 	return seek;
+}
+
+/* History never makes a sender fail, but it does once a seek has turned it into backlog. */
+static void
+check_room(const Source *source, const Seek *seek)
+{
+	uint64 limit = SETTING_BYTES(max_durable_backlog);
+	Amount backlog = seek->revived;
+
+	LWLockAcquire(source->ledger->lock, LW_SHARED);
+	amount_add(&backlog, durable_of(source)->pending);
+	LWLockRelease(source->ledger->lock);
+	amount_subtract(&backlog, seek->skipped);
+	if (backlog_size(backlog) > limit)
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+						errmsg("this seek would fill the backlog of durable subscription \"%s\"",
+							   NameStr(source->name)),
+						errdetail("Senders on its channels would fail."),
+						errhint("Seek to a later point, or increase \"%s\".",
+								"fastnotify.max_durable_backlog")));
+	if (backlog_size(backlog) > limit / 2)
+		durable_warn_half_full(NameStr(source->name));
 }
 
 static uint64
 finish_seek(Reader *reader, const Definition *definition, Seek seek)
 {
-	if (reader_options(reader).is_history_only && seek.revived.count > 0)
+	if (reader_options(reader).is_history_only && seek.leaves_backlog)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("cannot seek back in subscription \"%s\", which is history only",
 							   NameStr(reader->source.name)),
 						errhint("Use fastnotify_read(), or switch history_only off first.")));
+	if (seek.revived.count > 0)
+		check_room(&reader->source, &seek);
 	durable_seek(definition, seek);
 	return seek.position;
 }
@@ -143,7 +173,7 @@ seek_to_position(Reader *reader, const Definition *definition, uint64 after)
 	if (after < reach.start)
 		refuse_gone(&reader->source);
 	history_check_id(&reader->source, after);
-	return finish_seek(reader, definition, weigh(&reader->source, after));
+	return finish_seek(reader, definition, weigh(&reader->source, after, &reach));
 }
 
 static bool
@@ -157,6 +187,29 @@ pass_if_older(const SourceItem *item, void *arg)
 	return true;
 }
 
+static Sweep
+note_lane(const Logs *logs, const Lane *lane, void *found)
+{
+	*(bool *) found = true;
+	return SWEEP_STOP;
+}
+
+/* Minus infinity asks for all that there is, so it must not drop a backlog that is older than the history. */
+static void
+require_nothing_dropped(const Source *source, const Seek *seek)
+{
+	bool in_lanes = false;
+
+	(void) lanes_sweep(durable_of(source), LIST_HEADS, seek->position, note_lane, &in_lanes);
+	if (in_lanes || seek->skipped.count > 0)
+		ereport(ERROR,
+				(errcode(ERRCODE_FASTNOTIFY_GAP),
+				 errmsg("cannot seek to there in subscription \"%s\"", NameStr(source->name)),
+				 errdetail("Some unfinished notifications are older than all that is retained, and "
+						   "would be dropped."),
+				 errhint("Take or discard them first, or seek to a later point.")));
+}
+
 /* Goes to just before the first notification that has this commit time or a later one. */
 uint64
 seek_to_time(Reader *reader, const Definition *definition, TimestampTz since)
@@ -168,18 +221,17 @@ seek_to_time(Reader *reader, const Definition *definition, TimestampTz since)
 	Seek seek;
 
 	if (since == DT_NOEND)
-		search.position =
-			Max(history_last_id(subscription, durable_await_horizon(subscription)), reach.start);
+		search.position = Max(history_last_id(subscription, reach.horizon), reach.start);
 	else
 	{
 		search.position = segments_skip_older(subscription, reach.start, since);
-		scan_between(source, search.position, LAST_POSITION, pass_if_older, &search);
+		scan_between(source, search.position, reach.horizon, pass_if_older, &search);
 	}
-	seek = weigh(source, search.position);
+	seek = weigh(source, search.position, &reach);
 
-	/* Minus infinity asks for all that there is.  It must not skip a backlog that is older than the start. */
-	if (seek.position == reach.start &&
-		(since == DT_NOBEGIN ? seek.skipped.count > 0 : since <= reach.gone_until))
+	if (since == DT_NOBEGIN)
+		require_nothing_dropped(source, &seek);
+	else if (seek.position == reach.start && since <= reach.gone_until)
 		refuse_gone(source);
 	return finish_seek(reader, definition, seek);
 }

@@ -11,6 +11,7 @@
 
 #include "base/compat.h"
 #include "durable/changes.h"
+#include "durable/controls.h"
 #include "durable/lane_writes.h"
 #include "durable/load.h"
 #include "durable/reading.h"

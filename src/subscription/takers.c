@@ -1,20 +1,18 @@
 /*
  * takers.c
- *	  The open transactions that have taken from a subscription.
+ *	  The open transactions that have taken from a subscription, or fetched from a durable one.
  *
- * The view shows them, and a change of "ordered" waits for them, since takers of the two kinds do
- * not keep out of each other's way.  A transaction enters the list before it takes, under the lock
- * under which it learns whether the subscription is ordered.
- *
- * A seek needs a ledger in which nothing is held, so the list also has the transactions that have
- * fetched from a durable subscription.  Only those who ask for that wait for them.
+ * The view shows the takers.  A seek, and a change of "ordered" or "history_only", needs a ledger in
+ * which nothing is held.  So it keeps new transactions out of the list, and waits until that is empty.
+ * A transaction enters the list before it takes, under the lock under which it learns whether the
+ * subscription is ordered.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 
 #include "base/compat.h"
-#include "durable/changes.h"
+#include "durable/controls.h"
 #include "durable/lane_writes.h"
 #include "durable/reading.h"
 #include "subscription/takers.h"
@@ -27,7 +25,6 @@ typedef struct Taker
 {
 	dlist_node link;
 	int32 pid;
-	bool is_fetcher;
 	VirtualTransactionId transaction;
 	TimestampTz oldest;			/* the commit time of its oldest row, or DT_NOEND */
 	uint64 from_lanes;			/* how many of its rows the ledger does not know of */
@@ -62,35 +59,36 @@ taker_mode(Reader *reader)
 	return mode;
 }
 
+/* A transaction that is in the list already is being waited for, so it must not wait in turn. */
 static bool
-is_kept_out(const Source *source, bool is_fetcher)
+is_kept_out(const Reader *reader)
 {
+	const Source *source = &reader->source;
 	int32 pid;
 
 	if (!source->is_durable || source->ledger->closed)
 		return false;
-	pid = is_fetcher ? durable_of(source)->seeker : durable_of(source)->sole_user;
-	return pid != 0 && pid != MyProcPid;
+	pid = durable_of(source)->sole_user;
+	return pid != 0 && pid != MyProcPid && reader->taker == NULL && reader->fetcher == NULL;
 }
 
 /* Enters this transaction in the list as soon as it may, and returns with the ledger's lock. */
 static Taker *
-enter(const Source *source, bool is_fetcher)
+enter(const Reader *reader)
 {
-	Ledger *ledger = source->ledger;
+	Ledger *ledger = reader->source.ledger;
 	Taker *taker;
 
 	LWLockAcquire(ledger->lock, LW_EXCLUSIVE);
-	while (unlikely(is_kept_out(source, is_fetcher)))
+	while (unlikely(is_kept_out(reader)))
 	{
 		LWLockRelease(ledger->lock);
-		await_subscription_name(NameStr(source->name));
+		await_subscription_name(NameStr(reader->source.name));
 		LWLockAcquire(ledger->lock, LW_EXCLUSIVE);
 	}
 	taker = ledger_memory_alloc(sizeof(Taker));
 	*taker =
 		(Taker){.pid = MyProcPid,
-				.is_fetcher = is_fetcher,
 				.transaction = {server_backend_id(my_backend_number()), proc_local_xid(MyProc)},
 				.oldest = DT_NOEND};
 	dlist_push_tail(&ledger->takers, &taker->link);
@@ -106,7 +104,7 @@ taker_enter(Reader *reader)
 
 	if (reader->taker != NULL)
 		return taker_mode(reader);
-	taker = enter(&reader->source, false);
+	taker = enter(reader);
 	mode = mode_of(reader);
 	reader->taker = taker;
 	reader->taker_subid = GetCurrentSubTransactionId();
@@ -120,7 +118,7 @@ fetcher_enter(Reader *reader)
 {
 	if (reader->fetcher != NULL || !reader->source.is_durable)
 		return;
-	reader->fetcher = enter(&reader->source, true);
+	reader->fetcher = enter(reader);
 	LWLockRelease(reader->source.ledger->lock);
 }
 
@@ -192,41 +190,35 @@ taker_leave(Reader *reader, SubTransactionId subid)
 }
 
 static VirtualTransactionId
-first_in_the_way(Ledger *ledger, bool and_fetchers)
+first_in_list(Ledger *ledger)
 {
 	VirtualTransactionId transaction = {0};
-	dlist_iter iter;
 
 	LWLockAcquire(ledger->lock, LW_SHARED);
-	dlist_reverse_foreach(iter, &ledger->takers)
-	{
-		const Taker *taker = dlist_container(Taker, link, iter.cur);
-
-		if (and_fetchers || !taker->is_fetcher)
-			transaction = taker->transaction;
-	}
+	if (!dlist_is_empty(&ledger->takers))
+		transaction = dlist_head_element(Taker, link, &ledger->takers)->transaction;
 	LWLockRelease(ledger->lock);
 	return transaction;
 }
 
 /*
- * Keeps new takers of a durable subscription out until this transaction ends, and waits for the open
- * ones, and for whoever is setting rows aside.  The caller has the lock on the subscription's name.
+ * Keeps new takers and fetchers of a durable subscription out until this transaction ends.  Waits for
+ * the open ones, and for whoever is setting rows aside.  The caller has the lock on the name.
  */
 void
-takers_exclude(Reader *reader, const Definition *definition, bool and_fetchers)
+takers_exclude(Reader *reader, const Definition *definition)
 {
 	VirtualTransactionId transaction;
 
-	if (reader->taker != NULL || reader->has_held || (and_fetchers && reader->fetcher != NULL))
+	if (reader->taker != NULL || reader->has_held || reader->fetcher != NULL)
 		ereport(ERROR,
 				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				 errmsg("cannot make this change to subscription \"%s\" now",
 						NameStr(reader->source.name)),
 				 errdetail("This transaction holds or has fetched some of its notifications."),
 				 errhint("Commit first.")));
-	durable_keep_takers_out(definition, and_fetchers);
-	while (transaction = first_in_the_way(reader->source.ledger, and_fetchers),
+	durable_keep_takers_out(definition);
+	while (transaction = first_in_list(reader->source.ledger),
 		   VirtualTransactionIdIsValid(transaction))
 	{
 		VirtualXactLock(transaction, true);

@@ -24,7 +24,7 @@ extern void taker_note_take(Reader *reader, const TakeMode *mode, TimestampTz ol
 extern void taker_leave(Reader *reader, SubTransactionId subid);
 extern void fetcher_enter(Reader *reader);
 extern void fetcher_leave(Reader *reader);
-extern void takers_exclude(Reader *reader, const Definition *definition, bool and_fetchers);
+extern void takers_exclude(Reader *reader, const Definition *definition);
 
 /* The caller has the ledger's lock. */
 extern List *takers_list(const Ledger *ledger, TimestampTz *oldest, uint64 *from_lanes);

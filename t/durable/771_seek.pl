@@ -3,12 +3,15 @@
 use v5.36;
 use Test::More;
 
+use Fastnotify::Backlog qw(reconfigure);
+use Fastnotify::DurableLog;
 use Fastnotify::Failures;
+use Fastnotify::Faults;
 use Fastnotify::History;
 use Fastnotify::Subscriptions;
 use Fastnotify::Test;
 
-my $node = new_node('main', conf => "max_prepared_transactions = 1\n");
+my $node = faulty_node('main', conf => "max_prepared_transactions = 1\n");
 my ($client, $other, $third) = map { connect_to($node) } 1 .. 3;
 my $DAY = "retain => '1 day'";
 
@@ -59,9 +62,8 @@ subtest 'its transaction' => sub {
 	is($client->sqlstate("$back; " . take_sql('jobs')), '55000', 'cannot take');
 	is($client->sqlstate("SELECT fastnotify_configure('jobs', retain => '0'); $back"),
 		'FN001', 'cannot use history that it drops');
-	$client->query(seek_sql('jobs', id_of($client, 'jobs', $start, 'a2'))
-		  . "; SAVEPOINT s; $back; ROLLBACK TO s" =~ s/^/; BEGIN/r
-		  . '; COMMIT');
+	my $forward = seek_sql('jobs', id_of($client, 'jobs', $start, 'a2'));
+	$client->query("BEGIN; $forward; SAVEPOINT s; $back; ROLLBACK TO s; COMMIT");
 	is(retained($client, 'jobs'), '1|3', 'keeps an earlier seek');
 	is($client->sqlstate(take_sql('jobs') . "; $back"), '55000', 'must hold nothing');
 	$client->query("$back; " . seek_sql('jobs', 'infinity'));
@@ -91,6 +93,71 @@ subtest 'open readers' => sub {
 		$client->query('COMMIT');
 		like($third->finish_query, qr/a1.*b1.*a2.*b2/s, 'a new one waits, and finds it done');
 	}
+};
+
+subtest 'a reader that the seek waits for' => sub {
+	for my $first (0, 1)
+	{
+		my @uses = (take_sql('jobs', 1), fetch_sql('jobs', $start, 0));
+		seek_to($client, 'jobs', $start);
+		$other->query("BEGIN; $uses[$first]");
+		$client->start(seek_sql('jobs', $start));
+		wait_for_event($node, $client, 'virtualxid');
+		is($other->sqlstate($uses[ 1 - $first ]), '00000', 'may both take and fetch');
+		$other->query('COMMIT');
+		is($client->finish->{error}, undef, 'with no deadlock');
+	}
+};
+
+subtest 'minus infinity' => sub {
+	outbox($client, 'blocked', 'true', "'1h'", 1);
+	send_keyed($client, 'blocked', qw(a1 a2));
+	fail_next($client, 'blocked');
+	my $all = seek_sql('blocked', '-infinity');
+	is($client->sqlstate($all), 'FN001', 'is refused for a dead row that is not retained');
+	is(failed($client, 'blocked'), 'a1#1:dead', 'which stays');
+	act_on($client, 'blocked', discard => 'a1');
+	is(take($client, 'blocked'), 'a2', 'with the row behind it');
+	is($client->sqlstate($all), '00000', 'and is accepted once they are gone');
+};
+
+subtest 'on the way to history_only' => sub {
+	my $only = "SELECT fastnotify_configure('live', history_only => true)";
+	my $first = position_of($client, outbox($client, 'live', $DAY));
+	my $skip = seek_sql('live', 'infinity');
+	send_keyed($client, 'live', 'a1');
+	is($client->sqlstate("$skip; $only; " . seek_sql('live', $first)),
+		'55000', 'no seek may leave a backlog');
+	$client->query("SELECT fastnotify_configure('live', history_only => false)");
+
+	my $seeker = arm(connect_to($node), pause => 'seek-placed');
+	send_keyed($client, 'live', 'a2');
+	$seeker->start("$skip; $only");
+	wait_paused($node, $seeker);
+	send_keyed($client, 'live', 'a3');
+	is(resume($node, $seeker)->finish->{error}, undef, 'a sender is no obstacle');
+	is(retained($client, 'live'), '0|3', 'and its notification is history');
+
+	$other->query("BEGIN; SELECT fastnotify_configure('live', history_only => false)");
+	my $end = position_of($client, 'live');
+	send_keyed($client, 'live', 'a4');
+	$third->start(fetch_sql('live', $end));
+	wait_for_event($node, $third, 'advisory');
+	$other->query('ROLLBACK');
+	is($third->finish->{error}{sqlstate}, 'FN001', 'a fetch waits to see if it is switched off');
+};
+
+subtest 'a seek back to more than the limit' => sub {
+	my $first = position_of($client, outbox($client, 'large', $DAY));
+	send_range($client, 'large.a', 1, 6, 100_000);
+	discard($client, 'large');
+	reconfigure($node, max_durable_backlog => '1MB');
+	my $result = $client->run('BEGIN; ' . seek_sql('large', $first));
+	like($result->{notices}[0]{message}, qr/more than half full/, 'warns from half of it');
+	send_range($other, 'large.a', 7, 11, 100_000);
+	is($client->sqlstate(seek_sql('large', $first)), '54000', 'and is refused beyond it');
+	$client->query('ROLLBACK');
+	reconfigure($node, max_durable_backlog => '8GB');
 };
 
 for my $ordered (qw(true false))
