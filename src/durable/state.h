@@ -11,6 +11,7 @@
 
 #include "lib/ilist.h"
 #include "storage/block.h"
+#include "storage/lock.h"
 #include "storage/off.h"
 
 #include "consumer/source.h"
@@ -69,6 +70,7 @@ typedef struct DurableSubscription
 	/* The rest of its Options is in the ledger and in "history". */
 	bool is_ordered;
 	int32 sole_user; /* a process that keeps takers and fetchers out, or zero; see controls.c */
+	VirtualTransactionId awaited; /* the one that it is waiting for; see subscription/takers.c */
 
 	History history;
 

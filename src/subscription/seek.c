@@ -129,6 +129,24 @@ weigh(const Source *source, uint64 position, const Reach *reach)
 	return seek;
 }
 
+static Sweep
+note_lane(const Logs *logs, const Lane *lane, void *found)
+{
+	*(bool *) found = true;
+	return SWEEP_STOP;
+}
+
+/* Tells whether a seek passes over anything that is unfinished, in the log or in a lane. */
+static bool
+drops_rows(const Source *source, const Seek *seek)
+{
+	bool found = seek->skipped.count > 0;
+
+	if (!found)
+		(void) lanes_sweep(durable_of(source), LIST_HEADS, seek->position, note_lane, &found);
+	return found;
+}
+
 /* History never makes a sender fail, but it does once a seek has turned it into backlog. */
 static void
 check_room(const Source *source, const Seek *seek)
@@ -161,6 +179,13 @@ finish_seek(Reader *reader, const Definition *definition, Seek seek)
 						errhint("Use fastnotify_read(), or switch history_only off first.")));
 	if (seek.revived.count > 0)
 		check_room(&reader->source, &seek);
+
+	/* Whoever goes back may not think of the rows that have been failing since before that point. */
+	if (seek.revived.count > 0 && drops_rows(&reader->source, &seek))
+		ereport(WARNING,
+				(errmsg("seek drops unfinished notifications of subscription \"%s\"",
+						NameStr(reader->source.name)),
+				 errdetail("Some before the new position were still pending, waiting or dead.")));
 	durable_seek(definition, seek);
 	return seek.position;
 }
@@ -187,29 +212,6 @@ pass_if_older(const SourceItem *item, void *arg)
 	return true;
 }
 
-static Sweep
-note_lane(const Logs *logs, const Lane *lane, void *found)
-{
-	*(bool *) found = true;
-	return SWEEP_STOP;
-}
-
-/* Minus infinity asks for all that there is, so it must not drop a backlog that is older than the history. */
-static void
-require_nothing_dropped(const Source *source, const Seek *seek)
-{
-	bool in_lanes = false;
-
-	(void) lanes_sweep(durable_of(source), LIST_HEADS, seek->position, note_lane, &in_lanes);
-	if (in_lanes || seek->skipped.count > 0)
-		ereport(ERROR,
-				(errcode(ERRCODE_FASTNOTIFY_GAP),
-				 errmsg("cannot seek to there in subscription \"%s\"", NameStr(source->name)),
-				 errdetail("Some unfinished notifications are older than all that is retained, and "
-						   "would be dropped."),
-				 errhint("Take or discard them first, or seek to a later point.")));
-}
-
 /* Goes to just before the first notification that has this commit time or a later one. */
 uint64
 seek_to_time(Reader *reader, const Definition *definition, TimestampTz since)
@@ -229,9 +231,15 @@ seek_to_time(Reader *reader, const Definition *definition, TimestampTz since)
 	}
 	seek = weigh(source, search.position, &reach);
 
-	if (since == DT_NOBEGIN)
-		require_nothing_dropped(source, &seek);
-	else if (seek.position == reach.start && since <= reach.gone_until)
+	/* Minus infinity asks for all that there is, so it must drop nothing. */
+	if (since == DT_NOBEGIN && drops_rows(source, &seek))
+		ereport(ERROR,
+				(errcode(ERRCODE_FASTNOTIFY_GAP),
+				 errmsg("cannot seek to there in subscription \"%s\"", NameStr(source->name)),
+				 errdetail("Some unfinished notifications are older than all that is retained, and "
+						   "would be dropped."),
+				 errhint("Take or discard them first, or seek to a later point.")));
+	if (since != DT_NOBEGIN && seek.position == reach.start && since <= reach.gone_until)
 		refuse_gone(source);
 	return finish_seek(reader, definition, seek);
 }

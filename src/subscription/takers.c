@@ -59,17 +59,25 @@ taker_mode(Reader *reader)
 	return mode;
 }
 
-/* A transaction that is in the list already is being waited for, so it must not wait in turn. */
+static VirtualTransactionId
+my_transaction(void)
+{
+	return (VirtualTransactionId){server_backend_id(my_backend_number()), proc_local_xid(MyProc)};
+}
+
+/*
+ * A transaction that the sole user waits for must not wait in turn.  That is any in the list, and
+ * the one that it has picked from there, which may since have left by a rollback to a savepoint.
+ */
 static bool
 is_kept_out(const Reader *reader)
 {
-	const Source *source = &reader->source;
-	int32 pid;
+	const DurableSubscription *subscription = durable_of(&reader->source);
 
-	if (!source->is_durable || source->ledger->closed)
-		return false;
-	pid = durable_of(source)->sole_user;
-	return pid != 0 && pid != MyProcPid && reader->taker == NULL && reader->fetcher == NULL;
+	return reader->source.is_durable && !subscription->ledger.closed &&
+		   subscription->sole_user != 0 && subscription->sole_user != MyProcPid &&
+		   reader->taker == NULL && reader->fetcher == NULL &&
+		   !VirtualTransactionIdEquals(subscription->awaited, my_transaction());
 }
 
 /* Enters this transaction in the list as soon as it may, and returns with the ledger's lock. */
@@ -87,10 +95,7 @@ enter(const Reader *reader)
 		LWLockAcquire(ledger->lock, LW_EXCLUSIVE);
 	}
 	taker = ledger_memory_alloc(sizeof(Taker));
-	*taker =
-		(Taker){.pid = MyProcPid,
-				.transaction = {server_backend_id(my_backend_number()), proc_local_xid(MyProc)},
-				.oldest = DT_NOEND};
+	*taker = (Taker){.pid = MyProcPid, .transaction = my_transaction(), .oldest = DT_NOEND};
 	dlist_push_tail(&ledger->takers, &taker->link);
 	return taker;
 }
@@ -189,14 +194,17 @@ taker_leave(Reader *reader, SubTransactionId subid)
 	reader->has_held = false;
 }
 
+/* Picks the next transaction to wait for.  It is invalid if the list is empty. */
 static VirtualTransactionId
-first_in_list(Ledger *ledger)
+next_to_await(DurableSubscription *subscription)
 {
+	Ledger *ledger = &subscription->ledger;
 	VirtualTransactionId transaction = {0};
 
-	LWLockAcquire(ledger->lock, LW_SHARED);
+	LWLockAcquire(ledger->lock, LW_EXCLUSIVE);
 	if (!dlist_is_empty(&ledger->takers))
 		transaction = dlist_head_element(Taker, link, &ledger->takers)->transaction;
+	subscription->awaited = transaction;
 	LWLockRelease(ledger->lock);
 	return transaction;
 }
@@ -218,7 +226,7 @@ takers_exclude(Reader *reader, const Definition *definition)
 				 errdetail("This transaction holds or has fetched some of its notifications."),
 				 errhint("Commit first.")));
 	durable_keep_takers_out(definition);
-	while (transaction = first_in_list(reader->source.ledger),
+	while (transaction = next_to_await(durable_of(&reader->source)),
 		   VirtualTransactionIdIsValid(transaction))
 	{
 		VirtualXactLock(transaction, true);

@@ -107,6 +107,14 @@ subtest 'a reader that the seek waits for' => sub {
 		$other->query('COMMIT');
 		is($client->finish->{error}, undef, 'with no deadlock');
 	}
+
+	$other->query('BEGIN; SAVEPOINT s; ' . take_sql('jobs', 1));
+	$client->start(seek_sql('jobs', $start));
+	wait_for_event($node, $client, 'virtualxid');
+	$other->query('ROLLBACK TO s');
+	is(take($other, 'jobs', 1), 'a1#2', 'may take again after a rollback to a savepoint');
+	$other->query('COMMIT');
+	is($client->finish->{error}, undef, 'with no deadlock either');
 };
 
 subtest 'minus infinity' => sub {
@@ -119,6 +127,16 @@ subtest 'minus infinity' => sub {
 	act_on($client, 'blocked', discard => 'a1');
 	is(take($client, 'blocked'), 'a2', 'with the row behind it');
 	is($client->sqlstate($all), '00000', 'and is accepted once they are gone');
+};
+
+subtest 'a seek back to after a dead row' => sub {
+	my $first = position_of($client, outbox($client, 'late', $DAY, 'max_attempts => 1'));
+	send_keyed($client, 'late', qw(a1 b1));
+	fail_next($client, 'late');
+	take($client, 'late');
+	my @seeks = map { seek_sql('late', $_) } $first, id_of($client, 'late', $first, 'a1');
+	is_deeply($client->run("BEGIN; $seeks[0]; ROLLBACK")->{notices}, [], 'unlike one before it');
+	like($client->run($seeks[1])->{notices}[0]{message}, qr/drops/, 'warns that it drops the row');
 };
 
 subtest 'on the way to history_only' => sub {
