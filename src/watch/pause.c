@@ -72,19 +72,20 @@ void
 pause_begin(const Watch *watch, Oid table, const OrderedSet *notices)
 {
 	char *path = file_of(watch, table);
+	bool is_new = access(path, F_OK) != 0 && errno == ENOENT;
 	FILE *file;
 
 	if (notices->entries == NIL || watch->is_temporary || !OidIsValid(watch_trigger_function()))
 		return;
-	if (access(path, F_OK) != 0 && errno == ENOENT)
+	if (is_new)
 		remove_later(path, false);
 	PathNameCreateTemporaryDir(DatabasePath, DIRECTORY);
 	file = AllocateFile(path, PG_BINARY_A);
 	foreach_ptr(Notice, notice, file != NULL ? notices->entries : NIL)
 		fprintf(file, "%c%s%c", '\0', notice->channel, '\0');
 	close_file(file, path);
-	foreach_ptr(char, changed, list_make3(path, DIRECTORY, DatabasePath))
-		fsync_fname_ext(changed, changed != path, false, ERROR);
+	foreach_ptr(char, one, list_truncate(list_make3(path, DIRECTORY, DatabasePath), is_new ? 3 : 1))
+		fsync_fname_ext(one, one != path, false, ERROR);
 	foreach_ptr(Removal, removal, removals)
 		if (removal->at_commit && strcmp(removal->path, path) == 0)
 			removal->path[0] = '\0';
