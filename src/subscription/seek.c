@@ -136,15 +136,25 @@ note_lane(const Logs *logs, const Lane *lane, void *found)
 	return SWEEP_STOP;
 }
 
-/* Tells whether a seek passes over anything that is unfinished, in the log or in a lane. */
-static bool
-drops_rows(const Source *source, const Seek *seek)
+/*
+ * Whoever goes back wants to have more, and may not think of the rows that have been failing since
+ * before that point.  So such a seek must not pass over anything unfinished, in the log or in a lane.
+ */
+static void
+refuse_to_drop(const Source *source, const Seek *seek)
 {
 	bool found = seek->skipped.count > 0;
 
 	if (!found)
 		(void) lanes_sweep(durable_of(source), LIST_HEADS, seek->position, note_lane, &found);
-	return found;
+	if (found)
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("seeking back would drop notifications of subscription \"%s\"",
+						NameStr(source->name)),
+				 errdetail("Some before the new position are still pending, waiting or dead."),
+				 errhint("Take or discard them first.  To drop them all, commit a seek to infinity "
+						 "first.")));
 }
 
 /* History never makes a sender fail, but it does once a seek has turned it into backlog. */
@@ -178,14 +188,10 @@ finish_seek(Reader *reader, const Definition *definition, Seek seek)
 							   NameStr(reader->source.name)),
 						errhint("Use fastnotify_read(), or switch history_only off first.")));
 	if (seek.revived.count > 0)
+	{
+		refuse_to_drop(&reader->source, &seek);
 		check_room(&reader->source, &seek);
-
-	/* Whoever goes back may not think of the rows that have been failing since before that point. */
-	if (seek.revived.count > 0 && drops_rows(&reader->source, &seek))
-		ereport(WARNING,
-				(errmsg("seek drops unfinished notifications of subscription \"%s\"",
-						NameStr(reader->source.name)),
-				 errdetail("Some before the new position were still pending, waiting or dead.")));
+	}
 	durable_seek(definition, seek);
 	return seek.position;
 }
@@ -231,15 +237,10 @@ seek_to_time(Reader *reader, const Definition *definition, TimestampTz since)
 	}
 	seek = weigh(source, search.position, &reach);
 
-	/* Minus infinity asks for all that there is, so it must drop nothing. */
-	if (since == DT_NOBEGIN && drops_rows(source, &seek))
-		ereport(ERROR,
-				(errcode(ERRCODE_FASTNOTIFY_GAP),
-				 errmsg("cannot seek to there in subscription \"%s\"", NameStr(source->name)),
-				 errdetail("Some unfinished notifications are older than all that is retained, and "
-						   "would be dropped."),
-				 errhint("Take or discard them first, or seek to a later point.")));
-	if (since != DT_NOBEGIN && seek.position == reach.start && since <= reach.gone_until)
+	/* Minus infinity asks for all that there is, so it counts as going back even if it revives nothing. */
+	if (since == DT_NOBEGIN)
+		refuse_to_drop(source, &seek);
+	else if (seek.position == reach.start && since <= reach.gone_until)
 		refuse_gone(source);
 	return finish_seek(reader, definition, seek);
 }

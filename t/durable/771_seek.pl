@@ -122,7 +122,7 @@ subtest 'minus infinity' => sub {
 	send_keyed($client, 'blocked', qw(a1 a2));
 	fail_next($client, 'blocked');
 	my $all = seek_sql('blocked', '-infinity');
-	is($client->sqlstate($all), 'FN001', 'is refused for a dead row that is not retained');
+	is($client->sqlstate($all), '55000', 'is refused for a dead row that is not retained');
 	is(failed($client, 'blocked'), 'a1#1:dead', 'which stays');
 	act_on($client, 'blocked', discard => 'a1');
 	is(take($client, 'blocked'), 'a2', 'with the row behind it');
@@ -134,9 +134,10 @@ subtest 'a seek back to after a dead row' => sub {
 	send_keyed($client, 'late', qw(a1 b1));
 	fail_next($client, 'late');
 	take($client, 'late');
-	my @seeks = map { seek_sql('late', $_) } $first, id_of($client, 'late', $first, 'a1');
-	is_deeply($client->run("BEGIN; $seeks[0]; ROLLBACK")->{notices}, [], 'unlike one before it');
-	like($client->run($seeks[1])->{notices}[0]{message}, qr/drops/, 'warns that it drops the row');
+	my $back = seek_sql('late', id_of($client, 'late', $first, 'a1'));
+	is($client->sqlstate($back) . failed($client, 'late'), '55000a1#1:dead', 'is refused');
+	$client->query($_) for seek_sql('late', 'infinity'), $back;
+	is(take($client, 'late'), 'b1', 'until a seek forward has dropped that row');
 };
 
 subtest 'on the way to history_only' => sub {

@@ -45,10 +45,13 @@ $client->query(<<~'SQL');
 	    UPDATE browsers SET (id, n, got) = (me.id, me.n, me.got) WHERE b = which;
 	END $$;
 
+	-- A seek is refused if it goes too far back, or would drop a row that has failed.
+	CREATE TABLE seeks ();
 	CREATE FUNCTION seek_back() RETURNS void LANGUAGE plpgsql AS $$
 	BEGIN
 	    PERFORM fastnotify_seek('jobs', since => clock_timestamp() - random() * interval '200ms');
-	EXCEPTION WHEN SQLSTATE 'FN001' THEN
+	    INSERT INTO seeks DEFAULT VALUES;
+	EXCEPTION WHEN SQLSTATE 'FN001' OR SQLSTATE '55000' THEN
 	END $$;
 	SQL
 
@@ -74,6 +77,8 @@ $node->command_ok(
 		'postgres'
 	],
 	'no read has skipped');
+my $seeks = $client->query('SELECT count(*) FROM seeks');
+cmp_ok($seeks, '>', 0, "beside $seeks seeks");
 
 $client->query('SELECT resume(b) FROM generate_series(0, 15) b');
 is(
