@@ -48,11 +48,18 @@ is_string(Oid type)
 static bool
 is_plain(Oid type)
 {
+	long offset;
+
+	if (type == TIMESTAMPTZOID &&
+		(!pg_get_timezone_offset(session_timezone, &offset) || offset != 0))
+		return false;
 	return is_number(type) || is_string(type) || type == BOOLOID || type == JSONBOID ||
 		   type == JSONOID || type == INETOID || type == TIMEOID ||
-		   (type == DATEOID && DateStyle == USE_ISO_DATES) ||
+		   ((type == DATEOID || type == TIMESTAMPOID || type == TIMESTAMPTZOID) &&
+			DateStyle == USE_ISO_DATES) ||
 		   (type == INTERVALOID && IntervalStyle == INTSTYLE_POSTGRES) ||
-		   (type == BYTEAOID && bytea_output == BYTEA_OUTPUT_HEX) || type_is_enum(type);
+		   (type == BYTEAOID && bytea_output == BYTEA_OUTPUT_HEX) || type_is_enum(type) ||
+		   (type_is_range(type) && is_plain(get_range_subtype(type)));
 }
 
 /* Adds who controls the casts that to_json() calls for a type, and tells if all parts are plain. */

@@ -31,6 +31,7 @@ for my $value (
 	"'(0.1234567890123,1)'::point",
 	q{'{"2020-01-02 03:04+05"}'::timestamptz[]},
 	"'[2020-01-02,2020-03-04)'::daterange",
+	"'[2020-01-02 00:00+01,2020-07-02 00:00+01)'::tstzrange",
 	"'{[2020-01-02 00:00+01,)}'::tstzmultirange",
 	"'a b'::name",
 	q{'\377'::"char"},
@@ -48,13 +49,17 @@ for my $value (
 		SELECT to_json(v) FROM t;
 		SQL
 	$observer->drain;
-	for my $settings ('RESET ALL', $odd)
+	for my $settings (
+		'RESET ALL',
+		'SET TimeZone = UTC',
+		"SET TimeZone = 'Europe/London'",
+		"SET TimeZone = 'Etc/GMT-3'", $odd)
 	{
 		my ($event) = events_of($observer, $writer, $settings, 'UPDATE t SET id = id');
 		is(
 			"$event->{channel} " . $event->{payload} =~ s/.*?"row": //r,
 			qq(t.$text {"v": $json}}),
-			"$value after " . substr($settings, 0, 9));
+			"$value after " . substr($settings, 0, 30));
 	}
 }
 
