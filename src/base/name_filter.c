@@ -102,14 +102,15 @@ name_filter_may_cover(const NameFilter *filter, Span channel)
 	return longest_prefix(filter, channel) >= 0 || may_have_channel(filter, channel);
 }
 
-/* Returns the channel, or a shorter one that surely is covered by just the same names. */
-Span
-name_filter_stem(const NameFilter *filter, Span channel)
+/* Likewise, and shortens the channel to a prefix if that surely is covered by just the same names. */
+bool
+name_filter_find_stem(const NameFilter *filter, Span *channel)
 {
-	int length = longest_prefix(filter, channel);
-	Span stem = {channel.data, Max(length, 0)};
+	int length = longest_prefix(filter, *channel);
 
-	if (length < 0 || may_have_channel(filter, channel) || may_have_channel(filter, stem))
-		return channel;
-	return stem;
+	if (may_have_channel(filter, *channel))
+		return true;
+	if (length >= 0 && !may_have_channel(filter, (Span){channel->data, length}))
+		channel->length = length;
+	return length >= 0;
 }

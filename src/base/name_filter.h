@@ -12,6 +12,6 @@ typedef struct NameFilter NameFilter;
 extern NameFilter *name_filter_create(MemoryContext context, uint64 count);
 extern void name_filter_add(NameFilter *filter, Span name, bool is_prefix);
 extern bool name_filter_may_cover(const NameFilter *filter, Span channel);
-extern Span name_filter_stem(const NameFilter *filter, Span channel);
+extern bool name_filter_find_stem(const NameFilter *filter, Span *channel);
 
 #endif

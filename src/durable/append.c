@@ -76,6 +76,7 @@ static struct
 {
 	List *messages;
 	List *sequences;
+	bool has_left_out; /* has the mailing any other messages? */
 	recipients_hash *recipients;
 	Draft *draft;
 	uint64 shared_rows;
@@ -97,6 +98,7 @@ route_messages(const Mailing *mailing)
 	Sequence *sequence = NULL;
 
 	sending.messages = sending.sequences = NIL;
+	sending.has_left_out = false;
 	sending.shared_rows = 0;
 	if (!routes_refresh())
 		return false;
@@ -112,7 +114,10 @@ route_messages(const Mailing *mailing)
 		}
 		previous = message;
 		if (matches->count == 0)
+		{
+			sending.has_left_out = true;
 			continue;
+		}
 		if (sequence == NULL || !same_matches(sequence->matches, matches))
 		{
 			sequence = palloc(sizeof(Sequence));
@@ -397,6 +402,13 @@ append_mailing(const Mailing *mailing)
 	}
 	test_step("durable-written");
 	return true;
+}
+
+/* Tells whether a channel of the mailing that has just been written has a durable subscription. */
+bool
+append_has_wanted(Span channel)
+{
+	return !sending.has_left_out || routes_find(channel)->count > 0;
 }
 
 /* Lets readers go on past this transaction's positions.  Cannot fail. */

@@ -8,6 +8,7 @@
 #include "base/message.h"
 
 extern bool append_mailing(const Mailing *mailing);
+extern bool append_has_wanted(Span channel);
 extern void append_finish(bool committed);
 
 #endif

@@ -32,12 +32,6 @@
 /* Has this transaction changed the channels, or the tables themselves? */
 static bool routes_changed;
 
-static bool
-is_wanted(Span channel)
-{
-	return routes_find(channel)->count > 0;
-}
-
 static void
 pre_commit(void)
 {
@@ -52,7 +46,7 @@ pre_commit(void)
 	durable_changes_record();
 	if (outbox_get(&mailing) && !RecoveryInProgress() && append_mailing(&mailing))
 	{
-		publish_set_heard_elsewhere(is_wanted);
+		publish_set_heard_elsewhere(append_has_wanted);
 		maintenance_consider();
 	}
 	events_record_gaps();

@@ -256,9 +256,8 @@ routes_find(Span channel)
 		return entry->matches;
 	if (cached.filter != NULL)
 	{
-		if (!name_filter_may_cover(cached.filter, channel))
+		if (!name_filter_find_stem(cached.filter, &channel))
 			return &no_matches;
-		channel = name_filter_stem(cached.filter, channel);
 		if ((entry = recall(channel)) != NULL)
 			return entry->matches;
 	}

@@ -67,15 +67,17 @@ typedef struct Stretch
 	Amount amount;
 	RowsRead rows;
 	bool is_full;
-	StringInfoData entries;
+	uint64 *entries;
+	int count;
+	int capacity;
 	int repeats; /* how many of the last notifications had the channel of the last entry */
 } Stretch;
 
 /*
  * Returns what the rows of one part have in "subscription".
  *
- * A restore into another encoding changes the bytes of channels, and a machine with another byte order
- * hashes them differently.  Either changes the key too, so the old summaries are not found there.
+ * A restore into another encoding changes the bytes of channels, and so their hashes.  It changes the key
+ * too, so the old summaries are not found there.
  */
 uint64
 summary_key(uint64 id, int level, uint32 part)
@@ -99,11 +101,9 @@ static bool
 add_to_stretch(const SourceItem *item, void *arg)
 {
 	Stretch *stretch = arg;
-	StringInfo entries = &stretch->entries;
-	uint32 hash = summary_hash(stretch->id, item->channel);
-	uint64 entry;
+	uint32 hash = summary_hash(item->channel);
 
-	if (entries->len == 0)
+	if (stretch->count == 0)
 		stretch->base = item->position;
 
 	/* Positions leap at a restart, which therefore ends a stretch. */
@@ -113,11 +113,14 @@ add_to_stretch(const SourceItem *item, void *arg)
 		stretch->is_full = true;
 		return false;
 	}
-	if (entries->len > 0 && entry_hash(((uint64 *) (entries->data + entries->len))[-1]) != hash)
+	if (stretch->count == stretch->capacity)
+		stretch->entries = repalloc(stretch->entries, (stretch->capacity *= 2) * sizeof(uint64));
+
+	/* One entry too many is enough to show that a channel is frequent. */
+	if (stretch->count > 0 && entry_hash(stretch->entries[stretch->count - 1]) != hash)
 		stretch->repeats = 0;
-	entry = (uint64) hash << 32 | (item->position - stretch->base);
 	if (stretch->repeats++ <= MAX_ENTRIES_PER_CHANNEL)
-		appendBinaryStringInfoNT(entries, (const char *) &entry, sizeof(entry));
+		stretch->entries[stretch->count++] = (uint64) hash << 32 | (item->position - stretch->base);
 	amount_add(&stretch->amount, (Amount){1, item->channel.length + item->payload.length});
 	return weight_of(stretch->amount, stretch->rows.count) < STRETCH_WEIGHT(stretch->level);
 }
@@ -171,9 +174,9 @@ merge_frequent(uint64 *entries, int count)
 static uint64
 write_stretch(const DurableDatabase *database, const Stretch *stretch)
 {
-	uint64 *entries = (uint64 *) stretch->entries.data;
-	int nentries = stretch->entries.len / sizeof(uint64);
-	int64 *values = palloc(SUMMARY_ENTRIES * sizeof(int64) + stretch->entries.len);
+	uint64 *entries = stretch->entries;
+	int nentries = stretch->count;
+	int64 *values = palloc((SUMMARY_ENTRIES + nentries) * sizeof(int64));
 	Relation table = log_open_for_writing(database);
 	int part_bits = 0;
 	uint64 size = 0;
@@ -244,7 +247,8 @@ summarize(DurableDatabase *database, const DurableSubscription *subscription, in
 	reached = log_end(&logs, ROW_SUMMARY, summary_key(stretch.id, level, 0));
 	logs_close(&logs);
 	stretch.since = Max(subscription->history.start, reached);
-	initStringInfo(&stretch.entries);
+	stretch.capacity = ENTRIES_PER_PART;
+	stretch.entries = palloc(stretch.capacity * sizeof(uint64));
 
 	/* Long values need a snapshot. */
 	PushActiveSnapshot(GetCatalogSnapshot(RelationRelationId));

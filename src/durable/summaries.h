@@ -6,6 +6,7 @@
 #define FASTNOTIFY_SUMMARIES_H
 
 #include "common/hashfn.h"
+#include "port/pg_crc32c.h"
 
 #include "durable/log.h"
 
@@ -32,10 +33,16 @@ enum
 /* An entry is a channel's hash, and below that a position less the base, or ENTRY_MANY. */
 #define ENTRY_MANY PG_UINT32_MAX
 
+/* Senders hash each channel twice, and most processors have an instruction for this CRC. */
 static inline uint32
-summary_hash(uint64 id, Span channel)
+summary_hash(Span channel)
 {
-	return hash_bytes_extended((const unsigned char *) channel.data, channel.length, id);
+	pg_crc32c crc;
+
+	INIT_CRC32C(crc);
+	COMP_CRC32C(crc, channel.data, channel.length);
+	FIN_CRC32C(crc);
+	return murmurhash32(crc);
 }
 
 static inline uint32

@@ -260,7 +260,7 @@ summaries_scan(DurableSubscription *subscription, const SourceScan *scan, const 
 	memcpy(search.channels, channels, count * sizeof(Span));
 	qsort(search.channels, count, sizeof(Span), compare_spans);
 	for (int i = 0; i < count; i++)
-		numbers_add(&hashes, summary_hash(subscription->id, channels[i]));
+		numbers_add(&hashes, summary_hash(channels[i]));
 	numbers_sort(&hashes);
 	read_level(&search, NUM_SUMMARY_LEVELS - 1, &hashes, scan->from,
 			   Min(scan->to, durable_await_horizon(subscription)));
