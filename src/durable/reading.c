@@ -38,19 +38,8 @@ report_unknown(const Source *source, uint64 position)
 static uint64
 scan_log(const Source *source, const SourceScan *scan)
 {
-	volatile uint64 reached = 0;
+	uint64 reached = durable_scan(durable_of(source), scan);
 
-	/* From PostgreSQL 19 on, a scan can extend the visibility map. */
-	PG_TRY();
-	{
-		reached = durable_scan(durable_of(source), scan);
-	}
-	PG_CATCH();
-	{
-		reserve_spend_if_disk_is_full(NULL);
-		PG_RE_THROW();
-	}
-	PG_END_TRY();
 	if (source->ledger->closed)
 		report_closed(source);
 	if (durable_source_has_gap(source))

@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 #include "utils/timestamp.h"
 
+#include "durable/reserve.h"
 #include "durable/scan.h"
 
 /* A source's scan, on its way through the rows. */
@@ -135,6 +136,17 @@ durable_scan(const DurableSubscription *subscription, const SourceScan *scan)
 		return scan->from;
 	if (scan->snapshot != NULL)
 		reading.next_xid = ReadNextFullTransactionId();
-	log_visit_messages(keys, lengthof(keys), scan->from, reading.end, visit_row, &reading);
+
+	/* From PostgreSQL 19 on, a scan can extend the visibility map. */
+	PG_TRY();
+	{
+		log_visit_messages(keys, lengthof(keys), scan->from, reading.end, visit_row, &reading);
+	}
+	PG_CATCH();
+	{
+		reserve_spend_if_disk_is_full(NULL);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
 	return reading.end;
 }

@@ -45,6 +45,13 @@ summary_hash(Span channel)
 	return murmurhash32(crc);
 }
 
+/* The channels that a read asks for. */
+typedef struct ChannelChoice
+{
+	const Span *names;
+	int count;
+} ChannelChoice;
+
 static inline uint32
 entry_hash(uint64 entry)
 {
@@ -75,6 +82,6 @@ extern void summaries_note_sent(DurableSubscription *subscription, Amount amount
 
 /* In summary_scan.c. */
 extern bool summaries_scan(DurableSubscription *subscription, const SourceScan *scan,
-						   const Span *channels, int count);
+						   const ChannelChoice *choice);
 
 #endif

@@ -1,6 +1,9 @@
 /*
  * summary_scan.c
  *	  Reads some channels of a subscription's history, and by its summaries little else.
+ *
+ * A read of all channels uses them too.  Every scan goes through all rows that have several recipients,
+ * so without them, a quiet subscription would pay for what the others were sent.
  */
 #include "postgres.h"
 
@@ -18,7 +21,7 @@ typedef struct Search
 {
 	DurableSubscription *subscription;
 	const SourceScan *scan;
-	Span *channels; /* sorted */
+	Span *channels; /* sorted; NULL for all */
 	int count;
 	bool has_stopped;
 	bool needs_worker;
@@ -48,7 +51,7 @@ typedef struct Findings
 	uint64 upto;
 	bool is_known;	   /* if not, the rest is to be ignored */
 	bool has_many;	   /* is one of the channels frequent there? */
-	Numbers hashes;	   /* of the channels that occur */
+	Numbers hashes;	   /* of the chosen channels that occur */
 	Numbers positions; /* of those that are not frequent */
 } Findings;
 
@@ -97,8 +100,8 @@ visit_if_wanted(const SourceItem *item, void *arg)
 	Search *search = arg;
 
 	amount_add(&search->passed, (Amount){1, item->channel.length + item->payload.length});
-	if (bsearch(&item->channel, search->channels, search->count, sizeof(Span), compare_spans) !=
-		NULL)
+	if (search->channels == NULL || bsearch(&item->channel, search->channels, search->count,
+											sizeof(Span), compare_spans) != NULL)
 		search->has_stopped = !search->scan->visit(item, search->scan->arg);
 	return !search->has_stopped;
 }
@@ -152,31 +155,47 @@ find_part(const Search *search, const Logs *logs, int level, uint32 number, uint
 	return part;
 }
 
-/* Adds what a part has of these channels between "from" and the end of the findings. */
+/* Adds an entry of a part, unless its position is before "from" or beyond the findings. */
+static void
+add_entry(Findings *findings, const Part *part, uint64 entry, uint64 from)
+{
+	uint64 position = part->values[SUMMARY_BASE] + (uint32) entry;
+
+	if ((uint32) entry == ENTRY_MANY)
+		findings->has_many = true;
+	else if (position >= from && position < findings->upto)
+		numbers_add(&findings->positions, position);
+}
+
+/* Adds what a part has of these channels. */
 static void
 add_entries(Findings *findings, const Part *part, const uint64 *hashes, int count, uint64 from)
 {
-	const int64 *values = part->values;
-
 	for (int i = SUMMARY_ENTRIES, next = 0; i < part->count && next < count;)
 	{
-		uint64 entry = values[i];
-		uint64 position = values[SUMMARY_BASE] + (uint32) entry;
+		uint64 entry = part->values[i];
 
 		if (entry_hash(entry) > hashes[next])
 		{
 			next++;
 			continue;
 		}
+		if (entry_hash(entry) == hashes[next])
+		{
+			numbers_add(&findings->hashes, hashes[next]);
+			add_entry(findings, part, entry, from);
+		}
 		i++;
-		if (entry_hash(entry) < hashes[next])
-			continue;
-		numbers_add(&findings->hashes, hashes[next]);
-		if ((uint32) entry == ENTRY_MANY)
-			findings->has_many = true;
-		else if (position >= from && position < findings->upto)
-			numbers_add(&findings->positions, position);
 	}
+}
+
+/* Adds all of a summary that has one part.  A larger one is of a stretch that is not quiet. */
+static void
+add_all_entries(Findings *findings, const Part *head, uint64 from)
+{
+	findings->has_many = head->values[SUMMARY_PART_BITS] > 0;
+	for (int i = SUMMARY_ENTRIES; i < head->count && !findings->has_many; i++)
+		add_entry(findings, head, head->values[i], from);
 }
 
 /* Looks the channels up in the stretch of a level that has the position "from". */
@@ -192,6 +211,8 @@ look_up(const Search *search, int level, const Numbers *hashes, uint64 from, uin
 	head = find_part(search, &logs, level, 0, from);
 	findings.is_known = head.since <= from;
 	findings.upto = Min(to, findings.is_known ? head.upto : head.since);
+	if (findings.is_known && search->channels == NULL)
+		add_all_entries(&findings, &head, from);
 	for (int first = 0, end; first < hashes->count && findings.is_known; first = end)
 	{
 		int bits = head.values[SUMMARY_PART_BITS];
@@ -245,22 +266,26 @@ read_level(Search *search, int level, const Numbers *hashes, uint64 from, uint64
 }
 
 /*
- * Scans as a source does, but visits only the notifications on these channels.  Returns whether the caller
- * should call the worker, because summaries are missing.
+ * Scans as a source does, but visits only the notifications on the chosen channels, or with NULL all.
+ * Returns whether the caller should call the worker, because summaries are missing.
  */
 bool
-summaries_scan(DurableSubscription *subscription, const SourceScan *scan, const Span *channels,
-			   int count)
+summaries_scan(DurableSubscription *subscription, const SourceScan *scan,
+			   const ChannelChoice *choice)
 {
-	Search search = {subscription, scan, palloc(count * sizeof(Span)), count};
+	Search search = {subscription, scan};
 	Numbers hashes = {0};
 
-	if (count == 0)
-		return false;
-	memcpy(search.channels, channels, count * sizeof(Span));
-	qsort(search.channels, count, sizeof(Span), compare_spans);
-	for (int i = 0; i < count; i++)
-		numbers_add(&hashes, summary_hash(channels[i]));
+	if (choice != NULL)
+	{
+		if ((search.count = choice->count) == 0)
+			return false;
+		search.channels = palloc(search.count * sizeof(Span));
+		memcpy(search.channels, choice->names, search.count * sizeof(Span));
+		qsort(search.channels, search.count, sizeof(Span), compare_spans);
+	}
+	for (int i = 0; i < search.count; i++)
+		numbers_add(&hashes, summary_hash(search.channels[i]));
 	numbers_sort(&hashes);
 	read_level(&search, NUM_SUMMARY_LEVELS - 1, &hashes, scan->from,
 			   Min(scan->to, durable_await_horizon(subscription)));

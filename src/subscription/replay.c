@@ -71,13 +71,14 @@ run(Replay *replay, uint64 after, const ChannelChoice *choice)
 	replay->row_context =
 		AllocSetContextCreate(CurrentMemoryContext, "fastnotify read", ALLOCSET_DEFAULT_SIZES);
 
-	/* A source's own scan also checks for a gap, so there is always one, if only of nothing. */
-	if (choice != NULL)
+	if (choice != NULL || durable_of(source)->history.retain > 0)
 	{
-		if (summaries_scan(durable_of(source), &scan, choice->names, choice->count))
+		if (summaries_scan(durable_of(source), &scan, choice))
 			maintenance_call_worker();
 		scan.to = scan.from;
 	}
+
+	/* A source's own scan also checks for a gap, so there is always one, if only of nothing. */
 	(void) source->methods->scan(source, &scan);
 	MemoryContextDelete(replay->row_context);
 	history_check_start(source, after);

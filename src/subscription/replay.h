@@ -5,14 +5,8 @@
 #ifndef FASTNOTIFY_REPLAY_H
 #define FASTNOTIFY_REPLAY_H
 
+#include "durable/summaries.h"
 #include "subscription/taking.h"
-
-/* The channels that a read asks for. */
-typedef struct ChannelChoice
-{
-	const Span *names;
-	int count;
-} ChannelChoice;
 
 extern void replay_rows(Reader *reader, uint64 after, const ChannelChoice *choice, uint64 max_count,
 						const RowSink *sink);

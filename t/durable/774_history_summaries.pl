@@ -82,6 +82,9 @@ subtest 'a quiet subscription beside many rows that others share' => sub {
 		wait_for_no_worker($client);
 	}
 	is(read_from($client, 'quiet', $first, 'a'), 'a1 a2 a3 a4 a5 a6', 'is read whole');
+	is(read_from($client, 'quiet', $first), 'a1 a2 a3 a4 a5 a6', 'also on all channels');
+	cmp_ok(blocks_read_by($client, $_), '<', 300, 'without the rows of the others')
+	  for read_sql('quiet', $first), "SELECT fastnotify_wait('quiet', '$first', '1s')";
 	cmp_ok($client->query("SELECT count(*) FROM $ROWS WHERE kind = 'x'"),
 		'<', 30, 'and its summaries take no more than a few rows for each notification');
 
