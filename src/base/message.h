@@ -6,6 +6,7 @@
 #define FASTNOTIFY_MESSAGE_H
 
 #include "common/hashfn.h"
+#include "port/pg_crc32c.h"
 
 /*
  * The limit for a new name.  A restore into another encoding can make a stored one longer: that of a
@@ -36,6 +37,21 @@ cstring_span(const char *string)
 }
 
 typedef bool (*ChannelTest)(Span channel);
+
+/*
+ * Most processors have an instruction for this CRC, which makes it several times as fast as hash_bytes().
+ * The summaries of history store the result, so it must not change.
+ */
+static inline uint32
+span_hash(Span span)
+{
+	pg_crc32c crc;
+
+	INIT_CRC32C(crc);
+	COMP_CRC32C(crc, span.data, span.length);
+	FIN_CRC32C(crc);
+	return murmurhash32(crc);
+}
 
 static inline bool
 spans_equal(Span a, Span b)

@@ -46,7 +46,7 @@ typedef struct CachedRoute
 #define SH_ELEMENT_TYPE CachedRoute
 #define SH_KEY_TYPE Span
 #define SH_KEY channel
-#define SH_HASH_KEY(tb, key) channel_hash(InvalidOid, key)
+#define SH_HASH_KEY(tb, key) span_hash(key)
 #define SH_EQUAL(tb, a, b) spans_equal(a, b)
 #define SH_USE_NONDEFAULT_ALLOCATOR
 #define SH_SCOPE static inline

@@ -53,8 +53,9 @@ StaticAssertDecl(STEP_ROWS *ROW_WEIGHT >= STRETCH_WEIGHT(NUM_SUMMARY_LEVELS - 1)
 /* Stands for a weight that is not known. */
 #define UNKNOWN_WEIGHT (UINT64CONST(1) << 60)
 
-/* A hash is sorted in an even number of digits of so many bits. */
+/* A hash is sorted by digits.  With an even number of them, the result ends up in place. */
 #define DIGIT_BITS 8
+#define NUM_DIGITS (32 / DIGIT_BITS)
 
 /* A stretch that is being read. */
 typedef struct Stretch
@@ -101,7 +102,7 @@ static bool
 add_to_stretch(const SourceItem *item, void *arg)
 {
 	Stretch *stretch = arg;
-	uint32 hash = summary_hash(item->channel);
+	uint32 hash = span_hash(item->channel);
 
 	if (stretch->count == 0)
 		stretch->base = item->position;
@@ -125,6 +126,12 @@ add_to_stretch(const SourceItem *item, void *arg)
 	return weight_of(stretch->amount, stretch->rows.count) < STRETCH_WEIGHT(stretch->level);
 }
 
+static inline int
+digit_of(uint64 entry, int place)
+{
+	return (entry_hash(entry) >> place * DIGIT_BITS) % (1 << DIGIT_BITS);
+}
+
 /*
  * Sorts entries by their hashes, a digit at a time, which keeps each channel's in order.  Senders do
  * this, and a sort by comparison would take them longer than all the rest of a summary.
@@ -133,18 +140,20 @@ static void
 sort_entries(uint64 *entries, int count)
 {
 	uint64 *sorted = palloc(count * sizeof(uint64));
+	uint32 next[NUM_DIGITS][1 << DIGIT_BITS] = {0};
 
-	for (int shift = 32; shift < 64; shift += DIGIT_BITS)
+	for (int i = 0; i < count; i++)
+		for (int place = 0; place < NUM_DIGITS; place++)
+			next[place][digit_of(entries[i], place)]++;
+	for (int place = 0; place < NUM_DIGITS; place++)
 	{
-		uint32 next[(1 << DIGIT_BITS) + 1] = {0};
 		uint64 *unsorted = entries;
 
-		for (int i = 0; i < count; i++)
-			next[(entries[i] >> shift) % (1 << DIGIT_BITS) + 1]++;
+		/* Each digit's count becomes the index behind its entries, which are filled in backwards. */
 		for (int digit = 1; digit < 1 << DIGIT_BITS; digit++)
-			next[digit] += next[digit - 1];
-		for (int i = 0; i < count; i++)
-			sorted[next[(entries[i] >> shift) % (1 << DIGIT_BITS)]++] = entries[i];
+			next[place][digit] += next[place][digit - 1];
+		for (int i = count - 1; i >= 0; i--)
+			sorted[--next[place][digit_of(entries[i], place)]] = entries[i];
 		entries = sorted;
 		sorted = unsorted;
 	}
@@ -250,12 +259,11 @@ summarize(DurableDatabase *database, const DurableSubscription *subscription, in
 	stretch.capacity = ENTRIES_PER_PART;
 	stretch.entries = palloc(stretch.capacity * sizeof(uint64));
 
-	/* Long values need a snapshot. */
+	/* Long values need a snapshot, to be read or written. */
 	PushActiveSnapshot(GetCatalogSnapshot(RelationRelationId));
 	reached = durable_scan(subscription,
 						   &(SourceScan){stretch.since, LAST_POSITION, .visit = add_to_stretch,
 										 .arg = &stretch, .rows = &stretch.rows});
-	PopActiveSnapshot();
 
 	/*
 	 * The scan may have reached positions that no committed row has.  After a crash, lower ones than
@@ -266,6 +274,7 @@ summarize(DurableDatabase *database, const DurableSubscription *subscription, in
 	stretch.is_full |= weight_of(stretch.amount, stretch.rows.count) >= STRETCH_WEIGHT(level);
 	account(database, &stretch, subscription->history.unsummarized[level],
 			stretch.is_full ? write_stretch(database, &stretch) : 0);
+	PopActiveSnapshot();
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
 }

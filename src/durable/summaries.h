@@ -5,9 +5,6 @@
 #ifndef FASTNOTIFY_SUMMARIES_H
 #define FASTNOTIFY_SUMMARIES_H
 
-#include "common/hashfn.h"
-#include "port/pg_crc32c.h"
-
 #include "durable/log.h"
 
 /*
@@ -30,20 +27,8 @@ enum
 	SUMMARY_ENTRIES
 };
 
-/* An entry is a channel's hash, and below that a position less the base, or ENTRY_MANY. */
+/* An entry is a channel's span_hash(), and below that a position less the base, or ENTRY_MANY. */
 #define ENTRY_MANY PG_UINT32_MAX
-
-/* Senders hash each channel twice, and most processors have an instruction for this CRC. */
-static inline uint32
-summary_hash(Span channel)
-{
-	pg_crc32c crc;
-
-	INIT_CRC32C(crc);
-	COMP_CRC32C(crc, channel.data, channel.length);
-	FIN_CRC32C(crc);
-	return murmurhash32(crc);
-}
 
 /* The channels that a read asks for. */
 typedef struct ChannelChoice

@@ -285,7 +285,7 @@ summaries_scan(DurableSubscription *subscription, const SourceScan *scan,
 		qsort(search.channels, search.count, sizeof(Span), compare_spans);
 	}
 	for (int i = 0; i < search.count; i++)
-		numbers_add(&hashes, summary_hash(search.channels[i]));
+		numbers_add(&hashes, span_hash(search.channels[i]));
 	numbers_sort(&hashes);
 	read_level(&search, NUM_SUMMARY_LEVELS - 1, &hashes, scan->from,
 			   Min(scan->to, durable_await_horizon(subscription)));

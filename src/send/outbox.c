@@ -13,7 +13,6 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "port/pg_crc32c.h"
 #include "utils/memutils.h"
 
 #include "base/compat.h"
@@ -88,15 +87,10 @@ messages_equal(const Message *a, const Message *b)
 		   memcmp(a->text, b->text, message_bytes(a) + 1) == 0;
 }
 
-/* Most processors have an instruction for this CRC, which makes it several times as fast as hash_bytes(). */
 static inline uint32
 hash_message(const Message *message)
 {
-	pg_crc32c crc;
-
-	INIT_CRC32C(crc);
-	COMP_CRC32C(crc, message->text, message_bytes(message) + 1);
-	return murmurhash32(crc) >> 1;
+	return span_hash((Span){message->text, message_bytes(message) + 1}) >> 1;
 }
 
 #define SH_PREFIX repeats

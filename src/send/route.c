@@ -28,7 +28,7 @@ typedef struct IndexEntry
 #define SH_ELEMENT_TYPE IndexEntry
 #define SH_KEY_TYPE const void *
 #define SH_KEY key
-#define SH_HASH_KEY(tb, key) channel_hash(((const Message *) (key))->is_copy, message_channel(key))
+#define SH_HASH_KEY(tb, key) span_hash(message_channel(key))
 #define SH_EQUAL(tb, a, b) same_route(a, b)
 #define SH_GET_HASH(tb, entry) (entry)->hash
 #define SH_STORE_HASH
