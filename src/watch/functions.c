@@ -219,7 +219,6 @@ add_watch(Watch *watch, const NullableDatum *arguments)
 	char *template = TextDatumGetCString(required(arguments[1], "channel template"));
 	const char *fault = template_parse(watch, template);
 
-	require_preload();
 	if (fault != NULL)
 		report_bad_template(template, fault);
 	watch->root = DatumGetObjectId(required(arguments[0], "table"));
@@ -242,6 +241,7 @@ add_watch(Watch *watch, const NullableDatum *arguments)
 Datum
 fastnotify_watch(PG_FUNCTION_ARGS)
 {
+	require_preload();
 	add_watch(&(Watch){.name = ""}, fcinfo->args);
 	PG_RETURN_VOID();
 }
@@ -249,6 +249,7 @@ fastnotify_watch(PG_FUNCTION_ARGS)
 Datum
 fastnotify_add_watch(PG_FUNCTION_ARGS)
 {
+	require_preload();
 	add_watch(&(Watch){.name = watch_name(fcinfo->args[0]),
 					   .changes_only = DatumGetBool(required(fcinfo->args[4], "changes_only")),
 					   .old_values = DatumGetBool(required(fcinfo->args[5], "old_values"))},
