@@ -16,6 +16,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
+#include "base/prefetch.h"
 #include "durable/log.h"
 
 /* Columns, numbered from zero. */
@@ -36,6 +37,9 @@ enum
 
 /* About what a row takes in the table and its index, without its last three columns. */
 #define ROW_OVERHEAD 120
+
+/* A row with several messages is no longer than this. */
+#define MAX_PREFETCHED 2048
 
 /* Returns the bytes that a table takes, with its long values but without its indexes. */
 uint64
@@ -352,6 +356,9 @@ log_read_messages(const LogRow *row)
 
 	if (row->upto - row->since != count)
 		report_corruption();
+
+	/* Each text's place depends on the length of the one before, so the loads could not overlap. */
+	prefetch(array, Min(VARSIZE(array), MAX_PREFETCHED));
 	return (MessageReader){ARR_DATA_PTR(array),
 						   PointerGetDatum(array) != row->messages ? array : NULL};
 }

@@ -39,7 +39,7 @@
 #define MAX_ENTRIES_PER_CHANNEL 16
 
 /* Parts have no more entries than this on average, so that few are long enough to be toasted. */
-#define ENTRIES_PER_PART 128
+#define ENTRIES_PER_PART 176
 
 /* The level above this one takes too long for a commit. */
 #define MAX_SENDERS_LEVEL 1
@@ -86,7 +86,7 @@ summary_key(uint64 id, int level, uint32 part)
 	const char *encoding = GetDatabaseEncodingName();
 	uint64 first = hash_bytes_extended((const unsigned char *) encoding, strlen(encoding), id);
 
-	return (first + (level << MAX_PART_BITS) + part) & PG_INT64_MAX;
+	return (first + level * MAX_PARTS + part) & PG_INT64_MAX;
 }
 
 uint64
@@ -165,16 +165,17 @@ merge_frequent(uint64 *entries, int count)
 {
 	int kept = 0;
 
-	for (int first = 0, end; first < count; first = end)
+	for (int i = 0; i < count;)
 	{
-		for (end = first + 1; end < count; end++)
-			if (entry_hash(entries[end]) != entry_hash(entries[first]))
-				break;
-		if (end - first > MAX_ENTRIES_PER_CHANNEL)
-			entries[kept++] = entries[first] | ENTRY_MANY;
-		else
-			while (first < end)
-				entries[kept++] = entries[first++];
+		uint32 hash = entry_hash(entries[i]);
+
+		entries[kept++] = entries[i++];
+		if (count - i < MAX_ENTRIES_PER_CHANNEL ||
+			entry_hash(entries[i + MAX_ENTRIES_PER_CHANNEL - 1]) != hash)
+			continue;
+		entries[kept - 1] |= ENTRY_MANY;
+		while (i < count && entry_hash(entries[i]) == hash)
+			i++;
 	}
 	return kept;
 }
@@ -187,23 +188,23 @@ write_stretch(const DurableDatabase *database, const Stretch *stretch)
 	int nentries = stretch->count;
 	int64 *values = palloc((SUMMARY_ENTRIES + nentries) * sizeof(int64));
 	Relation table = log_open_for_writing(database);
-	int part_bits = 0;
+	int nparts;
 	uint64 size = 0;
 
 	sort_entries(entries, nentries);
 	nentries = merge_frequent(entries, nentries);
-	while (nentries > ENTRIES_PER_PART << part_bits && part_bits < MAX_PART_BITS)
-		part_bits++;
+	nparts = nentries / ENTRIES_PER_PART + 1;
+	Assert(nparts <= MAX_PARTS);
 	values[SUMMARY_SUBSCRIPTION] = stretch->id;
 	values[SUMMARY_BASE] = stretch->base;
-	values[SUMMARY_PART_BITS] = part_bits;
-	for (int part = 0, next = 0; part < 1 << part_bits; part++)
+	values[SUMMARY_PARTS] = nparts;
+	for (int part = 0, next = 0; part < nparts; part++)
 	{
 		LogRow row = {ROW_SUMMARY, summary_key(stretch->id, stretch->level, part), stretch->since,
 					  stretch->upto};
 		int count = SUMMARY_ENTRIES;
 
-		while (next < nentries && part_of(entry_hash(entries[next]), part_bits) == part)
+		while (next < nentries && part_of(entry_hash(entries[next]), nparts) == part)
 			values[count++] = entries[next++];
 		row.conditions = log_make_values(values, count);
 		log_insert(table, &row);

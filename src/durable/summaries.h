@@ -15,15 +15,15 @@
 #define ROW_WEIGHT 2048
 #define STRETCH_WEIGHT(level) ((uint64) 512 * 1024 << 4 * (level))
 
-/* A summary's parts are told apart by up to so many of a hash's highest bits. */
-#define MAX_PART_BITS 16
+/* The largest stretch needs a tenth of this. */
+#define MAX_PARTS 65536
 
 /* The values of a summary's row. */
 enum
 {
 	SUMMARY_SUBSCRIPTION,
 	SUMMARY_BASE,
-	SUMMARY_PART_BITS,
+	SUMMARY_PARTS,
 	SUMMARY_ENTRIES
 };
 
@@ -43,10 +43,11 @@ entry_hash(uint64 entry)
 	return entry >> 32;
 }
 
+/* Each part of a summary has an equal range of the hashes. */
 static inline uint32
-part_of(uint32 hash, int part_bits)
+part_of(uint32 hash, int nparts)
 {
-	return (uint64) hash >> (32 - part_bits);
+	return (uint64) hash * nparts >> 32;
 }
 
 static inline uint64

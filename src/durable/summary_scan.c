@@ -147,7 +147,7 @@ find_part(const Search *search, const Logs *logs, int level, uint32 number, uint
 		const int64 *values = log_all_values(row, &count);
 
 		if (count >= SUMMARY_ENTRIES && values[SUMMARY_SUBSCRIPTION] == id &&
-			(uint64) values[SUMMARY_PART_BITS] <= MAX_PART_BITS)
+			values[SUMMARY_PARTS] > 0 && values[SUMMARY_PARTS] <= MAX_PARTS)
 			part = (Part){row->since, row->upto, count,
 						  memcpy(palloc(count * sizeof(int64)), values, count * sizeof(int64))};
 	}
@@ -193,7 +193,7 @@ add_entries(Findings *findings, const Part *part, const uint64 *hashes, int coun
 static void
 add_all_entries(Findings *findings, const Part *head, uint64 from)
 {
-	findings->has_many = head->values[SUMMARY_PART_BITS] > 0;
+	findings->has_many = head->values[SUMMARY_PARTS] > 1;
 	for (int i = SUMMARY_ENTRIES; i < head->count && !findings->has_many; i++)
 		add_entry(findings, head, head->values[i], from);
 }
@@ -215,11 +215,11 @@ look_up(const Search *search, int level, const Numbers *hashes, uint64 from, uin
 		add_all_entries(&findings, &head, from);
 	for (int first = 0, end; first < hashes->count && findings.is_known; first = end)
 	{
-		int bits = head.values[SUMMARY_PART_BITS];
-		uint32 number = part_of(hashes->items[first], bits);
+		int nparts = head.values[SUMMARY_PARTS];
+		uint32 number = part_of(hashes->items[first], nparts);
 		Part part = number == 0 ? head : find_part(search, &logs, level, number, from);
 
-		for (end = first + 1; end < hashes->count && part_of(hashes->items[end], bits) == number;)
+		for (end = first + 1; end < hashes->count && part_of(hashes->items[end], nparts) == number;)
 			end++;
 
 		/* A part is missing if the stretch has just expired. */

@@ -34,7 +34,9 @@ insert_into_index(Relation table, Oid index_oid, HeapTuple tuple, Datum *values,
 	}
 	if (index->rd_index->indisready)
 		index_insert(index, keys, null_keys, &tuple->t_self, table, UNIQUE_CHECK_NO, false, NULL);
-	index_close(index, RowExclusiveLock);
+
+	/* The lock is kept, like the table's, which makes it much cheaper to take for the next row. */
+	index_close(index, NoLock);
 }
 
 /*
