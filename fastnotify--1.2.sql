@@ -350,7 +350,7 @@ RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C;
 CREATE FUNCTION @extschema@.fastnotify_has_privilege(role regrole, channel text, privilege text)
 RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C STABLE STRICT PARALLEL RESTRICTED;
 
--- Durable subscriptions.  docs/durable-storage.md describes the tables.  Only the
+-- Durable subscriptions.  src/durable/README.md describes the tables.  Only the
 -- library changes them, except that a restore inserts rows.  It includes them in dumps
 -- from the first subscription on: until then, pg_dump needs no right to read them.
 --

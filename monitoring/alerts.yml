@@ -1,4 +1,4 @@
-# Prometheus rules for the metrics of sql_exporter.yml.  docs/monitoring.md has the remedies.
+# Prometheus rules for the metrics of sql_exporter.yml.  docs/operations.md has the remedies.
 groups:
   - name: fastnotify
     rules:

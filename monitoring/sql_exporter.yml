@@ -1,4 +1,4 @@
-# For prometheus-sql-exporter; see docs/monitoring.md.
+# For prometheus-sql-exporter; see docs/operations.md.
 jobs:
   - name: fastnotify
     interval: 15s
@@ -61,13 +61,14 @@ jobs:
           GROUP BY kind, datname
 
       - name: fastnotify_durable
-        help: How close durable subscriptions are to stopping senders, how many have a gap, and their failed rows
+        help: How close durable subscriptions are to stopping senders, how many have a gap, their failed rows and their history
         labels: [datname]
-        values: [backlog_usage, gaps, taken, waiting, dead]
+        values: [backlog_usage, gaps, taken, waiting, dead, retained_bytes]
         query: |
           SELECT d.datname::text, coalesce(max(backlog_usage), 0) AS backlog_usage,
                  count(*) FILTER (WHERE gap) AS gaps, coalesce(sum(taken), 0)::float8 AS taken,
-                 coalesce(sum(waiting), 0)::float8 AS waiting, coalesce(sum(dead), 0)::float8 AS dead
+                 coalesce(sum(waiting), 0)::float8 AS waiting, coalesce(sum(dead), 0)::float8 AS dead,
+                 coalesce(sum(retained_bytes), 0)::float8 AS retained_bytes
           FROM pg_database d
           LEFT JOIN pg_stat_fastnotify_subscriptions ON datid = d.oid AND durable
           WHERE NOT datistemplate

@@ -2,7 +2,7 @@
  * durable.c
  *	  What durable subscriptions do at the end of a transaction.
  *
- * docs/durable-storage.md has a map of this folder.
+ * README.md has a map of this folder.
  */
 #include "postgres.h"
 

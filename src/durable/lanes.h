@@ -14,7 +14,7 @@
  * bloat.  A lane's state is the row with its highest version.  Three lists lead to the lanes of a
  * subscription.  An entry in one of them counts only as long as its lane's state agrees with it.
  *
- * docs/durable-storage.md has the format, and says why order is kept.
+ * README.md has the format, and says why order is kept.
  */
 #ifndef FASTNOTIFY_LANES_H
 #define FASTNOTIFY_LANES_H

@@ -2,7 +2,7 @@
  * log.h
  *	  The rows of the two tables that hold notifications and acknowledgements.
  *
- * docs/durable-storage.md describes the format.
+ * README.md describes the format.
  */
 #ifndef FASTNOTIFY_LOG_H
 #define FASTNOTIFY_LOG_H

@@ -28,7 +28,7 @@ must('rm', '-rf', $clone);
 my @entries = split /\n/, must(qw(unzip -Z1), $zip);
 my %is_entry = map { s{^\Q$name\E/}{}r => 1 } @entries;
 is_deeply([ grep { !m{^\Q$name\E/} } @entries ], [], 'the archive has one directory');
-ok($is_entry{$_}, "with $_") for qw(META.json LICENSE docs/adopting.md);
+ok($is_entry{$_}, "with $_") for qw(META.json LICENSE docs/installing.md);
 ok(!$is_entry{$_}, "without $_") for qw(uncommitted .ci/run);
 
 sub pgxn ($command, @options)

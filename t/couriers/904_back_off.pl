@@ -11,7 +11,7 @@ use Fastnotify::Install;
 use Fastnotify::Observe;
 use Fastnotify::Test;
 
-# In microseconds, as docs/couriers.md has them.
+# In microseconds, as src/courier/README.md has them.
 my ($QUICK, $PAUSE) = (100, 150);
 
 local $ENV{LD_PRELOAD} = join ' ', $ENV{LD_PRELOAD} // (),

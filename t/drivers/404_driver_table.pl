@@ -1,5 +1,5 @@
 # long
-# Tries each cell of the table in docs/drivers.md.
+# Tries each cell of the table in docs/guarantees.md.
 
 use v5.36;
 use PostgreSQL::Test::Utils qw(slurp_file);
@@ -130,7 +130,7 @@ my %TRIALS = (
 	'Subscription with a prefix' => reads_after("prefixes => ARRAY[left('%s', -1)]", 'fetch'),
 	'Durable subscription: wait and take' => reads_after("ARRAY['%s'], durable => true", 'take'));
 
-my ($table) = slurp_file('docs/drivers.md') =~ /^(\| Feature .*?)\n\n/ms;
+my ($table) = slurp_file('docs/guarantees.md') =~ /^(\| Feature .*?)\n\n/ms;
 my ($head, undef, @rows) =
   map {
 	[ map { s/^ | $|`//gr } split /\|/ ]

@@ -1,4 +1,4 @@
-# The examples and the webhook worker in the manual's pages on durable subscriptions.
+# The examples and the webhook worker of docs/outbox.md.
 
 use v5.36;
 use IO::Socket::INET;
@@ -10,20 +10,18 @@ use Fastnotify::Manual;
 use Fastnotify::Test;
 
 my $node = new_node();
-examples_hold($node, 'durable-subscriptions.md');
+examples_hold($node, 'outbox.md');
 
+connect_to($node)->query($_->{sql})
+  for grep { $_->{heading} =~ /staging/ } sql_blocks('operations.md');
 is(connect_to($node)->query('SELECT count(*) FROM pg_stat_fastnotify_subscriptions'),
 	0, 'the recipe for staging leaves no subscription');
-examples_hold($node, 'durable-failures.md');
 
-connect_to($node)->query(<<~'SQL');
-	SELECT fastnotify_unsubscribe('hooks');
-	CREATE TABLE orders AS SELECT 1 AS id, 'new' AS status;
-	SQL
+connect_to($node)->query("CREATE TABLE orders AS SELECT 1 AS id, 'new' AS status");
 
 # This test is the endpoint.
 my $endpoint = IO::Socket::INET->new(LocalAddr => '127.0.0.1', Listen => 8, Timeout => 60) or die;
-my ($program) = slurp_file('docs/durable-subscriptions.md') =~ /^```python\n(.*?)^```$/ms;
+my ($program) = slurp_file('docs/outbox.md') =~ /^```python\n(.*?)^```$/ms;
 local @ENV{qw(PGHOST PGPORT PGDATABASE PGUSER WEBHOOK_URL no_proxy)} = (
 	$node->host, $node->port, 'postgres',
 	scalar getpwuid $>,

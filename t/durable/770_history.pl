@@ -7,15 +7,12 @@ use Fastnotify::DurableLog;
 use Fastnotify::Failures;
 use Fastnotify::Faults;
 use Fastnotify::History;
-use Fastnotify::Manual;
 use Fastnotify::Subscriptions;
 use Fastnotify::Test;
 
 my $node = faulty_node();
 my ($client, $other) = map { connect_to($node) } 1, 2;
 my $DAY = "retain => '1 day'";
-
-examples_hold($node, 'history.md');
 
 subtest 'acknowledged notifications' => sub {
 	my $start = position_of($client, outbox($client, 'kept', $DAY));

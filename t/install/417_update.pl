@@ -1,5 +1,5 @@
 # long
-# The upgrade from each release, in the order of docs/upgrading.md: the standby's
+# The upgrade from each release, in the order of docs/installing.md: the standby's
 # library, the primary's, and then ALTER EXTENSION UPDATE.
 
 use v5.36;
@@ -99,7 +99,7 @@ sub update_under_use ($primary, @databases)
 
 	is($sender->sqlstate($SEND_LONG_NAME), '22023', 'a connection that is refused a long name');
 
-	my ($update) = grep { $_->{sql} =~ /ALTER EXTENSION/ } sql_blocks('upgrading.md');
+	my ($update) = grep { $_->{sql} =~ /ALTER EXTENSION/ } sql_blocks('installing.md');
 	for my $admin (map { connect_to($primary, database => $_) } @databases)
 	{
 		$admin->query("BEGIN; $update->{sql}; ROLLBACK");

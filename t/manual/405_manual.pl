@@ -19,7 +19,7 @@ sub leads_somewhere ($page, $link)
 	return grep { lc(s/[^\w -]//gr) =~ tr/ /-/r eq $anchor } prose_of($target) =~ /^#+ (.*)/mg;
 }
 
-for my $page (glob '*.md */*.md')
+for my $page (glob '*.md */*.md src/*/*.md')
 {
 	my @links = grep { !/^https?:/ } prose_of($page) =~ /\]\(([^)]+)\)/g;
 	is_deeply([ grep { !leads_somewhere($page, $_) } @links ], [], "the links of $page") if @links;

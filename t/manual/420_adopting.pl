@@ -1,4 +1,4 @@
-# Runs the commands of docs/adopting.md, section by section.
+# Runs the commands of docs/installing.md for adopting and backing out, section by section.
 
 use v5.36;
 use PostgreSQL::Test::Utils;
@@ -7,7 +7,8 @@ use Test::More;
 use Fastnotify::Install;
 use Fastnotify::Test;
 
-my (undef, %sections) = split /^## (.*)\n/m, slurp_file('docs/adopting.md');
+my @parts = grep { /\A(?:Adopt|Back out)/ } split /^## /m, slurp_file('docs/installing.md');
+my %sections = map { /^### (.*?)\n(.*?)(?=^### |\z)/msg } @parts;
 my %not_run = map { $_ => 1 } grep { $sections{$_} =~ /^```/m } keys %sections;
 
 my $node =

@@ -6,6 +6,6 @@ use Fastnotify::Manual;
 use Fastnotify::Test;
 
 my $node = new_node();
-examples_hold($node, $_) for qw(subscriptions.md worker-groups.md prefixes-and-payloads.md);
+examples_hold($node, $_) for qw(guarantees.md listening.md live-updates.md security.md);
 
 done_testing();

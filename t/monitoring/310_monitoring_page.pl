@@ -1,4 +1,4 @@
-# Each query in docs/monitoring.md finds its culprit, and the page has each column.
+# Each query in docs/operations.md finds its culprit, and the reference has each column.
 
 use v5.36;
 use PostgreSQL::Test::Utils qw(slurp_file);
@@ -34,7 +34,7 @@ my $bound =
 
 # The start of a heading, and what its query gives.
 my @expected = (
-	[ 'Notifications arrive late' => qr/\A$stuck_pid\|in a transaction\|\|2\|.*\|BEGIN\z/ ],
+	[ 'Operations' => qr/\A$stuck_pid\|in a transaction\|\|2\|.*\|BEGIN\z/ ],
 	[
 		'The queue is filling' =>
 		  qr/\Asubscription\|late\|.*\nlistener\|$stuck_pid\|.*\ngroup\|crew\|.*\z/
@@ -49,7 +49,7 @@ my @expected = (
 	[ 'Delivery is slow' => qr/\A\Q$bound\E\z/ ]);
 
 my $operator = connect_to($node, user => 'operator');
-my @blocks = sql_blocks('monitoring.md');
+my @blocks = grep { $_->{heading} !~ /staging/ } sql_blocks('operations.md');
 is(scalar @blocks, scalar @expected, 'each query has a case');
 for my $block (@blocks)
 {
@@ -58,17 +58,17 @@ for my $block (@blocks)
 }
 
 my %in_a_table =
-  map { $_ => 1 } map { /`(\w+)`/g } slurp_file('docs/monitoring.md') =~ /^\|(.*?)\|/mg;
+  map { $_ => 1 } map { /`(\w+)`/g } slurp_file('docs/reference.md') =~ /^\|(.*?)\|/mg;
 my @columns = split /\n/,
   $admin->query(
 	"SELECT DISTINCT column_name FROM information_schema.columns WHERE table_name ~ '^pg_stat_fastnotify'"
   );
 cmp_ok(scalar @columns, '>', 40, 'the views have columns');
-is_deeply([ grep { !$in_a_table{$_} } @columns ], [], 'and the page explains each');
+is_deeply([ grep { !$in_a_table{$_} } @columns ], [], 'and the reference explains each');
 
-my %in_the_page = map { $_ => 1 } slurp_file('docs/monitoring.md') =~ /`(Fastnotify\w+)`/g;
+my %in_the_page = map { $_ => 1 } slurp_file('docs/reference.md') =~ /`(Fastnotify\w+)`/g;
 my %in_the_source =
   map { $_ => 1 } map { slurp_file($_) =~ /"(Fastnotify\w+)"/g } glob 'src/*.c src/*/*.c';
-is_deeply(\%in_the_page, \%in_the_source, 'the page has each wait event');
+is_deeply(\%in_the_page, \%in_the_source, 'the reference has each wait event');
 
 done_testing();

@@ -228,6 +228,10 @@ trouble(
 $admin->query("SELECT fastnotify_discard('secret', id) FROM fastnotify_failed('secret')");
 scrape_when(0, 'fastnotify_durable', col => 'dead');
 
+$admin->query("SELECT fastnotify_configure('secret', retain => '1 day'); NOTIFY kept, 'abc'");
+$admin->query("SELECT fastnotify_take('secret')");
+scrape_when(length 'keptabc', 'fastnotify_durable', col => 'retained_bytes');
+
 trouble(
 	'a durable subscription whose server has run without the library',
 	sub {

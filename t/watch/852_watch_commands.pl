@@ -3,7 +3,6 @@
 use v5.36;
 use Test::More;
 
-use Fastnotify::Manual;
 use Fastnotify::Test;
 use Fastnotify::Watch;
 
@@ -169,7 +168,5 @@ is($writer->sqlstate("DROP TABLE $schema.mine"), '00000', "another session's tab
 
 hears("SELECT fastnotify_watch('p', 't')");
 each_gives('DROP TABLE p3, p' => 't TRUNCATE');
-
-examples_hold($node, 'watch.md');
 
 done_testing();
