@@ -83,8 +83,14 @@ subtest 'a quiet subscription beside many rows that others share' => sub {
 	}
 	is(read_from($client, 'quiet', $first, 'a'), 'a1 a2 a3 a4 a5 a6', 'is read whole');
 	is(read_from($client, 'quiet', $first), 'a1 a2 a3 a4 a5 a6', 'also on all channels');
-	cmp_ok(blocks_read_by($client, $_), '<', 300, 'without the rows of the others')
-	  for read_sql('quiet', $first), "SELECT fastnotify_wait('quiet', '$first', '1s')";
+
+	# A sender leaves its summary to a worker that is busy, and then it takes a read to ask for it.
+	for my $sql (read_sql('quiet', $first), "SELECT fastnotify_wait('quiet', '$first', '1s')")
+	{
+		my $blocks;
+		wait_until('all is summarized', sub { ($blocks = blocks_read_by($client, $sql)) < 300 });
+		cmp_ok($blocks, '<', 300, 'without the rows of the others');
+	}
 	cmp_ok($client->query("SELECT count(*) FROM $ROWS WHERE kind = 'x'"),
 		'<', 30, 'and its summaries take no more than a few rows for each notification');
 
