@@ -1,4 +1,5 @@
 # long
+# long
 # Exchanging the library for that of 1.1, or back, neither makes a gap nor hides one.
 
 use v5.36;

@@ -19,9 +19,10 @@ plan skip_all => '1.1 does not build on PostgreSQL 19 as it was branched' if ser
 my $UPDATE = 'ALTER EXTENSION fastnotify UPDATE';
 my $directory = temporary_directory();
 
-# The primary's installation gets the new version, and the standby's keeps the old one.
+# The primary's installation gets the new version, and its copy keeps the old one.
 my ($upgraded, $programs) = stage_release(release_sources('1.1'));
-my (undef, $old_programs) = stage_release(release_sources('1.1'));
+my $forgotten = temporary_directory();
+must('cp', '-a', "$upgraded/.", $forgotten);
 
 sub with_programs ($path, $code)
 {
@@ -31,7 +32,8 @@ sub with_programs ($path, $code)
 
 my $primary = with_programs($programs, sub { new_primary('primary', 'jobs, rows.*') });
 connect_to($primary)->query('CREATE DATABASE shop');
-my $standby = with_programs($old_programs, sub { standby_of($primary, 'standby') });
+my $standby =
+  with_programs($programs =~ s/^\Q$upgraded/$forgotten/r, sub { standby_of($primary, 'standby') });
 my $fresh = new_node('fresh');
 
 sub in_shop ($node, @options) { return connect_to($node, database => 'shop', @options); }

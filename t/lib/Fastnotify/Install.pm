@@ -7,8 +7,6 @@ use v5.36;
 
 use Cwd qw(getcwd);
 use Exporter qw(import);
-use Fcntl qw(LOCK_EX);
-use File::Basename qw(basename);
 use File::Path qw(make_path);
 use IPC::Run;
 use PostgreSQL::Test::Utils;
@@ -93,29 +91,15 @@ sub release_sources ($version)
 	return Test::More::plan(skip_all => "scripts/setup has not found $version in the git history");
 }
 
-# Installs a release, by its own scripts, in a copy of the server under test.  Returns its pg_config.
-sub _build_release ($sources, $work)
-{
-	local @ENV{qw(FASTNOTIFY_WORK CFLAGS)} = ($work, '-O0 -Wno-error');
-	return must("$sources/scripts/stage", $ENV{PG_CONFIG}) =~ s/.*\n//sr;
-}
-
-# Makes a copy of the server under test that has a release installed.  The tests of one run share
-# the build.  Returns the copy's top directory and its directory of programs.
+# Installs a release, by its own scripts, in a copy of the server under test.
+# Returns the copy's top directory and its directory of programs.
 sub stage_release ($sources)
 {
-	my $work = getcwd() . '/tmp_check/release-' . basename($sources);
-	open my $lock, '>', "$work.lock" or die "$work.lock: $!\n";
-	flock $lock, LOCK_EX or die "flock: $!\n";
-	append_to_file("$work.built", _build_release($sources, $work)) unless -e "$work.built";
-	close $lock;
-
-	my ($server, $programs) =
-	  slurp_file("$work.built") =~ m{^(\Q$work\E/[^/]+/server)(/.*)/pg_config\z}
-	  or die "no pg_config in $work.built\n";
-	my $top = temporary_directory();
-	must('cp', '-a', "$server/.", $top);
-	return ($top, "$top$programs");
+	local @ENV{qw(FASTNOTIFY_WORK CFLAGS)} = (temporary_directory(), '-O0 -Wno-error');
+	my $output = must("$sources/scripts/stage", $ENV{PG_CONFIG});
+	my ($programs, $top) = $output =~ m{^((\Q$ENV{FASTNOTIFY_WORK}\E/[^/]+/server)/.*)/pg_config\z}m
+	  or die "no pg_config in: $output\n";
+	return ($top, $programs);
 }
 
 # Installs the version under test in such a copy, over the release.
