@@ -30,6 +30,9 @@ sub stress_conf ()
 sub stress_ok ($senders, $readers, @options)
 {
 
+	# Sanitizers are for the server.  With libasan, the checker would hang in p11-kit as it exits.
+	delete local @ENV{qw(CFLAGS LD_PRELOAD)};
+
 	# Tests that run side by side must not build it at the same time.
 	system_or_bail(qw(flock stress make -s -C stress));
 	my @command = (
